@@ -1,0 +1,20 @@
+//! Sources, sinks and the conversions between them. Each system has a folder, and a line in the registry.
+//!
+//! A split is read and written on one thread, which runs nothing else. So a connector may compute and
+//! do local file I/O in place, but must not block on the network: that would hold up a cancel.
+
+pub mod batch;
+pub mod context;
+pub mod registry;
+pub mod rejects;
+pub mod route;
+pub mod sink;
+pub mod source;
+pub mod transform;
+
+pub use batch::{Batch, BatchLimit, Layout};
+pub use context::{Context, FileAccess};
+pub use rejects::{DirtyRow, Rejects};
+pub use route::Route;
+pub use sink::{Gate, Moment, Prepared, Sink, SinkSession, Target, WriteRequest, Writer};
+pub use source::{Plan, PlanRequest, ReadRequest, Reader, Snapshot, Source, SourceSession, Table};

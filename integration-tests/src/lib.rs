@@ -1,0 +1,12 @@
+//! Starts real servers and real `drover` processes, for the tests and the benchmark.
+//!
+//! Everything listens on loopback and dies with the process that started it. A missing program is a
+//! failure, never a skipped test: `scripts/install-tools` installs them all.
+#![allow(clippy::unwrap_used, reason = "a harness fails by panicking")]
+
+pub mod drover;
+pub mod process;
+pub mod servers;
+
+pub use drover::{Drover, Finished, job};
+pub use process::{Daemon, free_port, tool, wait_for};

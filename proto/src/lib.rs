@@ -1,0 +1,45 @@
+//! The `drover.v1` gRPC API, generated from the `.proto` files beside this crate.
+
+use std::ops::AddAssign;
+
+mod json;
+
+tonic::include_proto!("drover.v1");
+
+/// What gRPC reflection serves.
+pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl AddAssign<&Counts> for Counts {
+    fn add_assign(&mut self, other: &Counts) {
+        self.rows_read += other.rows_read;
+        self.rows_written += other.rows_written;
+        self.rows_dirty += other.rows_dirty;
+        self.rows_filtered += other.rows_filtered;
+        self.bytes += other.bytes;
+        self.source_micros += other.source_micros;
+        self.target_micros += other.target_micros;
+        self.throttle_micros += other.throttle_micros;
+        for (name, count) in &other.tallies {
+            *self.tallies.entry(name.clone()).or_default() += count;
+        }
+    }
+}
+
+// These two carry passwords, so they print no fields.
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lease").field("lease", &self.lease).finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for SubmitJobRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SubmitJobRequest").finish_non_exhaustive()
+    }
+}

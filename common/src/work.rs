@@ -1,0 +1,108 @@
+//! The units of work that connectors plan, the coordinator stores and workers run.
+//!
+//! These are stored, so a later release must still read them: add fields with a default, and rename none.
+//! That holds for what connectors put into a `spec` or a receipt, too.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result};
+
+/// Unique across clusters and runs. At most 24 characters: lower-case letters, digits and `-`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId(pub String);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One try at one task. No two tries share all three parts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Attempt {
+    pub job: JobId,
+    pub task: u32,
+    pub number: u32,
+}
+
+/// A name for the attempt's session, transaction or file: at most 53 bytes, and safe in SQL and paths.
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "drover-{}-{}-{}", self.job, self.task, self.number)
+    }
+}
+
+/// A connector's own description of a split or step, opaque to everything else.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec(Box<RawValue>);
+
+impl Spec {
+    pub fn new(spec: &impl Serialize) -> Result<Self> {
+        serde_json::value::to_raw_value(spec).map(Self).map_err(Error::internal)
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(self.0.get()).map_err(|error| Error::internal(format!("unreadable plan: {error}")))
+    }
+}
+
+/// A part of a source that is read, written and committed as one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    /// The place of its table in what `Source::check` returned.
+    pub table: usize,
+    /// For people: `orders, id from 100 to 200`.
+    pub label: String,
+    /// A guess, for the progress bar; 0 if there is none.
+    pub estimated_rows: u64,
+    pub spec: Spec,
+}
+
+/// Work on the target other than copying: one `preSql` statement, or publishing files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    /// For people: `preSql[0]`.
+    pub label: String,
+    /// Whether the step is to be given the receipts of all splits.
+    pub wants_receipts: bool,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    Split(Split),
+    Step(Step),
+}
+
+impl Work {
+    pub fn label(&self) -> &str {
+        match self {
+            Self::Split(split) => &split.label,
+            Self::Step(step) => &step.label,
+        }
+    }
+}
+
+/// Tasks that may run at the same time. A stage starts when the one before it is done.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub name: String,
+    pub tasks: Vec<Work>,
+}
+
+impl Stage {
+    pub fn of_steps(name: &str, steps: impl IntoIterator<Item = Step>) -> Self {
+        Self { name: name.to_owned(), tasks: steps.into_iter().map(Work::Step).collect() }
+    }
+}
+
+/// What a sink needs in order to find out later whether an attempt was committed. Keep it short.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt(pub String);
+
+/// What became of an attempt that was cut off.
+pub use drover_proto::Outcome;

@@ -1,0 +1,75 @@
+//! A job's source, transformers and sink, put together. This is all that coordinators and workers see.
+
+use drover_common::job::{Findings, Plugin, Settings, nearest};
+use drover_common::{Error, Job, Params, Result};
+
+use crate::transform::Transformers;
+use crate::{Context, FileAccess, Moment, Plan, PlanRequest, Sink, Source, Table, Target, registry};
+
+pub struct Route {
+    pub source: Box<dyn Source>,
+    pub transformers: Transformers,
+    pub sink: Box<dyn Sink>,
+    pub settings: Settings,
+    /// What in the plugins' parameters looks like a mistake.
+    pub warnings: Vec<String>,
+}
+
+/// What both ends of a route look like.
+pub struct Checked {
+    pub tables: Vec<Table>,
+    pub target: Target,
+    /// The job's channels, lowered to what the target can use.
+    pub channels: u32,
+}
+
+impl Route {
+    /// Reads the plugins' parameters, and reports all their problems at once. Does no I/O.
+    pub fn new(job: &Job, files: FileAccess) -> Result<Self> {
+        let context = Context { settings: job.settings.clone(), files };
+        let findings = Findings::new(job.positions.clone());
+        let source = make(registry::READERS, &job.reader, &findings, &context);
+        let transformers = Transformers::new(&job.transformers, &findings, &context);
+        let sink = make(registry::WRITERS, &job.writer, &findings, &context);
+        let warnings = findings.finish()?;
+        let (source, sink) = source.zip(sink).ok_or_else(|| Error::internal("a plugin failed without a message"))?;
+        Ok(Self { source, transformers, sink, settings: context.settings, warnings })
+    }
+
+    /// Checks both ends against their servers. Changes nothing.
+    pub async fn check(&self, moment: Moment) -> Result<Checked> {
+        let tables = match self.source.check().await {
+            Ok(tables) => tables,
+            Err(error) => {
+                // With no tables the sink checks what it can, so that the user hears of both ends at once.
+                let sink_error = self.sink.check(&[], moment).await.err();
+                return Err(Error::join([error.clone()].into_iter().chain(sink_error)).err().unwrap_or(error));
+            }
+        };
+        let transformed =
+            |table: &Table| Ok(Table { name: table.name.clone(), schema: self.transformers.schema(&table.schema)? });
+        let target = self.sink.check(&tables.iter().map(transformed).collect::<Result<Vec<_>>>()?, moment).await?;
+        let channels = self.settings.channels.min(target.max_channels.unwrap_or(u32::MAX));
+        Ok(Checked { tables, target, channels })
+    }
+
+    pub async fn plan(&self, checked: &Checked) -> Result<Plan> {
+        let Checked { tables, target, channels } = checked;
+        self.source.plan(&PlanRequest { tables, channels: *channels, keep_order: target.keep_order }).await
+    }
+}
+
+type Make<T> = fn(&Params, &Context) -> Result<T>;
+
+fn make<T>(known: &[(&str, Make<T>)], plugin: &Plugin, findings: &Findings, context: &Context) -> Option<T> {
+    let Some((_, make)) = known.iter().find(|(name, _)| *name == plugin.name) else {
+        let names: Vec<&str> = known.iter().map(|(name, _)| *name).collect();
+        let hint = nearest(&plugin.name, names.iter().copied()).map(|name| format!(" (did you mean {name}?)"));
+        let message =
+            format!("Drover has no plugin {:?}{}; it has {}", plugin.name, hint.unwrap_or_default(), names.join(", "));
+        findings.add(Error::user(message).context(findings.place(&format!("{}.name", plugin.key))));
+        return None;
+    };
+    let params = findings.params(&format!("{}.parameter", plugin.key), &plugin.parameter);
+    make(&params, context).map_err(|error| findings.add(error)).ok()
+}
