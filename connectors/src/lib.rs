@@ -10,6 +10,7 @@ pub mod rejects;
 pub mod route;
 pub mod sink;
 pub mod source;
+pub mod sql;
 pub mod transform;
 
 pub use batch::{Batch, BatchLimit, Layout};

@@ -1,0 +1,30 @@
+//! What all relational connectors share: their job keys, JDBC URLs, and the planning of splits.
+//!
+//! Nothing here does I/O or knows a dialect. A job's `column`, `where` and `table` are SQL, and are never quoted.
+
+mod login;
+mod ranges;
+mod reader;
+mod repeatable;
+mod splitting;
+mod tables;
+mod url;
+mod writer;
+
+pub use login::{Located, Login, first_reachable};
+pub use ranges::KeyRange;
+pub use reader::{Input, ReaderKeys, Relation, SplitKey};
+pub use splitting::{Size, Splitting};
+pub use tables::{name_parts, unquote};
+pub use url::{Host, JdbcUrl};
+pub use writer::{Statement, TargetTable, WriterKeys};
+
+#[cfg(test)]
+fn read_keys<T>(
+    parameter: serde_json::Value,
+    read: impl FnOnce(&drover_common::Params) -> T,
+) -> drover_common::Result<(T, Vec<String>)> {
+    let findings = drover_common::job::Findings::default();
+    let keys = read(&findings.params("parameter", parameter.as_object().unwrap()));
+    Ok((keys, findings.finish()?))
+}

@@ -1,0 +1,114 @@
+//! Whether a table is split, and into how many parts.
+
+use super::reader::{Input, ReaderKeys, Relation, SplitKey};
+use super::repeatable::{columns_are_plain, filter_is_steady};
+use super::tables::name_parts;
+use crate::PlanRequest;
+
+/// A few seconds of work for the slower targets.
+const USUAL_BYTES: u64 = 64 << 20;
+/// Below this, a split's commit costs more than its being parallel gains.
+const LEAST_BYTES: u64 = 4 << 20;
+/// The same for a job that asks to be split, whose rows may be slow for reasons that Drover cannot see.
+const LEAST_ROWS_IF_ASKED: u64 = 1000;
+/// Enough that all channels finish at nearly the same time.
+const SPLITS_PER_CHANNEL: u64 = 8;
+const MOST_SPLITS: u64 = 8192;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Splitting {
+    /// One query. The reason completes "is read as one split, since …".
+    Whole(&'static str),
+    /// On the job's `splitPk`, as written.
+    OnKey(String),
+    /// On whatever the connector finds best.
+    Free,
+}
+
+/// Estimates for a whole table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+impl<A> ReaderKeys<A> {
+    /// Unless the job asks for it, a table is split only where the result cannot differ from one query's.
+    /// A view may hide what these tests look for: that is for the connector to mind.
+    pub fn splitting(&self, input: &Input, request: &PlanRequest, shares_snapshot: bool) -> Splitting {
+        let Relation::Table(table) = &input.relation else { return Splitting::Whole("it is a query") };
+        match &self.split_key.value {
+            _ if request.keep_order && request.channels == 1 => Splitting::Whole("the job has one channel"),
+            SplitKey::Column(key) => Splitting::OnKey(key.clone()),
+            SplitKey::Auto => Splitting::Free,
+            SplitKey::Unset if !shares_snapshot => Splitting::Whole("the job sets no splitPk"),
+            SplitKey::Unset if request.keep_order => Splitting::Whole("the target takes its rows in order"),
+            SplitKey::Unset if name_parts(table).is_none() => Splitting::Whole("it is not a plain table"),
+            SplitKey::Unset if !columns_are_plain(&self.columns.value) => {
+                Splitting::Whole("its columns are not all plain names or constants")
+            }
+            SplitKey::Unset if self.filter.as_ref().is_some_and(|filter| !filter_is_steady(&filter.value)) => {
+                Splitting::Whole("its filter may give another answer each time it runs")
+            }
+            SplitKey::Unset => Splitting::Free,
+        }
+    }
+
+    /// How many splits to aim for; 1 for a small table. A job's `splitFactor` holds however small the table is.
+    pub fn split_count(&self, size: Size, channels: u32) -> usize {
+        let channels = u64::from(channels).div_ceil(self.inputs.len().max(1) as u64);
+        let for_channels = match self.split_factor {
+            Some(factor) => channels * u64::from(factor),
+            None => {
+                let asked = self.split_key.value != SplitKey::Unset;
+                let by_rows = if asked { size.rows / LEAST_ROWS_IF_ASKED } else { 0 };
+                (size.bytes / LEAST_BYTES).max(by_rows).min(channels * SPLITS_PER_CHANNEL)
+            }
+        };
+        for_channels.max(size.bytes / USUAL_BYTES).clamp(1, MOST_SPLITS) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::sql::reader::tests::read;
+
+    fn splitting(extra: Value, keep_order: bool, shares_snapshot: bool) -> Splitting {
+        let keys = read(extra).unwrap().0;
+        keys.splitting(&keys.inputs[0], &PlanRequest { tables: &[], channels: 4, keep_order }, shares_snapshot)
+    }
+
+    #[test]
+    fn a_table_is_split_unasked_only_where_that_cannot_show() {
+        assert_eq!(splitting(json!({"where": "id > 1"}), false, true), Splitting::Free);
+        for whole in [
+            splitting(json!({}), true, true),
+            splitting(json!({}), false, false),
+            splitting(json!({"column": ["count(1)"]}), false, true),
+            splitting(json!({"where": "t > now()"}), false, true),
+        ] {
+            assert!(matches!(whole, Splitting::Whole(_)));
+        }
+    }
+
+    #[test]
+    fn a_job_that_asks_is_split_in_any_case() {
+        assert_eq!(splitting(json!({"splitPk": "AUTO", "where": "t > now()"}), true, false), Splitting::Free);
+        assert_eq!(splitting(json!({"splitPk": "id"}), true, false), Splitting::OnKey("id".into()));
+    }
+
+    #[test]
+    fn the_number_of_splits_follows_size_and_channels() {
+        let count = |extra, bytes: u64| read(extra).unwrap().0.split_count(Size { rows: bytes / 100, bytes }, 4);
+        assert_eq!(
+            [0, 1 << 20, 40 << 20, 1 << 30, 64 << 30].map(|bytes| count(json!({}), bytes)),
+            [1, 1, 10, 32, 1024]
+        );
+        assert_eq!(count(json!({}), u64::MAX), 8192);
+        assert_eq!([1000, 500_000].map(|bytes| count(json!({"splitPk": "id"}), bytes)), [1, 5]);
+        assert_eq!(count(json!({"splitPk": "id", "splitFactor": 3}), 1000), 12);
+    }
+}
