@@ -5,6 +5,7 @@
 
 pub mod batch;
 pub mod context;
+pub mod convert;
 pub mod registry;
 pub mod rejects;
 pub mod route;

@@ -1,0 +1,63 @@
+//! How a source describes its columns.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, TimeUnit};
+
+const SOURCE_TYPE: &str = "drover.source_type";
+const NUMBERS: &str = "drover.numbers";
+
+pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+pub const WALL_CLOCK: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const UUID: DataType = DataType::FixedSizeBinary(16);
+
+/// An instant, as held by a server whose sessions are in `zone`: any name that [`super::Zone`] takes.
+pub fn instant_type(zone: &str) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()))
+}
+
+/// `None` if no Arrow decimal has that size. Such a column is a [`number_field`].
+pub fn decimal_type(precision: u32, scale: i32) -> Option<DataType> {
+    let precision = u8::try_from(precision).ok().filter(|digits| (1..=DECIMAL256_MAX_PRECISION).contains(digits))?;
+    let scale = i8::try_from(scale).ok().filter(|scale| (0..=precision.cast_signed()).contains(scale))?;
+    let make = if precision <= DECIMAL128_MAX_PRECISION { DataType::Decimal128 } else { DataType::Decimal256 };
+    Some(make(precision, scale))
+}
+
+/// A nullable column. `source_type` is the source's own name for its type, such as `varchar(20)`.
+pub fn field(name: &str, data_type: DataType, source_type: &str) -> Field {
+    Field::new(name, data_type, true).with_metadata(HashMap::from([(SOURCE_TYPE.to_owned(), source_type.to_owned())]))
+}
+
+/// A column of numbers that travel as exact text.
+pub fn number_field(name: &str, source_type: &str) -> Field {
+    let mut field = field(name, DataType::Utf8, source_type);
+    field.metadata_mut().insert(NUMBERS.to_owned(), "true".to_owned());
+    field
+}
+
+pub fn source_type(field: &Field) -> Option<&str> {
+    field.metadata().get(SOURCE_TYPE).map(String::as_str)
+}
+
+pub fn holds_numbers(field: &Field) -> bool {
+    field.data_type().is_numeric() || field.metadata().contains_key(NUMBERS)
+}
+
+/// A type's name for people.
+pub fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            format!("decimal({precision},{scale})")
+        }
+        DataType::Date32 => "date".into(),
+        DataType::Time64(_) => "time".into(),
+        DataType::Timestamp(_, None) => "timestamp".into(),
+        DataType::Timestamp(_, Some(_)) => "timestamp with time zone".into(),
+        DataType::Utf8 => "text".into(),
+        DataType::Binary => "bytes".into(),
+        DataType::FixedSizeBinary(16) => "uuid".into(),
+        DataType::List(item) => format!("list of {}", type_name(item.data_type())),
+        other => other.to_string().to_lowercase(),
+    }
+}
