@@ -13,4 +13,5 @@ pub const READERS: &[(&str, MakeSource)] = &[
 
 #[rustfmt::skip]
 pub const WRITERS: &[(&str, MakeSink)] = &[
+    ("dolphindbwriter", crate::dolphindb::sink),
 ];

@@ -1,0 +1,122 @@
+//! `dolphindbwriter`, over DolphinDB's native protocol.
+
+mod client;
+mod encode;
+mod link;
+mod mapping;
+mod options;
+mod reply;
+mod script;
+mod types;
+mod writer;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_common::work::{Attempt, Outcome, Receipt, Spec, Stage, Step};
+use drover_common::{Error, Params, Result};
+
+use self::client::Client;
+use self::link::Link;
+use self::mapping::{Mapping, read_schema};
+use self::options::{Options, Save};
+use self::writer::SplitWriter;
+use crate::convert::Rules;
+use crate::{Context, Gate, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer};
+
+// A receipt is one of these words, a space, and the id of the server's session.
+const REPEATABLE: &str = "repeatable";
+const ONCE: &str = "once";
+
+pub fn sink(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
+    let options = Arc::new(Options::read(params));
+    Ok(Box::new(DolphinDb { options, rules: Rules::new(&context.settings.column)? }))
+}
+
+#[derive(Clone)]
+struct DolphinDb {
+    options: Arc<Options>,
+    rules: Rules,
+}
+
+#[async_trait]
+impl Sink for DolphinDb {
+    async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target> {
+        let options = &self.options;
+        let mut target = Target {
+            before: stages("preSql", &options.pre_sql)?,
+            after: stages("postSql", &options.post_sql)?,
+            // A user's function cannot be repeated after a conflict, so it must meet none.
+            max_channels: matches!(options.save, Save::Function { .. }).then_some(1),
+            ..Target::default()
+        };
+        let mut client = Client::connect(&options.server).await?;
+        let schema = read_schema(&mut client, options).await?;
+        if schema.is_err() && moment == Moment::BeforePreparing && !options.pre_sql.is_empty() {
+            target.notes.push(format!("table {} is checked after preSql, which may create it", options.table));
+            return Ok(target);
+        }
+        let mapping = Mapping::new(&mut client, options, schema).await?;
+        for table in tables {
+            mapping.caster(options, &table.schema, &self.rules).map_err(|error| error.context(&table.name))?;
+        }
+        target.columns = mapping.targets().map(|column| (column.name.clone(), column.type_name())).collect();
+        target.notes = mapping.notes;
+        Ok(target)
+    }
+
+    async fn session(&self) -> Result<Box<dyn SinkSession>> {
+        Ok(Box::new(Session { sink: self.clone(), link: None }))
+    }
+
+    async fn resolve(&self, _: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
+        let Some(receipt) = receipt else { return Ok(Outcome::Aborted) };
+        let parts = receipt.0.split_once(' ').and_then(|(kind, session)| Some((kind, session.parse().ok()?)));
+        let (kind, session) = parts.ok_or_else(|| Error::internal(format!("unreadable receipt {:?}", receipt.0)))?;
+        // Only an administrator may end a session, and the outcome is the same without.
+        let ending = async { Client::connect(&self.options.server).await?.run(&script::close_session(session)).await };
+        if let Err(error) = ending.await {
+            tracing::debug!(%error, session, "cannot end the session of a lost attempt");
+        }
+        Ok(if kind == REPEATABLE { Outcome::Aborted } else { Outcome::Unknown })
+    }
+}
+
+/// The scripts of one key share their variables, so they are one step.
+fn stages(key: &str, scripts: &[String]) -> Result<Vec<Stage>> {
+    if scripts.is_empty() {
+        return Ok(Vec::new());
+    }
+    let step = Step { label: key.to_owned(), wants_receipts: false, spec: Spec::new(&scripts.join(";\n"))? };
+    Ok(vec![Stage::of_steps(key, [step])])
+}
+
+struct Session {
+    sink: DolphinDb,
+    /// Opened for the first split, when `preSql` has run.
+    link: Option<Link>,
+}
+
+#[async_trait]
+impl SinkSession for Session {
+    async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
+        let DolphinDb { options, rules } = &self.sink;
+        let link = match self.link.take() {
+            Some(link) => link,
+            None => Link::open(options.clone()).await?,
+        };
+        let mapping = link.mapping.clone();
+        let caster = mapping.caster(options, &request.layout.schema, rules)?;
+        let kind = if options.save.is_repeatable() { REPEATABLE } else { ONCE };
+        let receipt = Receipt(format!("{kind} {}", link.session()));
+        self.link = Some(link);
+        Ok(Box::new(SplitWriter::new(&mut self.link, mapping, caster, receipt, options.batch_rows)))
+    }
+
+    async fn step(&mut self, _: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
+        let script: String = step.spec.decode()?;
+        let mut client = Client::connect(&self.sink.options.server).await?;
+        gate.pass(Receipt(format!("{ONCE} {}", client.session))).await?;
+        client.run(&script).await.map(drop)
+    }
+}

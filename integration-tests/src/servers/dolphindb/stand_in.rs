@@ -1,0 +1,264 @@
+//! A stand-in for a DolphinDB server: the real protocol, and just those scripts that the tests' clients send.
+//!
+//! It has no script engine. What it does for `tableInsert` and `upsert!` follows DolphinDB's manual.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use aws_lc_rs::{digest, hmac, pbkdf2};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::frame::{Column, Frame, read_bytes, read_text};
+
+pub const USER: &str = "drover";
+pub const PASSWORD: &str = "ddb-s3cret";
+/// An account with the same password that logs in by SCRAM only.
+pub const SCRAM_USER: &str = "scram";
+pub const CONFLICT: &str = "<ChunkInTransaction>filepath '/db/1' has been owned by transaction 7. RefId: S00002";
+
+const SALT: &[u8] = b"0123456789abcdef";
+const ITERATIONS: u32 = 64;
+
+#[derive(Default)]
+pub struct State {
+    /// By the expression that gives the table.
+    pub tables: BTreeMap<String, Frame>,
+    pub partition_column: Option<String>,
+    /// Every script that is no question about a table.
+    pub scripts: Vec<String>,
+    /// Each function that was given a table, and that table.
+    pub calls: Vec<(String, Frame)>,
+    /// The next calls fail with these errors, last first.
+    pub errors: Vec<&'static str>,
+    /// Whether the databases are `atomic="CHUNK"`.
+    pub chunk_atomic: bool,
+    /// `tableInsert` drops this many rows of each call, as if they had no partition.
+    pub rows_outside_partitions: usize,
+    /// Closes the connection after the next write, without a reply.
+    pub hang_up_after_write: bool,
+    /// Counts rows, and keeps none.
+    pub discard: bool,
+    /// A table has one partition: while one connection sends rows, another's call fails.
+    pub exclusive: bool,
+    writers: usize,
+}
+
+#[derive(Clone)]
+pub struct StandIn {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+impl StandIn {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let shared = server.clone();
+        std::thread::spawn(move || {
+            for (id, stream) in (7_000_000_000..).zip(listener.incoming()) {
+                let mut session = Session { server: shared.clone(), id, logged_in: false, nonce: String::new() };
+                std::thread::spawn(move || session.serve(stream?));
+            }
+        });
+        server
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+struct Session {
+    server: StandIn,
+    id: u64,
+    logged_in: bool,
+    nonce: String,
+}
+
+/// An encoded object, or an error message.
+type Answer = Result<Vec<u8>, String>;
+
+fn text(text: &str) -> Vec<u8> {
+    [&[18, 0], text.as_bytes(), &[0]].concat()
+}
+
+fn int(value: usize) -> Vec<u8> {
+    [&[4, 0][..], &(value as i32).to_le_bytes()].concat()
+}
+
+fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
+    text.strip_prefix(start)?.strip_suffix(end)
+}
+
+impl Session {
+    fn serve(&mut self, mut stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut input = BufReader::with_capacity(1 << 16, stream.try_clone()?);
+        loop {
+            let head = read_text(&mut input, b'\n')?;
+            let fields: Vec<&str> = head.split(' ').collect();
+            let mut command = String::new();
+            input.by_ref().take(fields[2].parse().unwrap()).read_to_string(&mut command)?;
+            let (verb, body) = command.split_once('\n').unwrap();
+            assert!(verb == "connect" || fields[1] == self.id.to_string(), "wrong session in {head}");
+            let lines: Vec<&str> = body.lines().collect();
+            let answer = match (verb, &lines[..]) {
+                ("connect", []) => Ok(Vec::new()),
+                ("connect", ["login", user, password, ..]) => self.call_with_texts("login", &[user, password]),
+                ("script", _) => self.script(body),
+                ("function", [name, count, "1"]) => self.function(name, count.parse().unwrap(), &mut input)?,
+                _ => panic!("unknown request {command:?}"),
+            };
+            let (status, object) = answer.map_or_else(|error| (error, Vec::new()), |object| ("OK".to_owned(), object));
+            let head = format!("{} {} 1\n{status}\n", self.id, u8::from(!object.is_empty()));
+            stream.write_all(&[head.as_bytes(), &object].concat())?;
+        }
+    }
+
+    fn script(&mut self, script: &str) -> Answer {
+        let mut state = self.server.state();
+        let table =
+            |name: &str| state.tables.get(name).filter(|_| self.logged_in).ok_or(format!("{name} does not exist"));
+        if let Some(name) = between(script, "schema(", ").colDefs") {
+            let row = |column: &Column| {
+                let numbers = [column.code().into(), column.scale.unwrap_or(i32::MIN)].map(|n| n.to_le_bytes().into());
+                let texts = [&column.name, &column.type_name(), ""].map(|text| format!("{text}\0").into_bytes());
+                [&texts[..2], &numbers, &texts[2..]].concat()
+            };
+            let columns = ["name STRING", "typeString STRING", "typeInt INT", "extra INT", "comment STRING"];
+            let rows = table(name)?.columns.iter().map(row).collect();
+            return Ok(Frame { columns: columns.map(Column::parse).into(), rows, length: 0 }.bytes());
+        }
+        if let Some(name) = script.strip_prefix("select * from ") {
+            return Ok(table(name)?.bytes());
+        }
+        if script.ends_with(").partitionColumnName") {
+            return Ok(state.partition_column.as_deref().map_or(vec![0, 0, 1], text));
+        }
+        if script.ends_with(")).atomic") {
+            return Ok(text(if state.chunk_atomic { "CHUNK" } else { "TRANS" }));
+        }
+        match script {
+            "1" => Ok(int(1)),
+            "version()" => Ok(text("3.00.2 2024.10.10 LINUX x86_64")),
+            _ if script.contains("throw ") => Err(format!("thrown by {}", script.replace('\n', " "))),
+            _ => {
+                state.scripts.push(script.to_owned());
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    fn function(&mut self, name: &str, count: usize, input: &mut impl BufRead) -> io::Result<Answer> {
+        let mut texts = Vec::new();
+        for _ in 0..count {
+            match read_bytes(input)? {
+                [18, 0] => texts.push(read_text(input, 0)?),
+                [1, 0] => texts.push(read_bytes::<1>(input)?[0].to_string()),
+                [_, 6] if self.logged_in => return self.receive(name, input),
+                other => panic!("unexpected argument {other:?} of {name}"),
+            }
+        }
+        Ok(self.call_with_texts(name, &texts.iter().map(String::as_str).collect::<Vec<_>>()))
+    }
+
+    fn call_with_texts(&mut self, name: &str, texts: &[&str]) -> Answer {
+        let salt = BASE64_STANDARD.encode(SALT);
+        let wrong = || Err("The user name or password is incorrect.".to_owned());
+        match (name, texts) {
+            ("login", [USER, PASSWORD, ..]) => self.logged_in = true,
+            ("login", _) => return wrong(),
+            ("scramClientFirst", [SCRAM_USER, nonce]) => {
+                self.nonce = (*nonce).to_owned();
+                let items = [text(&salt), int(ITERATIONS as usize), text(&format!("{nonce}server"))];
+                return Ok([&[25, 1, 3, 0, 0, 0, 1, 0, 0, 0][..], &items.concat()].concat());
+            }
+            ("scramClientFirst", _) => return Err("sha256 authMode doesn't support scram authMode".to_owned()),
+            ("scramClientFinal", [user, nonces, proof]) => {
+                let mut salted = [0; 32];
+                let count = ITERATIONS.try_into().unwrap();
+                pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, count, SALT, PASSWORD.as_bytes(), &mut salted);
+                let mac = |key: &[u8], text: &str| {
+                    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes()).as_ref().to_vec()
+                };
+                let sha256 = |bytes: &[u8]| digest::digest(&digest::SHA256, bytes).as_ref().to_vec();
+                let said = format!("n={user},r={},r={nonces},s={salt},i={ITERATIONS},c=biws,r={nonces}", self.nonce);
+                let stored_key = sha256(&mac(&salted, "Client Key"));
+                let proof = BASE64_STANDARD.decode(proof).unwrap();
+                let key: Vec<u8> = proof.iter().zip(mac(&stored_key, &said)).map(|(a, b)| a ^ b).collect();
+                self.logged_in = sha256(&key) == stored_key;
+                let signature = BASE64_STANDARD.encode(mac(&mac(&salted, "Server Key"), &said));
+                return if self.logged_in { Ok(text(&signature)) } else { wrong() };
+            }
+            ("isNodeInitialized", []) => return Ok(vec![1, 0, 1]),
+            _ => return Err(format!("Can't recognize function name {name}")),
+        }
+        Ok(Vec::new())
+    }
+
+    fn receive(&mut self, function: &str, input: &mut impl BufRead) -> io::Result<Answer> {
+        let (keep, conflict) = {
+            let mut state = self.server.state();
+            state.writers += 1;
+            (!state.discard, state.exclusive && state.writers > 1)
+        };
+        let frame = Frame::read(input, keep);
+        let mut state = self.server.state();
+        state.writers -= 1;
+        let frame = frame?;
+        if let Some(error) = conflict.then_some(CONFLICT).or_else(|| state.errors.pop()) {
+            return Ok(Err(error.to_owned()));
+        }
+        state.calls.push((function.to_owned(), frame.clone()));
+        let answer = save(&mut state, function, frame);
+        if std::mem::take(&mut state.hang_up_after_write) {
+            Err(io::ErrorKind::ConnectionAborted.into())
+        } else {
+            Ok(answer)
+        }
+    }
+}
+
+fn save(state: &mut State, function: &str, frame: Frame) -> Answer {
+    let upsert = between(function, "(def(mutable tb,data){upsert!(tb,data", "}");
+    let (options, name) = match upsert.and_then(|rest| rest.split_once(");return 0;}){")) {
+        Some((options, name)) => (Some(options), name),
+        None => match between(function, "tableInsert{", "}") {
+            Some(name) => (None, name),
+            // A user's function, which returns an empty dictionary.
+            None => {
+                return Ok([&[25, 5][..], &[18, 1, 0, 0, 0, 0, 1, 0, 0, 0], &[25, 1, 0, 0, 0, 0, 1, 0, 0, 0]].concat());
+            }
+        },
+    };
+    let table = state.tables.get_mut(name).ok_or(format!("{name} does not exist"))?;
+    let types = |frame: &Frame| -> Vec<String> {
+        frame.columns.iter().map(|column| column.type_name().replace("SYMBOL", "STRING")).collect()
+    };
+    if types(table) != types(&frame) {
+        return Err(format!("the table has {:?}, but the data has {:?}", types(table), types(&frame)));
+    }
+    let Some(options) = options else {
+        let taken = frame.length - state.rows_outside_partitions;
+        table.length += taken;
+        table.rows.extend(frame.rows.into_iter().take(taken));
+        return Ok(int(taken));
+    };
+    let names = options.split_once("keyColNames=").ok_or("keyColNames must be specified")?.1;
+    let names: Vec<&str> = names.split("sortColumns").next().unwrap().split(['"', '`', ',']).collect();
+    let is_key =
+        |column: &Column| names.contains(&&*column.name) || state.partition_column.as_ref() == Some(&column.name);
+    let keys: Vec<usize> = (0..table.columns.len()).filter(|index| is_key(&table.columns[*index])).collect();
+    // Rows are matched with the table as it was, not with each other.
+    let known = table.rows.len();
+    for row in frame.rows {
+        match table.rows[..known].iter().position(|old| keys.iter().all(|key| old[*key] == row[*key])) {
+            Some(place) => table.rows[place] = row,
+            None => table.rows.push(row),
+        }
+    }
+    Ok(int(0))
+}
