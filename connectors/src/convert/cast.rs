@@ -153,20 +153,13 @@ fn between_temporals(
     rules: &Rules,
     faults: &mut Faults,
 ) -> Result<ArrayRef> {
-    let (from, to) = (Temporal::new(field.data_type(), rules)?, Temporal::new(wanted, rules)?);
-    let texts = array.as_string_opt::<i32>();
-    let ticks = if texts.is_some() { Vec::new().into() } else { ticks_of(array) };
+    let (points, to) = (Temporal::new(field.data_type(), rules)?.points(array), Temporal::new(wanted, rules)?);
     let (nulls, shown) = (array.nulls(), Printer::new(field, array, &rules.exact_in_zone())?);
     let cell = |row| {
         if nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return None;
         }
-        let point = match texts {
-            Some(texts) => {
-                from.point_of_text(texts.value(row).as_bytes()).ok_or("is not a value that the target can hold")
-            }
-            None => Ok(from.point(ticks[row])),
-        };
+        let point = points(row).ok_or("is not a value that the target can hold");
         let note = |why| {
             let mut value = Vec::new();
             let reason = shown.print(row, &mut value).err().unwrap_or_else(|| refusal(&value, why));

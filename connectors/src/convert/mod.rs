@@ -37,6 +37,8 @@ pub mod print;
 mod printer;
 mod rules;
 mod temporal;
+#[cfg(test)]
+mod tests;
 mod types;
 mod zone;
 
@@ -47,6 +49,7 @@ pub use number::Number;
 pub use parser::Parser;
 pub use printer::Printer;
 pub use rules::{BytesFormat, Rules};
+pub(crate) use temporal::Temporal;
 pub use types::{
     TIME, UUID, WALL_CLOCK, decimal_type, field, holds_numbers, instant_type, number_field, source_type, type_name,
 };

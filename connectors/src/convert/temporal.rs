@@ -1,5 +1,7 @@
 //! Dates, times and timestamps. Each is read into a [`Point`], from which any other can be made.
 
+use std::cmp::Ordering;
+
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, Int64Array, make_array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Date32Type, TimeUnit};
@@ -17,7 +19,7 @@ pub enum Kind {
 }
 
 /// What a clock and a calendar show. A time of day is on 1970-01-01.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Point {
     pub seconds: i64,
     pub nanos: u32,
@@ -117,6 +119,39 @@ impl Temporal {
         match &self.own_zone {
             Some(own) => Some(point.placed_in(own)?.shown_in(self.job_zone.as_ref().unwrap_or(own))),
             None => Some(point),
+        }
+    }
+
+    /// Something to compare values with: a date or time by the job's patterns, or else milliseconds since 1970.
+    pub fn bound(&self, text: &[u8], rules: &Rules) -> Option<Point> {
+        let zone = self.job_zone.as_ref().or(self.own_zone.as_ref());
+        let millis = || Some(Point { offset: Some(0), ..Point::from_ticks(parse::int(text)?, TimeUnit::Millisecond) });
+        let point = rules.read_point(text).or_else(millis)?;
+        match zone {
+            Some(zone) if self.own_zone.is_some() => point.placed_in(zone),
+            Some(zone) if point.offset.is_some() => Some(Point { offset: None, ..point.shown_in(zone) }),
+            _ => Some(Point { offset: None, ..point }),
+        }
+    }
+
+    /// How each row of a column of this type stands to a [`Temporal::bound`].
+    pub fn order_against(self, array: &dyn Array, bound: Point) -> impl Fn(usize) -> Option<Ordering> {
+        let points = self.points(array);
+        move |row| match (points(row), array.as_string_opt::<i32>().map(|texts| texts.value(row))) {
+            (Some(point), _) => Some((point.utc(), point.nanos).cmp(&(bound.utc(), bound.nanos))),
+            (None, Some("infinity")) => Some(Ordering::Greater),
+            (None, Some("-infinity")) => Some(Ordering::Less),
+            (None, _) => None,
+        }
+    }
+
+    /// Reads the rows of a column of this type, also where it travels as text.
+    pub(super) fn points(self, array: &dyn Array) -> impl Fn(usize) -> Option<Point> {
+        let texts = array.as_string_opt::<i32>();
+        let ticks = if texts.is_some() { Vec::new().into() } else { ticks_of(array) };
+        move |row| match texts {
+            Some(texts) => self.point_of_text(texts.value(row).as_bytes()),
+            None => Some(self.point(ticks[row])),
         }
     }
 
