@@ -13,6 +13,7 @@ pub mod route;
 pub mod sink;
 pub mod source;
 pub mod sql;
+pub mod stream;
 pub mod transform;
 
 pub use batch::{Batch, BatchLimit, Layout};

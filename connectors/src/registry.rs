@@ -9,9 +9,11 @@ pub type MakeSink = fn(&Params, &Context) -> Result<Box<dyn Sink>>;
 
 #[rustfmt::skip]
 pub const READERS: &[(&str, MakeSource)] = &[
+    ("streamreader", crate::stream::source),
 ];
 
 #[rustfmt::skip]
 pub const WRITERS: &[(&str, MakeSink)] = &[
     ("dolphindbwriter", crate::dolphindb::sink),
+    ("streamwriter", crate::stream::sink),
 ];

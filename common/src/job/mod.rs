@@ -45,6 +45,8 @@ impl std::fmt::Debug for Plugin {
 pub struct Settings {
     /// The most splits that run at once, across the cluster.
     pub channels: u32,
+    /// Whether the job left the number of channels to Drover.
+    pub channels_guessed: bool,
     pub job_rate: Rate,
     pub channel_rate: Rate,
     pub error_limit: ErrorLimit,
@@ -60,6 +62,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             channels: 4,
+            channels_guessed: false,
             job_rate: Rate::default(),
             channel_rate: Rate::default(),
             error_limit: ErrorLimit::Records(0),
