@@ -10,6 +10,7 @@ pub mod dolphindb;
 pub mod registry;
 pub mod rejects;
 pub mod route;
+pub mod schema;
 pub mod sink;
 pub mod source;
 pub mod sql;

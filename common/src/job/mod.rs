@@ -1,13 +1,24 @@
 //! The typed job. Nothing after the parser knows in which format it was written.
 
+mod datasources;
+mod dataworks;
 mod datax;
 mod params;
+pub mod schema;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod text;
+mod variables;
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use datasources::Datasources;
 pub use params::{Findings, Params, nearest};
 
 use crate::{Error, Result};
@@ -32,6 +43,16 @@ pub struct Plugin {
     /// Where it stands in the job file, such as `job.content[0].reader`.
     pub key: String,
     pub parameter: Map<String, Value>,
+}
+
+impl Plugin {
+    fn read(name: String, params: &Params) -> Self {
+        let parameter = params.value("parameter").map(Value::as_object);
+        if matches!(parameter, Some(None)) {
+            params.refuse("parameter", "must be an object");
+        }
+        Self { name, key: params.path().to_owned(), parameter: parameter.flatten().cloned().unwrap_or_default() }
+    }
 }
 
 impl std::fmt::Debug for Plugin {
@@ -107,6 +128,7 @@ pub struct ColumnSettings {
 #[derive(Default)]
 pub struct ParseOptions {
     pub variables: BTreeMap<String, String>,
+    pub datasources: Datasources,
 }
 
 /// A job, and what in its text looks like a mistake.
@@ -116,15 +138,51 @@ pub struct Parsed {
     pub warnings: Vec<String>,
 }
 
+/// The text of a job file, or of a file that one depends on.
+pub fn read_file(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(text::MOST_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let refuse = |why: String| Error::user(format!("cannot read {}: {why}", path.display()));
+    if read.map_err(|error| refuse(error.to_string()))? > text::MOST_BYTES {
+        return Err(refuse(format!("it is larger than {} MiB, which is the limit", text::MOST_BYTES >> 20)));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        refuse(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
 impl Job {
     pub fn parse(text: &str, options: &ParseOptions) -> Result<Parsed> {
-        let mut text = text.to_owned();
-        for (name, value) in &options.variables {
-            text = text.replace(&format!("${{{name}}}"), value);
-        }
-        let document: Map<String, Value> =
-            serde_json::from_str(&text).map_err(|error| Error::user(format!("the job is not valid JSON: {error}")))?;
-        datax::read(&document)
+        let (job, warnings) = Self::parse_as_far_as_possible(text, options);
+        let warnings = warnings?;
+        Ok(Parsed { job: job.ok_or_else(|| Error::internal("a job failed without a message"))?, warnings })
+    }
+
+    /// The warnings or all problems, and the job if its plugins are whole: they may have problems of their own.
+    pub fn parse_as_far_as_possible(text: &str, options: &ParseOptions) -> (Option<Job>, Result<Vec<String>>) {
+        let text::Document { mut root, positions, mut warnings } = match text::read(text, Some(&options.variables)) {
+            Ok(document) => document,
+            Err(error) => return (None, Err(error)),
+        };
+        settings::apply_defaults(&mut root, &options.variables);
+        let findings = Findings::new(positions.clone());
+        let is_dataworks = root.contains_key("steps") && !root.contains_key("job");
+        let read = if is_dataworks { dataworks::read } else { datax::read };
+        let job = read(&findings.params("", &root)).and_then(|job| {
+            let mut job = Job { positions, ..job };
+            let ends = [&mut job.reader, &mut job.writer];
+            let resolved = ends.map(|plugin| connect(plugin, is_dataworks, options, &findings, &mut job.positions));
+            Error::join(resolved.into_iter().filter_map(Result::err)).map(|()| job)
+        });
+        let job = job.map_err(|error| findings.add(error)).ok();
+        let job = job.filter(|job| !job.reader.name.is_empty() && !job.writer.name.is_empty());
+        let warnings = findings.finish().map(|more| {
+            warnings.extend(more);
+            warnings
+        });
+        (job, warnings)
     }
 
     /// The same for two jobs that copy the same data to the same place, whatever their settings and logins.
@@ -137,6 +195,31 @@ impl Job {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, identity.to_string().as_bytes());
         hex::encode(&digest.as_ref()[..12])
     }
+}
+
+/// Gives a plugin its address and login in the shape that DataX has.
+fn connect(
+    plugin: &mut Plugin,
+    is_dataworks: bool,
+    options: &ParseOptions,
+    findings: &Findings,
+    positions: &mut BTreeMap<String, (usize, usize)>,
+) -> Result<()> {
+    let path = format!("{}.parameter", plugin.key);
+    let has = |plugin: &Plugin, key| plugin.parameter.contains_key(key);
+    let (had_connection, had_datasource) = (has(plugin, "connection"), has(plugin, "datasource"));
+    options.datasources.resolve(plugin, findings)?;
+    // Beside a connection, DataX ignores these keys.
+    if is_dataworks || !had_connection {
+        for key in datasources::gather_connection(&mut plugin.parameter) {
+            let position = positions.get(&format!("{path}.{key}")).copied();
+            positions.extend(position.map(|position| (format!("{path}.connection[0].{key}"), position)));
+        }
+    }
+    if had_datasource && has(plugin, "table") && !["connection", "host"].into_iter().any(|key| has(plugin, key)) {
+        return Err(Error::user("must name a database").context(findings.place(&format!("{path}.datasource"))));
+    }
+    Ok(())
 }
 
 fn without_logins(object: &Map<String, Value>) -> Value {

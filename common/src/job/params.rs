@@ -4,14 +4,18 @@
 //! problem. Keys that no getter asked for become warnings.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
+use super::schema::Shape;
 use crate::{Error, Result, Secret};
+
+/// More problems or warnings than this help nobody, and are dropped.
+const MOST_FINDINGS: usize = 100;
 
 static EMPTY: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
 
@@ -23,18 +27,28 @@ pub struct Findings {
     problems: RefCell<Vec<(String, Error)>>,
     warnings: RefCell<Vec<String>>,
     objects: RefCell<BTreeMap<String, Keys>>,
+    /// Whether an absent list of objects reads as one empty object, so that its keys are asked for too.
+    probing: bool,
 }
 
 #[derive(Default)]
 struct Keys {
     given: Vec<String>,
-    asked: BTreeSet<String>,
+    asked: BTreeMap<String, Shape>,
 }
 
 impl Findings {
     /// Messages name the line and column of each key in `positions`.
     pub fn new(positions: BTreeMap<String, (usize, usize)>) -> Self {
         Self { positions, ..Self::default() }
+    }
+
+    pub(super) fn probing() -> Self {
+        Self { probing: true, ..Self::default() }
+    }
+
+    pub(super) fn asked(&self, path: &str) -> BTreeMap<String, Shape> {
+        self.objects.borrow().get(path).map(|keys| keys.asked.clone()).unwrap_or_default()
     }
 
     pub fn params<'a>(&'a self, path: &str, object: &'a Map<String, Value>) -> Params<'a> {
@@ -46,7 +60,7 @@ impl Findings {
     pub fn add(&self, error: Error) {
         let mut problems = self.problems.borrow_mut();
         let message = error.to_string();
-        if !problems.iter().any(|(place, _)| message.starts_with(&format!("{place}: "))) {
+        if !problems.iter().any(|(place, _)| *place == message || message.starts_with(&format!("{place}: "))) {
             problems.push((message, error));
         }
     }
@@ -56,9 +70,12 @@ impl Findings {
         let mut warnings = self.warnings.take();
         let mut misspellings = Vec::new();
         for (path, keys) in self.objects.take() {
-            for key in keys.given.iter().filter(|key| !keys.asked.contains(*key)) {
+            for key in keys.given.iter().filter(|key| !keys.asked.contains_key(*key)) {
+                if warnings.len() + misspellings.len() >= MOST_FINDINGS {
+                    break;
+                }
                 let place = self.place(&join(&path, key));
-                match nearest(key, keys.asked.iter().map(String::as_str)) {
+                match nearest(key, keys.asked.keys().map(String::as_str)) {
                     Some(right) => misspellings.push(format!("{place}: unknown key, ignored; did you mean {right}?")),
                     None => warnings.push(format!("{place}: unknown key, ignored")),
                 }
@@ -86,10 +103,11 @@ impl Findings {
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance = |candidate: &str| strsim::osa_distance(&word.to_lowercase(), &candidate.to_lowercase());
-    candidates.into_iter().min_by_key(|candidate| distance(candidate)).filter(|best| distance(best) <= word.len() / 3)
+    let candidates = candidates.into_iter().filter(|candidate| word.len() <= 2 * candidate.len());
+    candidates.min_by_key(|candidate| distance(candidate)).filter(|best| distance(best) <= word.len() / 3)
 }
 
-fn join(path: &str, key: &str) -> String {
+pub(super) fn join(path: &str, key: &str) -> String {
     if path.is_empty() || key.is_empty() { format!("{path}{key}") } else { format!("{path}.{key}") }
 }
 
@@ -119,19 +137,30 @@ impl<'a> Params<'a> {
     pub fn refuse(&self, key: &str, message: impl Display) {
         let place = self.place(key);
         let mut problems = self.findings.problems.borrow_mut();
-        if !problems.iter().any(|(known, _)| *known == place) {
+        if problems.len() < MOST_FINDINGS && !problems.iter().any(|(known, _)| *known == place) {
             problems.push((place, self.error(key, message)));
         }
     }
 
     pub fn warn(&self, key: &str, message: impl Display) {
-        self.findings.warnings.borrow_mut().push(format!("{}: {message}", self.place(key)));
+        let mut warnings = self.findings.warnings.borrow_mut();
+        if warnings.len() < MOST_FINDINGS {
+            warnings.push(format!("{}: {message}", self.place(key)));
+        }
     }
 
     /// Marks keys that are valid but change nothing in Drover.
     pub fn accept(&self, keys: &[&str]) {
+        keys.iter().for_each(|key| self.ask(key, Shape::Any));
+    }
+
+    /// Getters call each other, so the first shape that says something counts.
+    fn ask(&self, key: &str, shape: Shape) {
         let mut objects = self.findings.objects.borrow_mut();
-        objects.entry(self.path.clone()).or_default().asked.extend(keys.iter().map(|key| (*key).to_owned()));
+        let known = objects.entry(self.path.clone()).or_default().asked.entry(key.to_owned()).or_default();
+        if matches!(known, Shape::Any) {
+            *known = shape;
+        }
     }
 
     /// The value as written. `null` counts as absent.
@@ -142,6 +171,7 @@ impl<'a> Params<'a> {
 
     /// Text as written, even if empty: a delimiter may be a space.
     pub fn exact_text(&self, key: &str) -> Option<String> {
+        self.ask(key, Shape::Text);
         self.scalar(key, self.value(key)?)
     }
 
@@ -167,6 +197,7 @@ impl<'a> Params<'a> {
     }
 
     pub fn number<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.ask(key, Shape::Number);
         let text = self.text(key)?;
         let number = text.trim().trim_end_matches(".0").parse().ok();
         if number.is_none() {
@@ -176,15 +207,17 @@ impl<'a> Params<'a> {
     }
 
     pub fn flag(&self, key: &str) -> Option<bool> {
+        self.ask(key, Shape::Flag);
         self.choice(key, &[("true", true), ("false", false)])
     }
 
     /// One of a few words, in any case.
     pub fn choice<T: Clone>(&self, key: &str, choices: &[(&str, T)]) -> Option<T> {
+        let words: Vec<String> = choices.iter().map(|(word, _)| (*word).to_owned()).collect();
+        self.ask(key, Shape::Choice(words.clone()));
         let text = self.text(key)?;
         let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
         if chosen.is_none() {
-            let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
             self.refuse(key, format!("{text:?} is not one of {}", words.join(", ")));
         }
         chosen.map(|(_, choice)| choice.clone())
@@ -192,6 +225,7 @@ impl<'a> Params<'a> {
 
     /// The items of a list, or a lone value as one item.
     pub fn values(&self, key: &str) -> &'a [Value] {
+        self.ask(key, Shape::List);
         match self.value(key) {
             Some(Value::Array(items)) => items,
             Some(lone) => std::slice::from_ref(lone),
@@ -207,10 +241,12 @@ impl<'a> Params<'a> {
 
     /// An absent object reads as an empty one.
     pub fn object(&self, key: &str) -> Params<'a> {
+        self.ask(key, Shape::Object);
         self.nested(key, self.value(key))
     }
 
     pub fn objects(&self, key: &str) -> Vec<Params<'a>> {
+        self.ask(key, Shape::Objects);
         match self.value(key) {
             Some(Value::Array(items)) => items
                 .iter()
@@ -218,6 +254,7 @@ impl<'a> Params<'a> {
                 .map(|(index, item)| self.nested(&format!("{key}[{index}]"), Some(item)))
                 .collect(),
             Some(lone) => vec![self.nested(key, Some(lone))],
+            None if self.findings.probing => vec![self.nested(&format!("{key}[0]"), None)],
             None => Vec::new(),
         }
     }

@@ -19,14 +19,14 @@ use crate::{Context, Rejects};
 use edit::Edit;
 use filter::Filter;
 
-const NAMES: [&str; 5] = ["dx_substr", "dx_pad", "dx_replace", "dx_filter", "dx_digest"];
+pub(crate) const NAMES: [&str; 5] = ["dx_substr", "dx_pad", "dx_replace", "dx_filter", "dx_digest"];
 
 pub struct Transformers {
     steps: Vec<Step>,
     rules: Rules,
 }
 
-struct Step {
+pub(crate) struct Step {
     column: usize,
     action: Action,
     /// Of its `parameter`, in the job file.
@@ -118,7 +118,7 @@ impl Transformers {
 }
 
 impl Step {
-    fn read(name: &str, params: &Params) -> Option<Self> {
+    pub(crate) fn read(name: &str, params: &Params) -> Option<Self> {
         let column = params.required("columnIndex", params.number("columnIndex"));
         // Blank ones count: a pad is often a space.
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
