@@ -9,11 +9,15 @@ pub type MakeSink = fn(&Params, &Context) -> Result<Box<dyn Sink>>;
 
 #[rustfmt::skip]
 pub const READERS: &[(&str, MakeSource)] = &[
+    ("gaussdbreader", |params, context| crate::postgres::Dialect::Gauss.source(params, context)),
+    ("postgresqlreader", |params, context| crate::postgres::Dialect::Postgres.source(params, context)),
     ("streamreader", crate::stream::source),
 ];
 
 #[rustfmt::skip]
 pub const WRITERS: &[(&str, MakeSink)] = &[
+    ("gaussdbwriter", |params, context| crate::postgres::Dialect::Gauss.sink(params, context)),
+    ("postgresqlwriter", |params, context| crate::postgres::Dialect::Postgres.sink(params, context)),
     ("dolphindbwriter", crate::dolphindb::sink),
     ("streamwriter", crate::stream::sink),
 ];

@@ -47,7 +47,7 @@ pub use cast::{Caster, can_cast, cast};
 pub use faults::{Faults, dirty_row};
 pub use number::Number;
 pub use parser::Parser;
-pub use printer::Printer;
+pub use printer::{Printer, quote_item};
 pub use rules::{BytesFormat, Rules};
 pub(crate) use temporal::Temporal;
 pub use types::{
@@ -60,7 +60,7 @@ pub type Reason = String;
 
 /// A reason that quotes the start of the value.
 #[cold]
-fn refusal(value: &[u8], why: impl std::fmt::Display) -> Reason {
+pub fn refusal(value: &[u8], why: impl std::fmt::Display) -> Reason {
     const SHOWN: usize = 60;
     let start = String::from_utf8_lossy(&value[..value.len().min(SHOWN)]);
     if value.len() > SHOWN {

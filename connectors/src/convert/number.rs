@@ -28,6 +28,11 @@ impl<'a> Number<'a> {
         (whole.len() + fraction.len() > 0).then_some(Self { negative, whole, fraction, exponent })
     }
 
+    /// How many decimals it shows once its exponent is written out.
+    pub fn decimals(&self) -> i64 {
+        self.fraction.len() as i64 - self.exponent
+    }
+
     /// The digits without zeros at either end, and the power of ten of the first. Zero has no digits.
     pub fn significant(&self) -> (impl ExactSizeIterator<Item = u8> + use<'a>, i64) {
         let Self { whole, fraction, .. } = *self;

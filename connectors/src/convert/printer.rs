@@ -195,7 +195,8 @@ fn list_cells<'a>(item: &Field, lists: &'a ListArray, rules: &Rules) -> Result<P
     }))
 }
 
-fn quote_item(start: usize, out: &mut Vec<u8>) {
+/// Quotes what `out` holds from `start` on, if an array's text needs that.
+pub fn quote_item(start: usize, out: &mut Vec<u8>) {
     let item = &out[start..];
     if item.is_empty()
         || item.eq_ignore_ascii_case(b"NULL")

@@ -1,0 +1,158 @@
+//! Binary rows to Arrow, a column at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, ListArray, PrimitiveArray};
+use arrow::array::{RecordBatch, RecordBatchOptions, StringArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::*;
+use drover_common::{Error, Result};
+
+use super::framing::{cell_count, malformed, next_cell};
+use super::numeric::Numeric;
+use super::render::{Array, render};
+use super::{DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS};
+use crate::convert::parse;
+use crate::postgres::net::Rows;
+use crate::postgres::types::{Column, Kind};
+
+type Cells<'a> = [Option<&'a [u8]>];
+
+/// A column with a value that its type in `schema` cannot hold is text in this batch.
+pub fn decode(rows: &Rows, columns: &[Column], schema: &SchemaRef) -> Result<RecordBatch> {
+    let starts = [0].into_iter().chain(rows.ends.iter().copied());
+    let mut unread: Vec<&[u8]> = starts.zip(&rows.ends).map(|(start, end)| &rows.bytes[start..*end]).collect();
+    for row in &mut unread {
+        if cell_count(row)? != columns.len() {
+            return Err(malformed());
+        }
+    }
+    let (mut schema, mut arrays) = (schema.clone(), Vec::with_capacity(columns.len()));
+    let mut cells = vec![None; unread.len()];
+    for (place, column) in columns.iter().enumerate() {
+        for (cell, row) in cells.iter_mut().zip(&mut unread) {
+            *cell = next_cell(row)?;
+        }
+        let array = typed(&column.kind, schema.field(place).data_type(), &cells);
+        if array.is_none() {
+            let mut fields = schema.fields().to_vec();
+            fields[place] = Arc::new(schema.field(place).clone().with_data_type(DataType::Utf8));
+            schema = Arc::new(Schema::new(fields));
+        }
+        arrays.push(array.or_else(|| typed(&column.kind, &DataType::Utf8, &cells)).ok_or_else(malformed)?);
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(unread.len()));
+    RecordBatch::try_new_with_options(schema, arrays, &options).map_err(Error::internal)
+}
+
+/// `None` if some value does not fit.
+fn typed(kind: &Kind, data_type: &DataType, cells: &Cells) -> Option<ArrayRef> {
+    let int4 = |cell: &[u8]| cell.try_into().ok().map(i32::from_be_bytes);
+    let int8 = |cell: &[u8]| cell.try_into().ok().map(i64::from_be_bytes);
+    match (data_type, kind) {
+        (DataType::Boolean, _) => {
+            let values =
+                BooleanBuffer::collect_bool(cells.len(), |row| cells[row].is_some_and(|cell| !cell.ends_with(&[0])));
+            Some(Arc::new(BooleanArray::new(values, nulls(cells))))
+        }
+        (DataType::Int16, _) => {
+            fixed::<Int16Type>(data_type, cells, |cell| cell.try_into().ok().map(i16::from_be_bytes))
+        }
+        (DataType::Int32, _) => fixed::<Int32Type>(data_type, cells, int4),
+        (DataType::Int64, _) => fixed::<Int64Type>(data_type, cells, int8),
+        (DataType::UInt32, _) => fixed::<UInt32Type>(data_type, cells, |cell| int4(cell).map(i32::cast_unsigned)),
+        (DataType::Float32, _) => {
+            fixed::<Float32Type>(data_type, cells, |cell| cell.try_into().ok().map(f32::from_be_bytes))
+        }
+        (DataType::Float64, _) => {
+            fixed::<Float64Type>(data_type, cells, |cell| cell.try_into().ok().map(f64::from_be_bytes))
+        }
+        (DataType::Decimal128(..), Kind::Money(_)) => {
+            fixed::<Decimal128Type>(data_type, cells, |cell| int8(cell).map(i128::from))
+        }
+        (DataType::Decimal128(_, scale), _) => {
+            fixed::<Decimal128Type>(data_type, cells, |cell| Numeric::read(cell)?.unscaled(*scale))
+        }
+        (DataType::Decimal256(precision, scale), _) => {
+            let mut text = Vec::new();
+            fixed::<Decimal256Type>(data_type, cells, |cell| {
+                text.clear();
+                render(kind, cell, &mut text)?;
+                parse::decimal256(&text, *precision, *scale)
+            })
+        }
+        // The least value is `-infinity`, and the greatest overflows.
+        (DataType::Date32, _) => fixed::<Date32Type>(data_type, cells, |cell| {
+            int4(cell).filter(|days| *days != i32::MIN)?.checked_add(EPOCH_DAYS)
+        }),
+        (DataType::Timestamp(..), _) => fixed::<TimestampMicrosecondType>(data_type, cells, |cell| {
+            int8(cell).filter(|micros| *micros != i64::MIN)?.checked_add(EPOCH_MICROS)
+        }),
+        (DataType::Time64(_), _) => {
+            fixed::<Time64MicrosecondType>(data_type, cells, |cell| int8(cell).filter(|micros| *micros < DAY_MICROS))
+        }
+        (DataType::FixedSizeBinary(_), _) => {
+            let uuids: Vec<&[u8]> = cells.iter().map(|cell| cell.unwrap_or(&[0; 16])).collect();
+            Some(Arc::new(FixedSizeBinaryArray::try_new(16, uuids.concat().into(), nulls(cells)).ok()?))
+        }
+        (DataType::Binary, _) => {
+            let (offsets, bytes) = joined(cells, total_length(cells), copy)?;
+            Some(Arc::new(BinaryArray::new(offsets, bytes.into(), nulls(cells))))
+        }
+        (DataType::List(item), Kind::Array(element)) => {
+            let (offsets, elements) = joined(cells, cells.len(), |cell, elements| Array::read(cell)?.list(elements))?;
+            let values = typed(element, item.data_type(), &elements)?;
+            Some(Arc::new(ListArray::new(item.clone(), offsets, values, nulls(cells))))
+        }
+        _ => {
+            let (offsets, text) = match kind {
+                Kind::Text | Kind::Other => joined(cells, total_length(cells), copy),
+                _ => joined(cells, 2 * total_length(cells), |cell, text| render(kind, cell, text)),
+            }?;
+            Some(Arc::new(StringArray::try_new(offsets, text.into(), nulls(cells)).ok()?))
+        }
+    }
+}
+
+fn nulls(cells: &Cells) -> Option<NullBuffer> {
+    cells.contains(&None).then(|| BooleanBuffer::collect_bool(cells.len(), |row| cells[row].is_some()).into())
+}
+
+fn fixed<T: ArrowPrimitiveType>(
+    data_type: &DataType,
+    cells: &Cells,
+    mut read: impl FnMut(&[u8]) -> Option<T::Native>,
+) -> Option<ArrayRef> {
+    let mut values = vec![T::Native::default(); cells.len()];
+    for (value, cell) in values.iter_mut().zip(cells) {
+        if let Some(cell) = cell {
+            *value = read(cell)?;
+        }
+    }
+    Some(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls(cells)).with_data_type(data_type.clone())))
+}
+
+fn total_length(cells: &Cells) -> usize {
+    cells.iter().flatten().map(|cell| cell.len()).sum()
+}
+
+fn copy(cell: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    out.extend_from_slice(cell);
+    Some(())
+}
+
+/// What `append` makes of each cell, end to end.
+fn joined<'a, T>(
+    cells: &Cells<'a>,
+    capacity: usize,
+    append: impl Fn(&'a [u8], &mut Vec<T>) -> Option<()>,
+) -> Option<(OffsetBuffer<i32>, Vec<T>)> {
+    let (mut offsets, mut items) = (vec![0; cells.len() + 1], Vec::with_capacity(capacity));
+    for (end, cell) in offsets[1..].iter_mut().zip(cells) {
+        if let Some(cell) = cell {
+            append(cell, &mut items)?;
+        }
+        *end = i32::try_from(items.len()).ok()?;
+    }
+    Some((OffsetBuffer::new(offsets.into()), items))
+}

@@ -1,0 +1,331 @@
+//! Arrow to COPY rows.
+//!
+//! Every value is first cast and put in binary, so that the same values pass in either format. If some column is one
+//! that only the server can parse, the row is then turned into text.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, Field, SchemaRef};
+use bytes::Bytes;
+use drover_common::Result;
+
+use super::framing::{Format, escape, malformed, next_cell};
+use super::{Buffers, DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS, JSONB_VERSION, numeric, render};
+use crate::Rejects;
+use crate::convert::{self, Faults, Printer, Reason, Rules, parse, refusal};
+use crate::postgres::transaction::Locale;
+use crate::postgres::types::{Column, Kind};
+
+const NULL: [u8; 4] = [0xff; 4];
+
+/// The type that a source's column is cast to on its way into `column`.
+pub fn wanted_type(column: &Column, locale: &Locale) -> DataType {
+    match column.kind {
+        Kind::Numeric => DataType::Decimal128(38, 0),
+        Kind::Bits(_) | Kind::Array(_) => DataType::Utf8,
+        _ => column.data_type(locale),
+    }
+}
+
+pub struct Encoder {
+    source: SchemaRef,
+    inputs: Vec<Input>,
+    format: Format,
+    rules: Rules,
+    empty_as_null: bool,
+    buffers: Buffers,
+}
+
+/// One column of the COPY.
+struct Input {
+    /// Its place in the source's batches.
+    place: usize,
+    name: String,
+    kind: Kind,
+    wanted: DataType,
+    is_same_type: bool,
+}
+
+impl Encoder {
+    /// Each of `columns` comes with the place of the source's column that it takes.
+    pub fn new(
+        source: &SchemaRef,
+        columns: &[(usize, Column)],
+        locale: &Locale,
+        rules: &Rules,
+        empty_as_null: bool,
+    ) -> Self {
+        let input = |(place, column): &(usize, Column)| {
+            let is_number = convert::holds_numbers(source.field(*place));
+            let kind = match &column.kind {
+                Kind::Array(_) => Kind::Other,
+                Kind::Money(_) if !is_number && !locale.counts_dollars() => Kind::Other,
+                kind => kind.clone(),
+            };
+            let is_same_type = column.takes_bytes_of(source.field(*place));
+            Input { place: *place, name: column.name.clone(), kind, wanted: wanted_type(column, locale), is_same_type }
+        };
+        let inputs: Vec<Input> = columns.iter().map(input).collect();
+        let is_binary =
+            inputs.iter().zip(columns).all(|(input, (_, column))| input.kind != Kind::Other && column.is_decodable());
+        let format = if is_binary { Format::Binary } else { Format::Text };
+        Self {
+            source: source.clone(),
+            inputs,
+            format,
+            rules: rules.clone(),
+            empty_as_null,
+            buffers: Buffers::default(),
+        }
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The rows that the columns' types can hold, and their number. The others go to the rejects.
+    pub fn encode(&mut self, batch: &RecordBatch, rejects: &mut Rejects) -> Result<(Bytes, usize)> {
+        let (mut out, mut faults) = (self.buffers.take(), Faults::default());
+        let columns = self.inputs.iter().map(|input| self.cells(input, batch.column(input.place), &mut faults));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let count = (columns.len() as u16).to_be_bytes();
+        let (mut binary, mut scratch) = (Vec::new(), Vec::new());
+        'rows: for row in 0..batch.num_rows() {
+            if !faults.is_empty() && faults.contains(row) {
+                continue;
+            }
+            binary.clear();
+            let into = if self.format == Format::Binary { &mut out } else { &mut binary };
+            let start = into.len();
+            into.extend_from_slice(&count);
+            for (cells, input) in columns.iter().zip(&self.inputs) {
+                if let Err(reason) = cells.write(row, into, &mut scratch) {
+                    faults.add(row, &input.name, reason);
+                    into.truncate(start);
+                    continue 'rows;
+                }
+            }
+            if self.format == Format::Text {
+                self.write_as_text(&binary[count.len()..], &mut out, &mut scratch)?;
+            }
+        }
+        faults.reject(batch, rejects)?;
+        Ok((self.buffers.lend(out), batch.num_rows() - faults.len()))
+    }
+
+    fn write_as_text(&self, mut cells: &[u8], out: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<()> {
+        for input in &self.inputs {
+            match next_cell(&mut cells)? {
+                Some(cell) => {
+                    scratch.clear();
+                    render(&input.kind, cell, scratch).ok_or_else(malformed)?;
+                    escape(scratch, out);
+                }
+                None => out.extend_from_slice(br"\N"),
+            }
+            out.push(if cells.is_empty() { b'\n' } else { b'\t' });
+        }
+        Ok(())
+    }
+
+    fn cells<'a>(&self, input: &Input, array: &'a ArrayRef, faults: &mut Faults) -> Result<Cells<'a>> {
+        let field = self.source.field(input.place).clone().with_name(&input.name);
+        let texts = array.as_string_opt::<i32>();
+        if let Some(texts) = texts.filter(|_| !self.empty_as_null && input.wanted.is_numeric()) {
+            let empty = texts.iter().enumerate().filter(|(_, text)| *text == Some(""));
+            empty
+                .for_each(|(row, _)| faults.add(row, &input.name, "empty text is no number, and emptyAsNull is false"));
+        }
+        let mut cast = |wanted: &DataType, rules: &Rules| convert::cast(&field, array, wanted, rules, faults);
+        let values = match &input.kind {
+            Kind::Date | Kind::Timestamp | Kind::Timestamptz => return self.dates(input, &field, array, faults),
+            Kind::Money(_) if field.data_type().is_numeric() && texts.is_none() => cast(&input.wanted, &self.rules)?,
+            Kind::Numeric | Kind::Money(_) | Kind::Bits(_) => {
+                let printer = Printer::new(&field, array, &Rules::exact())?;
+                let values = Values::Printed(printer, input.kind.clone(), field.data_type().clone());
+                return Ok(Cells { nulls: array.logical_nulls(), values });
+            }
+            Kind::Other => cast(&DataType::Utf8, &self.rules.exact_in_zone())?,
+            _ => cast(&input.wanted, &self.rules)?,
+        };
+        let bytes = |prefix| match values.as_string_opt::<i32>() {
+            Some(texts) => Values::Bytes(prefix, texts.clone().into()),
+            None => Values::Bytes(prefix, values.as_binary().clone()),
+        };
+        let mut nulls = values.logical_nulls();
+        let values = match &input.kind {
+            Kind::Bool => Values::Bool(values.as_boolean().values().clone()),
+            Kind::Int2 => Values::Two(bits_of(&values)),
+            Kind::Int4 | Kind::Oid | Kind::Float4 => Values::Four(bits_of(&values)),
+            Kind::Int8 | Kind::Float8 | Kind::Time => Values::Eight(bits_of(&values)),
+            Kind::Uuid => Values::Uuid(values.as_fixed_size_binary().clone()),
+            Kind::Money(_) => Values::Money(values.as_primitive::<Decimal128Type>().values().clone()),
+            Kind::Jsonb => bytes(JSONB_VERSION),
+            // As in any type but text and bytes, empty text is NULL. But an empty tsvector or hstore is a value.
+            Kind::Other if !input.is_same_type => {
+                nulls = NullBuffer::union(nulls.as_ref(), Some(&is_not_empty(values.as_string())));
+                bytes(&[])
+            }
+            _ => bytes(&[]),
+        };
+        Ok(Cells { nulls, values })
+    }
+
+    /// Counts from 2000, and lets through the values that only a text column of Arrow can hold.
+    fn dates(&self, input: &Input, field: &Field, array: &ArrayRef, faults: &mut Faults) -> Result<Cells<'static>> {
+        let (mut array, mut extremes) = (array.clone(), Vec::new());
+        if let Some(texts) = array.as_string_opt::<i32>() {
+            let extreme = |text: Option<&str>| extreme(text?, &input.kind);
+            extremes = texts.iter().enumerate().filter_map(|(row, text)| Some((row, extreme(text)?))).collect();
+            if !extremes.is_empty() {
+                array = Arc::new(
+                    texts.iter().map(|text| text.filter(|_| extreme(text).is_none())).collect::<StringArray>(),
+                );
+            }
+        }
+        let cast = convert::cast(field, &array, &input.wanted, &self.rules, faults)?;
+        // What would wrap, or pass for `-infinity`, stays far out of the server's range instead.
+        let mut ticks: Vec<i64> = match input.kind {
+            Kind::Date => bits_of::<i32>(&cast).iter().map(|days| i64::from(*days) - i64::from(EPOCH_DAYS)).collect(),
+            _ => bits_of::<i64>(&cast).iter().map(|micros| micros.saturating_sub(EPOCH_MICROS)).collect(),
+        };
+        let (least, most) =
+            if input.kind == Kind::Date { (i32::MIN.into(), i32::MAX.into()) } else { (i64::MIN, i64::MAX) };
+        ticks.iter_mut().for_each(|tick| *tick = (*tick).max(least + 1));
+        let mut nulls = cast.logical_nulls();
+        if !extremes.is_empty() {
+            let mut valid: Vec<bool> = (0..cast.len()).map(|row| cast.is_valid(row)).collect();
+            extremes.iter().for_each(|(row, tick)| (ticks[*row], valid[*row]) = ((*tick).clamp(least, most), true));
+            nulls = Some(valid.into());
+        }
+        let values = match input.kind {
+            Kind::Date => Values::Four(ticks.iter().map(|days| *days as i32).collect()),
+            _ => Values::Eight(ticks.into()),
+        };
+        Ok(Cells { nulls, values })
+    }
+}
+
+/// The infinities, and the server's last thirty years of timestamps.
+fn extreme(text: &str, kind: &Kind) -> Option<i64> {
+    match text.as_bytes() {
+        b"infinity" | b"Infinity" => Some(i64::MAX),
+        b"-infinity" | b"-Infinity" => Some(i64::MIN),
+        [b'2', b'9', b'4', b'2', _, _, b'-', ..] if *kind != Kind::Date => {
+            let (date, time) = text.split_once(' ')?;
+            let time = if *kind == Kind::Timestamptz { time.strip_suffix("+00")? } else { time };
+            let days = parse::date(date.as_bytes())? - EPOCH_DAYS;
+            i64::from(days).checked_mul(DAY_MICROS)?.checked_add(parse::time(time.as_bytes())?)
+        }
+        _ => None,
+    }
+}
+
+fn is_not_empty(texts: &StringArray) -> NullBuffer {
+    BooleanBuffer::collect_bool(texts.len(), |row| texts.value_length(row) > 0).into()
+}
+
+/// The values of a primitive array, as integers of the same width.
+fn bits_of<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
+    let data = array.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
+struct Cells<'a> {
+    nulls: Option<NullBuffer>,
+    values: Values<'a>,
+}
+
+enum Values<'a> {
+    Bool(BooleanBuffer),
+    Two(ScalarBuffer<i16>),
+    Four(ScalarBuffer<i32>),
+    Eight(ScalarBuffer<i64>),
+    Money(ScalarBuffer<i128>),
+    Uuid(arrow::array::FixedSizeBinaryArray),
+    /// Each after the same prefix.
+    Bytes(&'static [u8], BinaryArray),
+    /// Made from the text of a column of that type.
+    Printed(Printer<'a>, Kind, DataType),
+}
+
+impl Cells<'_> {
+    #[inline]
+    fn write(&self, row: usize, out: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<(), Reason> {
+        #[inline]
+        fn put<const N: usize>(value: [u8; N], out: &mut Vec<u8>) {
+            out.extend_from_slice(&(N as u32).to_be_bytes());
+            out.extend_from_slice(&value);
+        }
+        match &self.values {
+            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(&NULL),
+            Values::Bool(values) => put([values.value(row).into()], out),
+            Values::Two(values) => put(values[row].to_be_bytes(), out),
+            Values::Four(values) => put(values[row].to_be_bytes(), out),
+            Values::Eight(values) => put(values[row].to_be_bytes(), out),
+            Values::Money(values) => {
+                put(i64::try_from(values[row]).map_err(|_| "is too much for money")?.to_be_bytes(), out)
+            }
+            Values::Uuid(values) => put::<16>(values.value(row).try_into().unwrap_or_default(), out),
+            Values::Bytes(prefix, values) => {
+                let value = values.value(row);
+                out.extend_from_slice(&((prefix.len() + value.len()) as u32).to_be_bytes());
+                out.extend(prefix.first());
+                out.extend_from_slice(value);
+            }
+            Values::Printed(printer, kind, source) => {
+                scratch.clear();
+                printer.print(row, scratch)?;
+                let start = out.len();
+                out.extend_from_slice(&NULL);
+                if !scratch.is_empty() || *kind == Kind::Bits(None) {
+                    write_from_text(scratch, kind, source, out)?;
+                    let length = (out.len() - start - NULL.len()) as u32;
+                    out[start..][..NULL.len()].copy_from_slice(&length.to_be_bytes());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_from_text(text: &mut Vec<u8>, kind: &Kind, source: &DataType, out: &mut Vec<u8>) -> Result<(), Reason> {
+    if *source == DataType::Boolean {
+        let digit = b'0' + u8::from(text == b"true");
+        text.clear();
+        text.push(digit);
+    }
+    match kind {
+        Kind::Money(scale) => {
+            if text.contains(&b'$') {
+                text.retain(|byte| !matches!(byte, b'$' | b','));
+            }
+            let amount = parse::decimal(text, 19, *scale).and_then(|amount| i64::try_from(amount).ok());
+            out.extend_from_slice(&amount.ok_or_else(|| refusal(text, "is not an amount of money"))?.to_be_bytes());
+        }
+        Kind::Bits(width) => {
+            if !matches!(source, DataType::Utf8) {
+                *text = digits_in_binary(text, *width).ok_or_else(|| refusal(text, "is not a string of bits"))?.into();
+            }
+            if text.iter().any(|digit| !matches!(digit, b'0' | b'1')) {
+                return Err(refusal(text, "is not a string of bits"));
+            }
+            out.extend_from_slice(&(text.len() as u32).to_be_bytes());
+            let pack = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1) << (8 - bits.len());
+            out.extend(text.chunks(8).map(pack));
+        }
+        _ => numeric::write(text, out).ok_or_else(|| refusal(text, "is not a number that numeric can hold"))?,
+    }
+    Ok(())
+}
+
+/// A whole number, or bytes in hex, as bits: as many as `width` if they fit.
+fn digits_in_binary(text: &[u8], width: Option<usize>) -> Option<String> {
+    let bits: String = match text.strip_prefix(br"\x") {
+        Some(digits) => hex::decode(digits).ok()?.iter().map(|byte| format!("{byte:08b}")).collect(),
+        None => format!("{:b}", parse::int::<u64>(text)?),
+    };
+    Some(width.map(|width| format!("{:0>width$}", bits.trim_start_matches('0'))).unwrap_or(bits))
+}

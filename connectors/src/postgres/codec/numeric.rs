@@ -1,0 +1,100 @@
+//! The binary form of `numeric`: a header, and digits in base 10,000.
+
+use crate::convert::Number;
+
+const POSITIVE: u16 = 0;
+const NEGATIVE: u16 = 0x4000;
+const NOT_A_NUMBER: u16 = 0xC000;
+const INFINITY: u16 = 0xD000;
+const MINUS_INFINITY: u16 = 0xF000;
+const MOST_DECIMALS: i64 = 16_383;
+
+pub struct Numeric<'a> {
+    /// The power of 10,000 of the first group.
+    weight: i32,
+    sign: u16,
+    /// The decimals that its text shows.
+    scale: usize,
+    groups: &'a [[u8; 2]],
+}
+
+impl<'a> Numeric<'a> {
+    #[inline]
+    pub fn read(cell: &'a [u8]) -> Option<Self> {
+        let [_count, weight, sign, scale, groups @ ..] = cell.as_chunks().0 else { return None };
+        let (weight, scale) = (i16::from_be_bytes(*weight).into(), u16::from_be_bytes(*scale).into());
+        Some(Self { weight, sign: u16::from_be_bytes(*sign), scale, groups })
+    }
+
+    /// The group that counts 10,000 to the `power`.
+    #[inline]
+    fn group(&self, power: i32) -> u16 {
+        let group = usize::try_from(self.weight - power).ok().and_then(|place| self.groups.get(place));
+        group.map_or(0, |group| u16::from_be_bytes(*group))
+    }
+
+    /// The value times ten to the `scale`, if that is a whole number that fits.
+    #[inline]
+    pub fn unscaled(&self, scale: i8) -> Option<i128> {
+        if self.sign > NEGATIVE || self.scale > scale as usize {
+            return None;
+        }
+        let (whole_groups, spare_digits) = (i32::from(scale) / 4, scale as u32 % 4);
+        let mut size = 0u128;
+        for power in (-whole_groups..=self.weight).rev() {
+            size = size.checked_mul(10_000)?.checked_add(self.group(power).into())?;
+        }
+        let last = self.group(-whole_groups - 1) / 10u16.pow(4 - spare_digits);
+        let size = i128::try_from(size.checked_mul(10u16.pow(spare_digits).into())?.checked_add(last.into())?).ok()?;
+        Some(if self.sign == NEGATIVE { -size } else { size })
+    }
+
+    pub fn print(&self, out: &mut Vec<u8>) {
+        match self.sign {
+            NOT_A_NUMBER => return out.extend_from_slice(b"NaN"),
+            INFINITY => return out.extend_from_slice(b"Infinity"),
+            MINUS_INFINITY => return out.extend_from_slice(b"-Infinity"),
+            NEGATIVE => out.push(b'-'),
+            _ => {}
+        }
+        let digits = |power| [1000, 100, 10, 1].map(|unit| b'0' + (self.group(power) / unit % 10) as u8);
+        crate::convert::print::int(self.group(self.weight.max(0)), out);
+        (0..self.weight).rev().for_each(|power| out.extend_from_slice(&digits(power)));
+        if self.scale > 0 {
+            out.push(b'.');
+            out.extend((1..).flat_map(|place: i32| digits(-place)).take(self.scale));
+        }
+    }
+}
+
+/// Appends the binary form of a number's text, with the decimals that the text shows.
+pub fn write(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let mut header = |fields: [u16; 4]| out.extend_from_slice(fields.map(u16::to_be_bytes).as_flattened());
+    let Some(number) = Number::scan(text) else {
+        let sign = match text.trim_ascii().to_ascii_lowercase().as_slice() {
+            b"nan" => NOT_A_NUMBER,
+            b"infinity" | b"+infinity" | b"inf" | b"+inf" => INFINITY,
+            b"-infinity" | b"-inf" => MINUS_INFINITY,
+            _ => return None,
+        };
+        header([0, 0, sign, 0]);
+        return Some(());
+    };
+    let scale = Some(number.decimals().max(0)).filter(|scale| *scale <= MOST_DECIMALS)? as u16;
+    let (mut digits, power) = number.significant();
+    if digits.len() == 0 {
+        header([0, 0, POSITIVE, scale]);
+        return Some(());
+    }
+    let weight = i16::try_from(power.div_euclid(4)).ok()?;
+    let mut width = power.rem_euclid(4) as usize + 1;
+    let count = u16::try_from((digits.len() + 4 - width).div_ceil(4)).ok()?;
+    header([count, weight.cast_unsigned(), if number.negative { NEGATIVE } else { POSITIVE }, scale]);
+    for _ in 0..count {
+        let group =
+            (0..width).fold(0, |group, _| group * 10 + digits.next().map_or(0, |digit| u16::from(digit - b'0')));
+        out.extend_from_slice(&u16::to_be_bytes(group));
+        width = 4;
+    }
+    Some(())
+}

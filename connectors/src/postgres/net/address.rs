@@ -1,0 +1,174 @@
+//! Where a server is and how to get in: a JDBC URL's options, and the choice among its hosts.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_common::{Error, Result, Secret};
+
+use super::Connection;
+use super::tls::Tls;
+use crate::FileAccess;
+use crate::postgres::Dialect;
+use crate::sql::{Host, JdbcUrl, Located, Login, first_reachable};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What a host must be for a job to use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Any,
+    Primary,
+    Standby,
+}
+
+/// One JDBC URL.
+#[derive(Clone, Debug)]
+pub struct Address {
+    url: JdbcUrl,
+    pub(super) dialect: Dialect,
+    pub(super) tls: Tls,
+    /// Each is looked for among all hosts before the next.
+    roles: &'static [Role],
+    pub(super) connect_timeout: Duration,
+    pub(super) socket_timeout: Option<Duration>,
+}
+
+impl Address {
+    pub fn parse(text: &str, dialect: Dialect, files: &FileAccess) -> Result<Self> {
+        let schemes: &[&str] = match dialect {
+            Dialect::Postgres => &["postgresql", "postgres"],
+            Dialect::Gauss => &["opengauss", "gaussdb", "postgresql"],
+        };
+        let url = JdbcUrl::parse(text, schemes, 5432)?;
+        let seconds = |name| Ok::<_, Error>(url.number(name)?.filter(|count| *count > 0).map(Duration::from_secs));
+        let roles: &[Role] = match url.option("targetServerType").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("any") => &[Role::Any],
+            Some("primary" | "master") => &[Role::Primary],
+            Some("secondary" | "slave") => &[Role::Standby],
+            Some("preferprimary") => &[Role::Primary, Role::Any],
+            Some("prefersecondary" | "preferslave") => &[Role::Standby, Role::Any],
+            Some(_) => {
+                let choices = "any, primary, secondary, preferPrimary or preferSecondary";
+                return Err(Error::user(format!("the URL's option targetServerType must be {choices}")));
+            }
+        };
+        Ok(Self {
+            dialect,
+            tls: Tls::read(&url, files)?,
+            roles,
+            connect_timeout: seconds("loginTimeout")?.or(seconds("connectTimeout")?).unwrap_or(CONNECT_TIMEOUT),
+            socket_timeout: seconds("socketTimeout")?,
+            url,
+        })
+    }
+
+    /// Passes over the standbys among several hosts.
+    pub fn for_writing(self) -> Self {
+        Self { roles: if self.url.hosts.len() > 1 { &[Role::Primary] } else { &[Role::Any] }, ..self }
+    }
+}
+
+/// One host, with all that is needed to log in to it.
+#[derive(Debug)]
+pub struct Endpoint {
+    pub(super) address: Address,
+    pub(super) host: Host,
+    pub(super) user: String,
+    pub(super) password: Secret,
+    role: Role,
+}
+
+impl Endpoint {
+    pub fn dialect(&self) -> Dialect {
+        self.address.dialect
+    }
+
+    pub(super) fn database(&self) -> &str {
+        self.address.url.database.as_deref().unwrap_or(&self.user)
+    }
+
+    pub(super) fn application_name(&self) -> &str {
+        self.address.url.option("ApplicationName").unwrap_or("drover")
+    }
+
+    /// The server's command-line options for the session.
+    pub(super) fn options(&self) -> Option<String> {
+        let url = &self.address.url;
+        let escaped = |path: &str| path.replace('\\', r"\\").replace(' ', r"\ ");
+        let search_path = url.option("currentSchema").map(|path| format!("-c search_path={}", escaped(path)));
+        let given = url.option("options").map(|options| options.replace("-c+", "-c ").replace("+-c", " -c"));
+        given.into_iter().chain(search_path).reduce(|all, next| format!("{all} {next}"))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.host, self.database())
+    }
+}
+
+/// One entry of a job's `connection`: hosts that serve the same data, in the order in which they are tried.
+#[derive(Clone, Debug)]
+pub struct Server {
+    endpoints: Vec<(usize, Arc<Endpoint>)>,
+    session: Vec<Located<String>>,
+    place: String,
+}
+
+impl Server {
+    pub fn new(addresses: &[Address], login: &Login, place: &str) -> Self {
+        let mut endpoints = Vec::new();
+        for address in addresses {
+            let given = |own: &str, option| {
+                if own.is_empty() { address.url.option(option).unwrap_or_default() } else { own }.to_owned()
+            };
+            for role in address.roles {
+                endpoints.extend(address.url.hosts.iter().map(|host| Endpoint {
+                    address: address.clone(),
+                    host: host.clone(),
+                    user: given(&login.username, "user"),
+                    password: Secret::new(given(login.password.expose(), "password")),
+                    role: *role,
+                }));
+            }
+        }
+        let endpoints = endpoints.into_iter().map(Arc::new).enumerate().collect();
+        Self { endpoints, session: login.session.clone(), place: place.to_owned() }
+    }
+
+    /// A connection to the first host that will do, after the job's `session` statements.
+    pub async fn connect(&self) -> Result<Connection> {
+        Ok(self.connect_to(None).await?.1)
+    }
+
+    /// Also says which host it was, so that others can ask for the same.
+    pub async fn connect_to(&self, host: Option<usize>) -> Result<(usize, Connection)> {
+        let (host, mut connection) = self.log_in(host).await?;
+        for statement in &self.session {
+            connection.query(&statement.value).await.map_err(|fault| fault.at(&statement.place))?;
+        }
+        Ok((host, connection))
+    }
+
+    /// Without the `session` statements, which may give up the rights of the login.
+    pub async fn log_in(&self, host: Option<usize>) -> Result<(usize, Connection)> {
+        let candidates = host.and_then(|host| self.endpoints.get(host..=host)).unwrap_or(&self.endpoints);
+        let opened = first_reachable(candidates, |(index, endpoint)| open_in_role(*index, endpoint.clone()));
+        opened.await.map_err(|error| error.context(&self.place))
+    }
+}
+
+async fn open_in_role(index: usize, endpoint: Arc<Endpoint>) -> Result<(usize, Connection)> {
+    let mut connection = Connection::open(endpoint.clone()).await?;
+    if endpoint.role != Role::Any {
+        let is_standby = connection.query("SELECT pg_is_in_recovery()").await?.last()?.flag(0);
+        if is_standby != (endpoint.role == Role::Standby) {
+            return Err(Error::transient(format!(
+                "{endpoint} is a {}",
+                if is_standby { "standby" } else { "primary" }
+            )));
+        }
+    }
+    Ok((index, connection))
+}

@@ -1,0 +1,166 @@
+//! One point in time, shared by any number of sessions.
+//!
+//! A snapshot does not protect against DDL: after a TRUNCATE it sees an empty table. So every holder locks the tables,
+//! and then proves that none was rewritten between the snapshot and the locks.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_common::{Error, ErrorKind, Result};
+use futures::future::select_all;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::{LOCK_PATIENCE, Origin};
+use crate::Snapshot;
+use crate::postgres::literal;
+use crate::postgres::net::{Connection, Fault};
+use crate::postgres::transaction::Locale;
+use crate::sql::Input;
+
+const BEGIN: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY";
+/// DDL that waits for the holder makes new readers queue behind it, while the holder waits for them.
+/// The server cannot see that circle, so those who join give up soon.
+const JOIN_LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const PING: Duration = Duration::from_secs(15);
+
+/// The locked tables whose storage is not what the snapshot sees. Null is one that the snapshot does not see at all.
+const REWRITTEN: &str = "SELECT relation::regclass, c.oid IS NULL FROM pg_locks LEFT JOIN pg_class c ON c.oid = relation \
+    WHERE pid = pg_backend_pid() AND locktype = 'relation' \
+    AND (c.oid IS NULL OR relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_relation_filenode(c.oid)))";
+
+/// One server's part of a token.
+#[derive(Clone, Serialize, Deserialize)]
+struct Ticket {
+    /// A snapshot means something only on the host that took it.
+    host: usize,
+    /// `None` where the server shares no snapshots.
+    id: Option<String>,
+    /// A restarted server uses ids again, so the snapshot's own horizon is checked too.
+    horizon: String,
+}
+
+/// A read-only transaction on one server.
+pub struct View {
+    pub connection: Connection,
+    pub locale: Locale,
+    ticket: Ticket,
+}
+
+impl View {
+    /// A view that others can join, with all its inputs locked.
+    pub async fn hold(origin: &Origin, server: usize, tokens: &[String]) -> Result<Self> {
+        let inputs: Vec<&Input> = origin.inputs(server).map(|(_, input)| input).collect();
+        let mut view = Self::open(origin, server, tokens, &inputs).await?;
+        match view.connection.query("SELECT pg_export_snapshot()").await {
+            Ok(answer) => view.ticket.id = Some(answer.last()?.text(0).to_owned()),
+            Err(fault) if matches!(fault.code(), "0A000" | "42883" | "55000") => {
+                view = Self::open(origin, server, &[], &inputs).await?;
+            }
+            Err(fault) => return Err(fault.into()),
+        }
+        Ok(view)
+    }
+
+    /// Joins the snapshot of any of `tokens`, or takes a new one if there are none, and locks `inputs`.
+    pub async fn open(origin: &Origin, server: usize, tokens: &[String], inputs: &[&Input]) -> Result<Self> {
+        let ticket = |token: &String| serde_json::from_str::<Vec<Ticket>>(token).ok()?.into_iter().nth(server);
+        let tickets: Vec<Ticket> = tokens.iter().filter_map(ticket).collect();
+        let (host, mut connection) =
+            origin.servers[server].connect_to(tickets.first().map(|ticket| ticket.host)).await?;
+        let is_new = tokens.is_empty() || tickets.iter().any(|ticket| ticket.id.is_none());
+        let patience = if is_new { LOCK_PATIENCE } else { JOIN_LOCK_PATIENCE };
+        let settings = origin.settings.clone().with_lock_timeout(patience).sql(true);
+        let facts = format!("SELECT {}, txid_snapshot_xmax(txid_current_snapshot())", Locale::COLUMNS);
+        let candidates: Vec<Option<&Ticket>> = if is_new { vec![None] } else { tickets.iter().map(Some).collect() };
+        for wanted in candidates {
+            let id = wanted.and_then(|ticket| ticket.id.as_deref());
+            let import = id.map(|id| format!("SET TRANSACTION SNAPSHOT {};", literal(id))).unwrap_or_default();
+            connection.send(&format!("{BEGIN}; {import} {settings}; {facts}"));
+            inputs.iter().for_each(|input| connection.send(&origin.touch(input)));
+            connection.send(REWRITTEN);
+            let mut answers = connection.answers().await?.into_iter();
+            let mut next = || answers.next().unwrap_or_else(|| Err(Error::internal("an answer is missing").into()));
+            let opening = match next() {
+                Err(fault) if id.is_some() && matches!(fault.code(), "22023" | "42704" | "55000") => None,
+                opening => Some(opening?),
+            };
+            let opening = opening.as_ref().map(|answer| answer.last()).transpose()?;
+            let Some(opening) = opening.filter(|facts| wanted.is_none_or(|ticket| ticket.horizon == facts.text(3)))
+            else {
+                connection.query("ROLLBACK").await?;
+                continue;
+            };
+            inputs.iter().try_for_each(|input| next().map(drop).map_err(|fault| not_locked(input, fault)))?;
+            // What a joiner's snapshot does not see is an index or a partition made since, which does no harm.
+            if let Some(table) = next()?.rows.iter().find(|table| is_new || !table.flag(1)) {
+                let message = format!("{} was truncated or altered after the snapshot was taken", table.text(0));
+                return Err(Error::new(if is_new { ErrorKind::Transient } else { ErrorKind::SnapshotLost }, message));
+            }
+            let ticket = Ticket { host, id: None, horizon: opening.text(3).to_owned() };
+            return Ok(Self { connection, locale: Locale::read(opening), ticket });
+        }
+        let message = format!("the job's snapshot of {} is gone: nothing holds it any more", connection.endpoint());
+        Err(Error::new(ErrorKind::SnapshotLost, message))
+    }
+
+    /// Locks one more input of a view that has been joined.
+    pub async fn lock(&mut self, origin: &Origin, input: &Input) -> Result<()> {
+        let sql = format!("{}; {REWRITTEN}", origin.touch(input));
+        let answer = self.connection.query(&sql).await.map_err(|fault| not_locked(input, fault))?;
+        match answer.rows.iter().find(|table| !table.flag(1)) {
+            Some(table) => {
+                Err(Error::new(ErrorKind::SnapshotLost, format!("{} was truncated or altered", table.text(0))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.ticket.id.is_some()
+    }
+}
+
+fn not_locked(input: &Input, fault: Fault) -> Error {
+    if fault.code() != "55P03" {
+        return fault.at(&input.place);
+    }
+    Error::transient(format!(
+        "cannot lock {} for reading: a TRUNCATE, ALTER or other DDL holds it, or waits for this job to end; \
+         cancel the one or the other",
+        input.name
+    ))
+}
+
+/// The snapshot of one view for each server. `None` if no server shares its own.
+pub fn keep(views: Vec<View>) -> Result<Option<Box<dyn Snapshot>>> {
+    if !views.iter().any(View::is_shared) {
+        return Ok(None);
+    }
+    let tickets: Vec<&Ticket> = views.iter().map(|view| &view.ticket).collect();
+    let token = serde_json::to_string(&tickets).map_err(Error::internal)?;
+    let connections = Mutex::new(views.into_iter().map(|view| view.connection).collect());
+    Ok(Some(Box::new(Holder { token, connections })))
+}
+
+struct Holder {
+    token: String,
+    connections: Mutex<Vec<Connection>>,
+}
+
+#[async_trait]
+impl Snapshot for Holder {
+    fn token(&self) -> String {
+        self.token.clone()
+    }
+
+    async fn lost(&self) {
+        let mut connections = self.connections.lock().await;
+        select_all(connections.iter_mut().map(|connection| Box::pin(keep_alive(connection)))).await;
+    }
+}
+
+async fn keep_alive(connection: &mut Connection) {
+    while tokio::time::timeout(PING, connection.closed()).await.is_err() && connection.query("SELECT 1").await.is_ok() {
+    }
+}
