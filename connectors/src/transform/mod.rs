@@ -106,6 +106,8 @@ impl Transformers {
                 }
             }
         }
+        // bin/datax.py reads this count by its name.
+        rejects.tally("failed in a transformer", dirty.len() as u64);
         dirty.reject(&batch, rejects)?;
         let typed = declared
             .iter()
