@@ -1,1 +1,62 @@
-fn main() {}
+//! The `drover` binary: arguments and terminal output.
+
+mod arguments;
+mod check;
+mod client;
+mod job_file;
+mod local;
+mod output;
+mod progress;
+mod servers;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use drover_common::{Result, telemetry};
+
+use crate::arguments::{Arguments, Command};
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if !matches!(command, Command::Coordinator(_)) {
+        // Rows move on threads of their own.
+        runtime.worker_threads(2);
+    }
+    let runtime = runtime.enable_all().build().expect("the system can start threads");
+    let result = runtime.block_on(async {
+        telemetry::init(if is_server { "info" } else { "warn" });
+        dispatch(command).await
+    });
+    // A connector's call may still be blocked on a dead server.
+    runtime.shutdown_background();
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {}", error.to_string().replace('\n', "\n       "));
+        ExitCode::FAILURE
+    })
+}
+
+async fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => local::run(arguments).await,
+        Command::Check(arguments) => check::check(arguments).await,
+        Command::Coordinator(arguments) => servers::coordinator(arguments).await,
+        Command::Worker(arguments) => servers::worker(arguments).await,
+        Command::Submit(arguments) => client::submit(arguments).await,
+        Command::Jobs { client, limit } => client::jobs(client, limit).await,
+        Command::Workers(client) => client::workers(client).await,
+        Command::Status { job, splits } => client::status(job, splits).await,
+        Command::Watch(job) => client::watch(job).await,
+        Command::Cancel(job) => client::cancel(job).await,
+        Command::Resume { job, wait, assume } => client::resume(job, wait, assume).await,
+        Command::Dirty(job) if local::print_dirty_rows(&job.id)? => Ok(ExitCode::SUCCESS),
+        Command::Dirty(job) => client::dirty(job).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "drover", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end()).map(|()| ExitCode::SUCCESS)
+        }
+    }
+}

@@ -1,9 +1,14 @@
 //! What every part of Drover shares: the typed job, errors, secrets and telemetry.
 
+pub mod client;
 pub mod error;
 pub mod failpoint;
 pub mod job;
+pub mod pacer;
+pub mod seal;
 pub mod secret;
+pub mod state;
+pub mod telemetry;
 pub mod work;
 
 pub use error::{Error, ErrorKind, Result};

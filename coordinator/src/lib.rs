@@ -1,1 +1,69 @@
+//! Plans jobs, leases their tasks to workers and serves the API.
+//!
+//! `api` turns calls into events for the `leader`, which runs the pure `scheduler` and writes to the `store`.
 
+mod api;
+mod election;
+mod leader;
+pub mod scheduler;
+pub mod store;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_common::error::with_causes;
+use drover_common::seal::SealingKey;
+use drover_common::{Error, Result};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use crate::election::Role;
+use crate::scheduler::Policy;
+use crate::store::Store;
+
+pub struct Config {
+    pub store: Arc<dyn Store>,
+    pub key: SealingKey,
+    /// The URL at which the other coordinators reach this one.
+    pub address: String,
+    /// How long a silent worker or leader keeps its place.
+    pub lease_ttl: Duration,
+    pub policy: Policy,
+}
+
+#[derive(Clone)]
+pub struct Coordinator {
+    config: Arc<Config>,
+    role: watch::Sender<Role>,
+}
+
+impl Coordinator {
+    pub fn new(config: Config) -> Self {
+        Self { config: Arc::new(config), role: watch::Sender::new(Role::Undecided) }
+    }
+
+    /// The gRPC services. They answer while [`Self::run`] runs.
+    pub fn routes(&self) -> Routes {
+        api::routes(self.clone())
+    }
+
+    /// Leads whenever it can, until `shutdown`. Fails only for what no retry will mend.
+    pub async fn run(&self, shutdown: CancellationToken) -> Result<()> {
+        election::take_part(self, shutdown).await
+    }
+
+    /// Runs, and serves the API with health and reflection.
+    pub async fn serve(&self, listener: TcpListener, shutdown: CancellationToken) -> Result<()> {
+        let routes = api::with_introspection(self.routes()).await?;
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let server = Server::builder().http2_keepalive_interval(Some(Duration::from_secs(30))).add_routes(routes);
+        tokio::select! {
+            result = self.run(shutdown) => result,
+            result = server.serve_with_incoming(incoming) => result.map_err(|error| Error::system(with_causes(&error))),
+        }
+    }
+}

@@ -4,10 +4,12 @@
 //! failure, never a skipped test: `scripts/install-tools` installs them all.
 #![allow(clippy::unwrap_used, reason = "a harness fails by panicking")]
 
+pub mod cluster;
 pub mod conformance;
 pub mod drover;
 pub mod process;
 pub mod servers;
 
+pub use cluster::Cluster;
 pub use drover::{Drover, Finished, job};
 pub use process::{Daemon, free_port, tool, wait_for};

@@ -1,1 +1,53 @@
+//! Runs the tasks that a coordinator leases to it. A worker keeps no state, and never talks to the store.
+//!
+//! `membership` keeps its lease, `polling` fetches tasks, and each runs on the thread of a `slot`.
 
+pub mod dirty_files;
+mod membership;
+mod open_job;
+mod pipeline;
+mod polling;
+mod slot;
+mod task;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use drover_common::Result;
+use drover_common::client::Coordinators;
+use drover_connectors::FileAccess;
+use tokio_util::sync::CancellationToken;
+
+use crate::membership::Membership;
+use crate::polling::Worker;
+
+pub struct Config {
+    pub coordinators: Coordinators,
+    pub name: String,
+    /// How many tasks it runs at once.
+    pub slots: u32,
+    pub files: FileAccess,
+    /// Whether to hold each job's snapshot too, so that it outlives the coordinator's process.
+    pub holds_spares: bool,
+    /// Where the dirty rows of all jobs go, besides a job's own `errorLimit.path`.
+    pub dirty_folder: Option<PathBuf>,
+}
+
+/// Works until `drain`, then finishes its tasks and leaves.
+pub async fn run(config: Config, drain: CancellationToken) -> Result<()> {
+    let config = Arc::new(config);
+    let mut worker = Worker::new(config.clone());
+    while let Some(membership) = drain.run_until_cancelled(Membership::join(&config)).await.transpose()? {
+        let has_drained = tokio::select! {
+            result = worker.poll(membership.worker_id, &drain) => result?,
+            result = membership.renew_until_expired() => result.map(|()| false)?,
+        };
+        if has_drained {
+            membership.leave().await;
+            break;
+        }
+        tracing::warn!("this worker's lease expired, so its tasks go to others; joining again");
+        worker.abandon_tasks().await;
+    }
+    Ok(())
+}

@@ -1,4 +1,5 @@
 //! One module for each kind of server.
 
 pub mod dolphindb;
+pub mod etcd;
 pub mod postgres;

@@ -1,0 +1,223 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use drover_common::Secret;
+use drover_proto::Assumption;
+use jiff::SignedDuration;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
+
+/// Copies tables between databases and files, in bulk. Runs DataX jobs on one machine or across a cluster.
+#[derive(Parser)]
+#[command(name = "drover", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job on this machine
+    Run(Run),
+    /// Validate a job and show its plan; writes nothing
+    Check(Check),
+    /// Serve the API and lease work to workers
+    Coordinator(Coordinator),
+    /// Do the work that a coordinator leases
+    Worker(Worker),
+    /// Give a job to a cluster
+    Submit(Submit),
+    /// List a cluster's jobs, newest first
+    Jobs {
+        #[command(flatten)]
+        client: Client,
+        /// The most jobs to list
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+    },
+    /// List a cluster's workers
+    Workers(Client),
+    /// Show a job's state and counts
+    Status {
+        #[command(flatten)]
+        job: JobOnCluster,
+        /// List its splits too
+        #[arg(long)]
+        splits: bool,
+    },
+    /// Follow a job to its end
+    Watch(JobOnCluster),
+    /// Stop a job; nothing commits after this returns
+    Cancel(JobOnCluster),
+    /// Run the unfinished part of a failed or cancelled job
+    Resume {
+        #[command(flatten)]
+        job: JobOnCluster,
+        /// Follow the job to its end
+        #[arg(long)]
+        wait: bool,
+        /// What became of the tasks whose outcome the target cannot tell
+        #[arg(long)]
+        assume: Option<Assume>,
+    },
+    /// Print a job's dirty rows as JSON Lines, whether it ran here or on a cluster
+    Dirty(JobOnCluster),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct JobFile {
+    /// The job file, or - for standard input
+    #[arg(value_name = "JOB")]
+    pub path: PathBuf,
+    /// A value for ${NAME} in the job
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    pub params: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Resuming {
+    /// Go on with the last run of this job, if there was one, instead of starting again
+    #[arg(long)]
+    pub resume: bool,
+    /// What became of the tasks whose outcome the target cannot tell
+    #[arg(long, requires = "resume")]
+    pub assume: Option<Assume>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub file: JobFile,
+    #[command(flatten)]
+    pub resuming: Resuming,
+    /// Print the final report as JSON on standard output
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub file: JobFile,
+    /// Connect to no server
+    #[arg(long)]
+    pub offline: bool,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub file: JobFile,
+    #[command(flatten)]
+    pub resuming: Resuming,
+    #[command(flatten)]
+    pub client: Client,
+    /// Follow the job to its end, and cancel it on SIGTERM or Ctrl-C
+    #[arg(long)]
+    pub wait: bool,
+    /// A name to show in lists [default: the file's name]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// A second submission with the same id returns the first one's job
+    #[arg(long)]
+    pub request_id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Cluster {
+    /// Any of the cluster's coordinators
+    #[arg(long = "coordinator", env = "DROVER_COORDINATOR", value_name = "URL,...")]
+    #[arg(value_delimiter = ',', default_value = DEFAULT_ADDRESS)]
+    pub coordinators: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Client {
+    #[command(flatten)]
+    pub cluster: Cluster,
+    /// Print JSON on standard output
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct JobOnCluster {
+    /// The job's id
+    pub id: String,
+    #[command(flatten)]
+    pub client: Client,
+}
+
+#[derive(Args)]
+pub struct Coordinator {
+    /// Where to serve gRPC
+    #[arg(long, env = "DROVER_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    pub listen: SocketAddr,
+    /// Where the other coordinators reach this one [default: the address it listens on]
+    #[arg(long, env = "DROVER_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<String>,
+    /// The etcd that holds the cluster's state; without it, a lone coordinator keeps a local file
+    #[arg(long, env = "DROVER_ETCD", value_name = "URL,...", value_delimiter = ',')]
+    pub etcd: Vec<String>,
+    /// Comes before every key, so that clusters can share an etcd
+    #[arg(long, env = "DROVER_ETCD_PREFIX", default_value = "/drover")]
+    pub etcd_prefix: String,
+    /// How long a silent worker or leader keeps its place
+    #[arg(long, env = "DROVER_LEASE_TTL", default_value = "10s", value_parser = at_least_a_second)]
+    pub lease_ttl: SignedDuration,
+    /// Further jobs wait in the queue
+    #[arg(long, env = "DROVER_MAX_JOBS", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_jobs: u16,
+    /// How long a job stays listed, and can be resumed, after its end
+    #[arg(long, env = "DROVER_KEEP_JOBS", default_value = "168h", value_parser = at_least_a_second)]
+    pub keep_jobs: SignedDuration,
+    /// Encrypts stored jobs; all coordinators need the same [default: one made in the state folder]
+    #[arg(long, env = "DROVER_SECRET_KEY", hide_env_values = true)]
+    pub secret_key: Option<Secret>,
+}
+
+#[derive(Args)]
+pub struct Worker {
+    #[command(flatten)]
+    pub cluster: Cluster,
+    /// How many tasks to run at once [default: two for each core]
+    #[arg(long, env = "DROVER_SLOTS", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub slots: Option<u32>,
+    /// A folder below which jobs may read and write files
+    #[arg(long = "allow-path", env = "DROVER_ALLOW_PATH", value_name = "DIR", value_delimiter = ',')]
+    pub allowed_paths: Vec<PathBuf>,
+    /// The name to show in lists [default: the host's name and the process id]
+    #[arg(long, env = "DROVER_WORKER_NAME")]
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Assume {
+    /// They took effect: skip them
+    Committed,
+    /// Nothing of them is left in the target: run them again
+    Aborted,
+}
+
+pub fn assumption(assume: Option<Assume>) -> i32 {
+    let assumption = match assume {
+        None => Assumption::Unspecified,
+        Some(Assume::Committed) => Assumption::Committed,
+        Some(Assume::Aborted) => Assumption::Aborted,
+    };
+    assumption.into()
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}
+
+fn at_least_a_second(text: &str) -> Result<SignedDuration, &'static str> {
+    let duration = text.parse().ok().filter(|duration: &SignedDuration| duration.as_secs() >= 1);
+    duration.ok_or("give a second or more, such as 10s, 5m or 48h")
+}

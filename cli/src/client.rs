@@ -1,0 +1,216 @@
+//! The commands that are calls to `drover.v1.Jobs`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use drover_common::Result;
+use drover_common::client::{Connection, Coordinators, is_passing};
+use drover_proto::{
+    CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListJobsRequest, ListSplitsRequest, ListWorkersRequest,
+    ResumeJobRequest, SubmitJobRequest, WatchJobRequest,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Response, Status};
+
+use crate::arguments::{Assume, Client, Cluster, JobOnCluster, Submit, assumption};
+use crate::progress::Progress;
+use crate::{output, signals};
+
+/// Longer than a coordinator makes a cancel wait.
+const TIMEOUT: Duration = Duration::from_secs(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Long enough for an election under the default lease.
+const FAILOVER_TRIES: u32 = 60;
+
+impl Cluster {
+    pub fn connect(&self) -> Result<Coordinators> {
+        Coordinators::remote(&self.coordinators)
+    }
+}
+
+pub struct Api(Coordinators);
+
+impl Api {
+    pub fn new(coordinators: Coordinators) -> Self {
+        Self(coordinators)
+    }
+
+    fn of(client: &Client) -> Result<Self> {
+        client.cluster.connect().map(Self)
+    }
+
+    /// Waits out an election, but not a cluster of which no coordinator answers at all.
+    async fn call<T, F>(&self, call: impl Fn(Connection) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        for _ in 0..FAILOVER_TRIES {
+            match self.0.call(TIMEOUT, &call).await {
+                Err(status) if drover_common::client::awaits_leader(&status) => tokio::time::sleep(RETRY_PAUSE).await,
+                answer => return Ok(answer?),
+            }
+        }
+        Ok(self.0.call(TIMEOUT, call).await?)
+    }
+
+    pub async fn submit(&self, mut request: SubmitJobRequest) -> Result<String> {
+        if request.request_id.is_empty() {
+            // The call may be repeated, and must then not start a second job.
+            request.request_id = format!("{:032x}", rand::random::<u128>());
+        }
+        let submitted = self.call(|to| async { to.jobs().submit_job(request.clone()).await }).await?;
+        submitted.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(submitted.job_id)
+    }
+
+    pub async fn jobs(&self, limit: usize) -> Result<Vec<Job>> {
+        let mut request = ListJobsRequest::default();
+        let mut jobs = Vec::new();
+        loop {
+            let page = self.call(|to| async { to.jobs().list_jobs(request.clone()).await }).await?;
+            jobs.extend(page.jobs);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() || jobs.len() >= limit {
+                jobs.truncate(limit);
+                return Ok(jobs);
+            }
+        }
+    }
+
+    async fn job(&self, id: &str) -> Result<Job> {
+        self.call(|to| async { to.jobs().get_job(GetJobRequest { job_id: id.to_owned() }).await }).await
+    }
+
+    async fn cancel(&self, id: &str) -> Result<Job> {
+        self.call(|to| async { to.jobs().cancel_job(CancelJobRequest { job_id: id.to_owned() }).await }).await
+    }
+
+    /// Follows a job to its end, through any outage: the job goes on, so giving up would misreport it.
+    pub async fn follow(&self, id: &str, mut on_change: impl FnMut(&Job)) -> Result<Job> {
+        loop {
+            let watch = |to: Connection| async { to.jobs().watch_job(WatchJobRequest { job_id: id.to_owned() }).await };
+            let mut changes = self.0.insist(TIMEOUT, watch).await?;
+            loop {
+                match changes.message().await {
+                    Ok(Some(job)) if job.state().has_ended() => return Ok(job),
+                    Ok(Some(job)) => on_change(&job),
+                    // A stream that breaks behind a forwarding coordinator ends as an internal error.
+                    Err(status) if !is_passing(&status) && status.code() != tonic::Code::Internal => {
+                        return Err(status.into());
+                    }
+                    Ok(None) | Err(_) => break,
+                }
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Shows a job's progress until it ends, or cancels it on `termination`.
+    pub async fn wait(&self, id: &str, termination: Option<&CancellationToken>) -> Result<Job> {
+        let mut progress = Progress::new();
+        let ended = self.follow(id, |job| progress.show(job));
+        match termination.cloned().unwrap_or_default().run_until_cancelled(ended).await {
+            Some(job) => job,
+            None => {
+                drop(progress);
+                eprintln!("Cancelling; a second signal exits at once");
+                self.cancel(id).await
+            }
+        }
+    }
+}
+
+pub async fn submit(arguments: Submit) -> Result<ExitCode> {
+    let api = Api::of(&arguments.client)?;
+    let mut request = arguments.file.request(arguments.file.text()?, &arguments.resuming);
+    request.name = arguments.name.unwrap_or(request.name);
+    request.request_id = arguments.request_id.unwrap_or_default();
+    let termination = arguments.wait.then(signals::termination).transpose()?;
+    let id = api.submit(request).await?;
+    match termination {
+        Some(termination) => {
+            eprintln!("Submitted job {id}");
+            let job = api.wait(&id, Some(&termination)).await?;
+            return output::conclude(&job, arguments.client.json, termination.is_cancelled());
+        }
+        None if arguments.client.json => output::print_json(&api.job(&id).await?)?,
+        None => output::print(id)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn jobs(client: Client, limit: usize) -> Result<ExitCode> {
+    let jobs = Api::of(&client)?.jobs(limit).await?;
+    output::list(&jobs, client.json, output::job_row)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn workers(client: Client) -> Result<ExitCode> {
+    let listing = Api::of(&client)?.call(|to| async { to.jobs().list_workers(ListWorkersRequest {}).await }).await?;
+    output::list(&listing.workers, client.json, output::worker_row)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn status(JobOnCluster { id, client }: JobOnCluster, with_splits: bool) -> Result<ExitCode> {
+    let api = Api::of(&client)?;
+    output::show(&api.job(&id).await?, client.json)?;
+    if with_splits {
+        let mut request = ListSplitsRequest { job_id: id, ..ListSplitsRequest::default() };
+        let mut splits = Vec::new();
+        loop {
+            let page = api.call(|to| async { to.jobs().list_splits(request.clone()).await }).await?;
+            splits.extend(page.splits);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                break;
+            }
+        }
+        output::list(&splits, client.json, output::split_row)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn watch(JobOnCluster { id, client }: JobOnCluster) -> Result<ExitCode> {
+    let api = Api::of(&client)?;
+    // Fails at once on a wrong address, which following would wait out.
+    api.job(&id).await?;
+    output::conclude(&api.wait(&id, None).await?, client.json, false)
+}
+
+pub async fn cancel(JobOnCluster { id, client }: JobOnCluster) -> Result<ExitCode> {
+    output::show(&Api::of(&client)?.cancel(&id).await?, client.json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn resume(JobOnCluster { id, client }: JobOnCluster, wait: bool, assume: Option<Assume>) -> Result<ExitCode> {
+    let api = Api::of(&client)?;
+    let request = &ResumeJobRequest { job_id: id.clone(), assume: assumption(assume) };
+    let job = api.call(|to| async { to.jobs().resume_job(request.clone()).await }).await?;
+    if wait {
+        return output::conclude(&api.wait(&id, None).await?, client.json, false);
+    }
+    output::show(&job, client.json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn dirty(JobOnCluster { id, client }: JobOnCluster) -> Result<ExitCode> {
+    let api = Api::of(&client)?;
+    let not_here =
+        |error: drover_common::Error| error.context(format!("no run on this machine left dirty rows as {id}"));
+    let total = api.job(&id).await.map_err(not_here)?.counts.unwrap_or_default().rows_dirty;
+    let mut request = ListDirtyRowsRequest { job_id: id, ..ListDirtyRowsRequest::default() };
+    let mut printed = 0;
+    loop {
+        let page = api.call(|to| async { to.jobs().list_dirty_rows(request.clone()).await }).await?;
+        printed += page.rows.len() as u64;
+        page.rows.into_iter().try_for_each(output::print)?;
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            break;
+        }
+    }
+    if printed < total {
+        eprintln!("These are {printed} of {total} dirty rows. A job's errorLimit.path gets all of them.");
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,43 @@
+//! Reads the job file that a command names.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use drover_common::job::{ParseOptions, Parsed};
+use drover_common::{Error, Job, Result};
+use drover_proto::SubmitJobRequest;
+
+use crate::arguments::{JobFile, Resuming, assumption};
+
+/// Well past what the parser takes, so that it is the parser that names the limit.
+const MOST_BYTES: u64 = 3 * 1024 * 1024;
+
+impl JobFile {
+    pub fn text(&self) -> Result<String> {
+        let read = || {
+            let source: Box<dyn Read> =
+                if self.path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(&self.path)?) };
+            io::read_to_string(source.take(MOST_BYTES))
+        };
+        match read() {
+            Ok(text) if text.is_empty() => Err(Error::user(format!("{} is empty", self.path.display()))),
+            Ok(text) => Ok(text),
+            Err(error) => Err(Error::user(format!("cannot read {}: {error}", self.path.display()))),
+        }
+    }
+
+    pub fn parse(&self, text: &str) -> Result<Parsed> {
+        Job::parse(text, &ParseOptions { variables: self.params.iter().cloned().collect() })
+    }
+
+    pub fn request(&self, job_text: String, resuming: &Resuming) -> SubmitJobRequest {
+        SubmitJobRequest {
+            job_text,
+            params: self.params.iter().cloned().collect(),
+            name: self.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            resume: resuming.resume,
+            assume: assumption(resuming.assume),
+            ..SubmitJobRequest::default()
+        }
+    }
+}

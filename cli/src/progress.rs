@@ -1,0 +1,67 @@
+//! Shows a running job on standard error: a bar on a terminal, and plain lines elsewhere.
+
+use std::time::{Duration, Instant};
+
+use drover_proto::Job;
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Progress {
+    bar: ProgressBar,
+    last_line: Instant,
+    last_wait: String,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let style =
+            ProgressStyle::with_template("{spinner} {prefix} [{bar:24}] {wide_msg}").expect("the template is valid");
+        let bar = ProgressBar::new(1).with_style(style.progress_chars("=> "));
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        Self { bar, last_line: Instant::now(), last_wait: String::new() }
+    }
+
+    pub fn show(&mut self, job: &Job) {
+        let rows = job.counts.as_ref().map_or(0, |counts| counts.rows_read);
+        let splits = job.splits.unwrap_or_default();
+        if self.bar.position() == 0 && rows > 0 {
+            self.bar.set_position(rows);
+            // The rows so far may be from before this process watched.
+            self.bar.reset_eta();
+        }
+        // Without an estimate, the finished splits give one.
+        let by_splits = (rows * u64::from(splits.total)).checked_div(splits.done.into());
+        let expected = Some(job.estimated_rows).filter(|&estimate| estimate > 0).or(by_splits);
+        self.bar.set_length(expected.unwrap_or(u64::MAX).max(rows));
+        self.bar.set_position(rows);
+
+        let mut message = String::new();
+        if !job.waiting_for.is_empty() {
+            message = format!("waiting for {}", job.waiting_for);
+        } else if job.stage == "copy" {
+            let rate = HumanCount(self.bar.per_sec() as u64);
+            message = format!("{} rows, {rate} rows/s, {}/{} splits", HumanCount(rows), splits.done, splits.total);
+            if expected.is_some_and(|expected| expected > rows) && self.bar.per_sec() > 0.0 {
+                message += &format!(", {} left", HumanDuration(self.bar.eta()));
+            }
+        }
+        let stage = if job.stage.is_empty() { "queued" } else { &job.stage };
+        let is_news = !job.waiting_for.is_empty() && job.waiting_for != self.last_wait;
+        if self.bar.is_hidden() && (is_news || self.last_line.elapsed() >= LINE_INTERVAL) {
+            eprintln!("{stage}: {}", if message.is_empty() { "running" } else { &message });
+            self.last_line = Instant::now();
+            self.last_wait.clone_from(&job.waiting_for);
+        }
+        self.bar.set_prefix(stage.to_owned());
+        self.bar.set_message(message);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

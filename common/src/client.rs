@@ -1,0 +1,142 @@
+//! The way from a client or a worker to the coordinators, any of which will do.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use drover_proto::jobs_client::JobsClient;
+use drover_proto::membership_client::MembershipClient;
+use drover_proto::tasks_client::TasksClient;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response, Status};
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
+
+use crate::error::with_causes;
+use crate::{Error, Result};
+
+/// A lease may carry a receipt for each of a million splits.
+const MOST_REPLY_BYTES: usize = 256 * 1024 * 1024;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+type Service = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
+
+/// The way to one coordinator.
+#[derive(Clone)]
+pub struct Connection {
+    address: Arc<str>,
+    service: Service,
+}
+
+impl Connection {
+    pub fn jobs(self) -> JobsClient<Service> {
+        JobsClient::new(self.service).max_decoding_message_size(MOST_REPLY_BYTES)
+    }
+
+    pub fn membership(self) -> MembershipClient<Service> {
+        MembershipClient::new(self.service)
+    }
+
+    pub fn tasks(self) -> TasksClient<Service> {
+        TasksClient::new(self.service).max_decoding_message_size(MOST_REPLY_BYTES)
+    }
+}
+
+#[derive(Clone)]
+pub struct Coordinators {
+    connections: Arc<[Connection]>,
+    /// The one that answered last.
+    preferred: Arc<AtomicUsize>,
+}
+
+/// A channel that connects on first use, and notices a frozen peer.
+pub fn channel(address: &str) -> Result<Channel> {
+    let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    let endpoint =
+        Endpoint::from_shared(url).map_err(|_| Error::user(format!("{address:?} is not a coordinator's URL")))?;
+    let pinged = endpoint.http2_keep_alive_interval(Duration::from_secs(5)).keep_alive_timeout(Duration::from_secs(10));
+    Ok(pinged.connect_timeout(Duration::from_secs(3)).connect_lazy())
+}
+
+/// Whether the same call may succeed later, or at another coordinator. A broken connection shows as any of these.
+pub fn is_passing(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown)
+        || std::error::Error::source(status).is_some()
+}
+
+/// Starts the message of a coordinator that is alive, but cannot reach a leader just now.
+pub const NO_LEADER: &str = "no leader";
+
+pub fn awaits_leader(status: &Status) -> bool {
+    status.code() == Code::Unavailable && status.message().contains(NO_LEADER)
+}
+
+impl Coordinators {
+    pub fn remote(addresses: &[String]) -> Result<Self> {
+        let connect = |address: &String| {
+            let service = channel(address)?.map_err(|error| Status::unavailable(with_causes(&error)));
+            Ok(Connection { address: address.as_str().into(), service: Service::new(service) })
+        };
+        Ok(Self { connections: addresses.iter().map(connect).collect::<Result<_>>()?, preferred: Arc::default() })
+    }
+
+    /// A coordinator in this process.
+    pub fn local(routes: Routes) -> Self {
+        let service = Service::new(ServiceExt::<http::Request<Body>>::map_err(routes, |never| match never {}));
+        Self {
+            connections: Arc::new([Connection { address: "this process".into(), service }]),
+            preferred: Arc::default(),
+        }
+    }
+
+    /// Makes a call that is safe to repeat, giving each coordinator in turn `timeout` to answer.
+    pub async fn call<T, F>(&self, timeout: Duration, call: impl Fn(Connection) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut failures = Vec::new();
+        for index in (first..self.connections.len()).chain(0..first) {
+            let connection = &self.connections[index];
+            let answer = tokio::time::timeout(timeout, call(connection.clone())).await;
+            match answer.unwrap_or_else(|_| Err(Status::unavailable("no answer"))) {
+                Err(status) if is_passing(&status) => {
+                    failures.push(format!("{}: {}", connection.address, status.message()))
+                }
+                answer => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return answer.map(Response::into_inner);
+                }
+            }
+        }
+        Err(Status::unavailable(format!("no coordinator can take the call ({})", failures.join("; "))))
+    }
+
+    /// Repeats [`Self::call`] for as long as it takes to get an answer.
+    pub async fn insist<T, F>(&self, timeout: Duration, call: impl Fn(Connection) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let mut failures = 0_u32;
+        loop {
+            match self.call(timeout, &call).await {
+                Err(status) if is_passing(&status) => {
+                    failures += 1;
+                    if failures >= 4 && failures.is_power_of_two() {
+                        tracing::warn!("{}; still trying", status.message());
+                    }
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                answer => return answer,
+            }
+        }
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        if is_passing(&status) { Self::transient(status.message()) } else { Self::user(status.message()) }
+    }
+}

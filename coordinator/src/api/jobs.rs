@@ -1,0 +1,163 @@
+//! `drover.v1.Jobs`, on the leader.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use drover_common::work::JobId;
+use drover_proto::jobs_server::Jobs;
+use drover_proto::{
+    CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListDirtyRowsResponse, ListJobsRequest,
+    ListJobsResponse, ListSplitsRequest, ListSplitsResponse, ListWorkersRequest, ListWorkersResponse, ResumeJobRequest,
+    SubmitJobRequest, SubmitJobResponse, WatchJobRequest,
+};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use serde_json::value::RawValue;
+use tonic::{Request, Response, Status};
+
+use super::{status, submission};
+use crate::Coordinator;
+use crate::store::layout;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const CANCEL_WAIT: Duration = Duration::from_secs(90);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Coordinator {
+    async fn job(&self, id: JobId) -> Result<Job, Status> {
+        self.on_leader(move |leader, _| leader.scheduler.job(&id).ok_or_else(|| not_found(&id))).await?
+    }
+
+    /// The job at once, then on each change, up to its end.
+    fn changes(&self, id: JobId) -> Result<BoxStream<'static, Result<Job, Status>>, Status> {
+        let start = (self.clone(), self.leader()?.job_changes(), None::<Job>);
+        let changes = stream::try_unfold(start, move |(coordinator, mut job_changes, last)| {
+            let id = id.clone();
+            async move {
+                if last.as_ref().is_some_and(|job| job.state().has_ended()) {
+                    return Ok(None);
+                }
+                loop {
+                    job_changes.mark_unchanged();
+                    let job = coordinator.job(id.clone()).await?;
+                    if last.as_ref() != Some(&job) {
+                        return Ok(Some((job.clone(), (coordinator, job_changes, Some(job)))));
+                    }
+                    if let Ok(Err(_)) = tokio::time::timeout(PROGRESS_INTERVAL, job_changes.changed()).await {
+                        return Err(status(crate::leader::deposed()));
+                    }
+                }
+            }
+        });
+        Ok(changes.boxed())
+    }
+}
+
+#[tonic::async_trait]
+impl Jobs for Coordinator {
+    async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Reply<SubmitJobResponse> {
+        let request = request.into_inner();
+        let (resume, assume) = (request.resume, request.assume());
+        let submission =
+            submission::read(request, &self.config).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let warnings = submission.warnings.clone();
+        let submitted = self.on_leader(move |leader, now| match resume {
+            true => leader.scheduler.resume_or_submit(submission, assume, now),
+            false => leader.scheduler.submit(submission, now),
+        });
+        Ok(Response::new(SubmitJobResponse { job_id: submitted.await?.map_err(status)?.0, warnings }))
+    }
+
+    async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<Job> {
+        self.job(JobId(request.into_inner().job_id)).await.map(Response::new)
+    }
+
+    async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
+        let request = request.into_inner();
+        let (before, count) = (page_start(&request.page_token, u64::MAX)?, page_size(request.page_size, 100, 1000));
+        let (jobs, next) = self.on_leader(move |leader, _| leader.scheduler.jobs(before, count)).await?;
+        Ok(Response::new(ListJobsResponse { jobs, next_page_token: page_token(next) }))
+    }
+
+    type WatchJobStream = BoxStream<'static, Result<Job, Status>>;
+
+    async fn watch_job(&self, request: Request<WatchJobRequest>) -> Reply<Self::WatchJobStream> {
+        self.changes(JobId(request.into_inner().job_id)).map(Response::new)
+    }
+
+    async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Reply<Job> {
+        let id = JobId(request.into_inner().job_id);
+        let cancelled = id.clone();
+        self.on_leader(move |leader, _| leader.scheduler.cancel(&cancelled).map_err(|_| not_found(&cancelled)))
+            .await??;
+        let until_end = self.changes(id.clone())?.try_for_each(|_| async { Ok(()) });
+        let timed_out = tokio::time::timeout(CANCEL_WAIT, until_end).await.ok().transpose()?.is_none();
+        let job = self.job(id).await?;
+        if timed_out {
+            let cause = if job.waiting_for.is_empty() { "its workers" } else { &job.waiting_for };
+            return Err(Status::deadline_exceeded(format!("the job is still stopping, and waits for {cause}")));
+        }
+        Ok(Response::new(job))
+    }
+
+    async fn resume_job(&self, request: Request<ResumeJobRequest>) -> Reply<Job> {
+        let assume = request.get_ref().assume();
+        let id = JobId(request.into_inner().job_id);
+        let (resumed, config) = (id.clone(), self.config.clone());
+        let resume = self.on_leader(move |leader, _| {
+            let definition = leader.scheduler.definition(&resumed).map_err(|_| not_found(&resumed))?;
+            config.key.unseal(&definition.0).and_then(|_| leader.scheduler.resume(&resumed, assume)).map_err(status)
+        });
+        resume.await??;
+        self.job(id).await.map(Response::new)
+    }
+
+    async fn list_splits(&self, request: Request<ListSplitsRequest>) -> Reply<ListSplitsResponse> {
+        let request = request.into_inner();
+        let (first, count) = (page_start(&request.page_token, 0)?, page_size(request.page_size, 1000, 10_000));
+        let id = JobId(request.job_id);
+        let page =
+            self.on_leader(move |leader, _| leader.scheduler.splits(&id, first, count).ok_or_else(|| not_found(&id)));
+        let (splits, next) = page.await??;
+        Ok(Response::new(ListSplitsResponse { splits, next_page_token: page_token(next) }))
+    }
+
+    /// A page is the rows of one split.
+    async fn list_dirty_rows(&self, request: Request<ListDirtyRowsRequest>) -> Reply<ListDirtyRowsResponse> {
+        let request = request.into_inner();
+        let (id, first) = (JobId(request.job_id), page_start(&request.page_token, 0)?);
+        let asked = id.clone();
+        let splits = self.on_leader(move |leader, _| leader.scheduler.splits_with_dirty_rows(&asked)).await?;
+        let mut splits = splits.ok_or_else(|| not_found(&id))?.into_iter().filter(|&split| split >= first);
+        let mut rows = Vec::new();
+        if let Some(key) = splits.next().map(|split| layout::dirty_key(&id, split))
+            && let Some(value) = self.config.store.get(&key).await.map_err(status)?
+        {
+            let stored: Vec<Box<RawValue>> = layout::decode(&key, &value).map_err(status)?;
+            rows.extend(stored.iter().map(|row| row.get().to_owned()));
+        }
+        Ok(Response::new(ListDirtyRowsResponse { rows, next_page_token: page_token(splits.next()) }))
+    }
+
+    async fn list_workers(&self, _: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
+        let workers = self.on_leader(|leader, _| leader.scheduler.workers()).await?;
+        Ok(Response::new(ListWorkersResponse { workers }))
+    }
+}
+
+fn not_found(id: &JobId) -> Status {
+    Status::not_found(format!("there is no job {id}"))
+}
+
+fn page_start<T: FromStr>(token: &str, first: T) -> Result<T, Status> {
+    if token.is_empty() { Ok(first) } else { token.parse().map_err(|_| Status::invalid_argument("unknown page token")) }
+}
+
+fn page_size(asked: u32, usual: u32, most: u32) -> usize {
+    (if asked == 0 { usual } else { asked.min(most) }) as usize
+}
+
+fn page_token(next: Option<impl ToString>) -> String {
+    next.map(|next| next.to_string()).unwrap_or_default()
+}

@@ -1,0 +1,64 @@
+//! The gRPC services.
+
+mod forward;
+mod jobs;
+mod submission;
+mod workers;
+
+use drover_common::{Error, ErrorKind, Result};
+use drover_proto::jobs_server::JobsServer;
+use drover_proto::membership_server::MembershipServer;
+use drover_proto::tasks_server::TasksServer;
+use jiff::Timestamp;
+use tonic::Status;
+use tonic::service::Routes;
+
+use crate::Coordinator;
+use crate::election::Role;
+use crate::leader::{Leader, LeaderHandle, deposed};
+
+pub fn routes(coordinator: Coordinator) -> Routes {
+    let leader_only =
+        Routes::new(JobsServer::new(coordinator.clone())).add_service(TasksServer::new(coordinator.clone()));
+    let to_leader = axum::middleware::from_fn_with_state(coordinator.clone(), forward::to_leader);
+    Routes::from(leader_only.into_axum_router().route_layer(to_leader)).add_service(MembershipServer::new(coordinator))
+}
+
+/// Adds health, and reflection in both versions, since clients differ in which they ask for.
+pub async fn with_introspection(routes: Routes) -> Result<Routes> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<JobsServer<Coordinator>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(drover_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(routes
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(Error::internal)?)
+        .add_service(reflection().build_v1alpha().map_err(Error::internal)?))
+}
+
+fn status(error: Error) -> Status {
+    match error.kind() {
+        _ if error.is_passing() => Status::unavailable(error.to_string()),
+        ErrorKind::Internal => Status::internal(error.to_string()),
+        _ => Status::failed_precondition(error.to_string()),
+    }
+}
+
+impl Coordinator {
+    fn leader(&self) -> Result<LeaderHandle, Status> {
+        match &*self.role.borrow() {
+            Role::Leader(handle) => Ok(handle.clone()),
+            Role::Undecided | Role::Follower { .. } => Err(status(deposed())),
+        }
+    }
+
+    async fn on_leader<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Leader, Timestamp) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        self.leader()?.call(act).await.map_err(status)
+    }
+}

@@ -1,0 +1,226 @@
+//! Runs the scheduler's errands against the job's servers: checks, plans, and holds snapshots.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use drover_common::work::JobId;
+use drover_common::{Error, Job, Result, failpoint};
+use drover_connectors::route::Checked;
+use drover_connectors::{FileAccess, Moment, Route, Snapshot};
+use futures::FutureExt;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::LeaderHandle;
+use crate::Config;
+use crate::scheduler::records::Sealed;
+use crate::scheduler::{CheckReport, Errand, PlanReport, Scheduler};
+
+const MOST_SPLITS: usize = 1_000_000;
+const RETRY_PAUSES: [Duration; 5] = [
+    Duration::from_millis(500),
+    Duration::from_secs(1),
+    Duration::from_secs(2),
+    Duration::from_secs(4),
+    Duration::from_secs(8),
+];
+
+pub struct Errands {
+    config: Arc<Config>,
+    leader: LeaderHandle,
+    running: BTreeMap<(JobId, u32), Running>,
+}
+
+struct Running {
+    errand: Errand,
+    _task: AbortOnDropHandle<()>,
+    handover: Arc<Mutex<Handover>>,
+}
+
+/// What one errand of a job's run leaves for the next.
+#[derive(Default)]
+struct Handover {
+    checked: Option<Checked>,
+    snapshot: Option<Box<dyn Snapshot>>,
+    /// Set while this coordinator holds the snapshot.
+    token: Option<String>,
+}
+
+fn lock(handover: &Mutex<Handover>) -> MutexGuard<'_, Handover> {
+    handover.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Errands {
+    pub fn new(config: Arc<Config>, leader: LeaderHandle) -> Self {
+        Self { config, leader, running: BTreeMap::new() }
+    }
+
+    pub fn token(&self, job: &JobId, run: u32) -> Option<String> {
+        lock(&self.running.get(&(job.clone(), run))?.handover).token.clone()
+    }
+
+    /// Starts the errands that the scheduler wants, and ends the others, which lets go of their snapshots.
+    pub fn reconcile(&mut self, scheduler: &Scheduler) {
+        let mut before = std::mem::take(&mut self.running);
+        for (job, run, errand) in scheduler.errands() {
+            let key = (job.clone(), run);
+            let running = match before.remove(&key) {
+                Some(running) if running.errand == errand => Some(running),
+                earlier => {
+                    self.start(scheduler, job, run, errand, earlier.map(|earlier| earlier.handover).unwrap_or_default())
+                }
+            };
+            self.running.extend(running.map(|running| (key, running)));
+        }
+    }
+
+    fn start(
+        &self,
+        scheduler: &Scheduler,
+        job: &JobId,
+        run: u32,
+        errand: Errand,
+        handover: Arc<Mutex<Handover>>,
+    ) -> Option<Running> {
+        let files = match scheduler.allowed_paths() {
+            _ if self.config.policy.single_run => FileAccess::Anywhere,
+            Some(paths) => FileAccess::Below(paths),
+            None if matches!(errand, Errand::Check | Errand::Plan) => return None,
+            None => FileAccess::Below(Vec::new()),
+        };
+        let runner = Runner {
+            config: self.config.clone(),
+            leader: self.leader.clone(),
+            job: job.clone(),
+            run,
+            definition: scheduler.definition(job).ok()?,
+            files,
+            handover: handover.clone(),
+        };
+        Some(Running { errand, _task: AbortOnDropHandle::new(tokio::spawn(runner.run(errand))), handover })
+    }
+}
+
+struct Runner {
+    config: Arc<Config>,
+    leader: LeaderHandle,
+    job: JobId,
+    run: u32,
+    definition: Sealed,
+    files: FileAccess,
+    handover: Arc<Mutex<Handover>>,
+}
+
+impl Runner {
+    async fn run(self, errand: Errand) {
+        let (job, run) = (self.job.clone(), self.run);
+        // An error here means that this coordinator no longer leads, and its successor will do the errand again.
+        let _ = match errand {
+            Errand::Check => {
+                let report = guarded(self.check()).await;
+                self.leader.call(move |leader, now| leader.scheduler.checked(&job, run, report, now)).await
+            }
+            Errand::Plan => {
+                failpoint::reach("before-plan");
+                let report = patiently(|| self.plan()).await;
+                self.leader.call(move |leader, now| leader.scheduler.planned(&job, run, report, now)).await
+            }
+            Errand::TakeSnapshot => {
+                let token = patiently(|| async { Ok(self.keep(self.route()?.source.hold(&[]).await?)) }).await;
+                self.leader.call(move |leader, now| leader.scheduler.snapshot_taken(&job, run, token, now)).await
+            }
+            Errand::HoldSnapshot => {
+                failpoint::reach("after-plan");
+                self.hold_snapshot().await
+            }
+        };
+    }
+
+    fn route(&self) -> Result<Route> {
+        let job: Job = serde_json::from_str(&self.config.key.unseal(&self.definition.0)?).map_err(Error::internal)?;
+        Route::new(&job, self.files.clone())
+    }
+
+    /// It is not retried: a server that cannot be reached at the start is most often a mistake in the job.
+    async fn check(&self) -> Result<CheckReport> {
+        let route = self.route()?;
+        let mut checked = route.check(Moment::BeforePreparing).await?;
+        let before = std::mem::take(&mut checked.target.before);
+        let (target_channels, notes) = (checked.target.max_channels, checked.target.notes.clone());
+        if before.iter().all(|stage| stage.tasks.is_empty()) {
+            lock(&self.handover).checked = Some(checked);
+        }
+        Ok(CheckReport { before, target_channels, notes, is_all: route.settings.dry_run })
+    }
+
+    async fn plan(&self) -> Result<PlanReport> {
+        let route = self.route()?;
+        let still_valid = lock(&self.handover).checked.take();
+        let checked = match still_valid {
+            Some(checked) => checked,
+            None => route.check(Moment::AfterPreparing).await?,
+        };
+        let plan = route.plan(&checked).await?;
+        if plan.splits.len() > MOST_SPLITS {
+            return Err(Error::user(format!(
+                "the job has {} splits, and the limit is {MOST_SPLITS}",
+                plan.splits.len()
+            )));
+        }
+        Ok(PlanReport {
+            splits: plan.splits,
+            after: checked.target.after,
+            target_channels: checked.target.max_channels,
+            snapshot: self.keep(plan.snapshot),
+            rows_stay_put: plan.rows_stay_put,
+            notes: [checked.target.notes, plan.notes].concat(),
+        })
+    }
+
+    fn keep(&self, snapshot: Option<Box<dyn Snapshot>>) -> Option<String> {
+        let token = snapshot.as_ref().map(|snapshot| snapshot.token());
+        lock(&self.handover).snapshot = snapshot;
+        token
+    }
+
+    /// Holds the snapshot that it was handed, and after a failover or a loss joins it again by a worker's spare.
+    async fn hold_snapshot(&self) -> Result<()> {
+        let mut handed = lock(&self.handover).snapshot.take();
+        loop {
+            if let Some(snapshot) = handed.take() {
+                lock(&self.handover).token = Some(snapshot.token());
+                snapshot.lost().await;
+                lock(&self.handover).token = None;
+                tracing::warn!(job = %self.job, "lost the connection that held the snapshot");
+            }
+            let job = self.job.clone();
+            let tokens = self.leader.call(move |leader, _| leader.scheduler.snapshot_tokens(&job)).await?;
+            if !tokens.is_empty() {
+                handed = self.route()?.source.hold(&tokens).await.ok().flatten();
+            }
+            if handed.is_none() {
+                tokio::time::sleep(RETRY_PAUSES[0]).await;
+            }
+        }
+    }
+}
+
+/// A panic must fail the job, and not leave it waiting.
+async fn guarded<T>(errand: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(errand)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|_| Err(Error::internal("the coordinator panicked; see its log")))
+}
+
+async fn patiently<T, F: Future<Output = Result<T>>>(errand: impl Fn() -> F) -> Result<T> {
+    for pause in RETRY_PAUSES {
+        match guarded(errand()).await {
+            Err(error) if error.is_passing() => tracing::warn!("{error}; trying again"),
+            result => return result,
+        }
+        tokio::time::sleep(pause).await;
+    }
+    guarded(errand()).await
+}

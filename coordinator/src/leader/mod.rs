@@ -1,0 +1,149 @@
+//! The I/O around the scheduler: one task that applies events in batches, stores their changes, and then replies.
+
+mod errands;
+mod polls;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_common::client::NO_LEADER;
+use drover_common::{Error, Result};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::errands::Errands;
+use self::polls::Polls;
+use crate::election::Role;
+use crate::scheduler::Scheduler;
+use crate::scheduler::records::{Change, WorkerId, WorkerRecord};
+use crate::store::{Store, Term, Write, layout};
+use crate::{Config, Coordinator};
+
+/// How often time alone may move things on: back-offs end, and polls are answered.
+const TICK: Duration = Duration::from_millis(50);
+const WORKER_CHECK: Duration = Duration::from_millis(250);
+const MOST_CALLS_PER_BATCH: usize = 1024;
+
+/// Returns what to do once its changes are stored.
+type Call = Box<dyn FnOnce(&mut Leader, Timestamp) -> Box<dyn FnOnce() + Send> + Send>;
+
+pub struct Leader {
+    pub scheduler: Scheduler,
+    pub polls: Polls,
+    errands: Errands,
+}
+
+#[derive(Clone)]
+pub struct LeaderHandle {
+    calls: mpsc::UnboundedSender<Call>,
+    job_changes: watch::Receiver<()>,
+}
+
+impl LeaderHandle {
+    /// Runs `act` on the leader, and returns its value once all that it saw and did is stored.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Leader, Timestamp) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.calls.send(Box::new(move |leader, now| {
+            let value = act(leader, now);
+            Box::new(move || drop(reply.send(value)))
+        }));
+        answer.await.map_err(|_| deposed())
+    }
+
+    /// Fires when the record of any job changes.
+    pub fn job_changes(&self) -> watch::Receiver<()> {
+        self.job_changes.clone()
+    }
+}
+
+pub fn deposed() -> Error {
+    Error::transient(format!("{NO_LEADER}: another is taking over"))
+}
+
+pub async fn lead(coordinator: &Coordinator, term: &mut dyn Term) -> Result<Infallible> {
+    let config = &coordinator.config;
+    let (calls, mut incoming) = mpsc::unbounded_channel();
+    let job_changes = watch::Sender::new(());
+    let handle = LeaderHandle { calls, job_changes: job_changes.subscribe() };
+    let scheduler = take_over(config, term).await?;
+    let mut leader =
+        Leader { scheduler, polls: Polls::default(), errands: Errands::new(config.clone(), handle.clone()) };
+    let _expiry = AbortOnDropHandle::new(tokio::spawn(track_workers(config.store.clone(), handle.clone())));
+    coordinator.role.send_replace(Role::Leader(handle));
+    tracing::info!("leading");
+
+    let mut tick = tokio::time::interval(TICK);
+    tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut batch: Vec<Call> = Vec::new();
+    loop {
+        tokio::select! {
+            _ = incoming.recv_many(&mut batch, MOST_CALLS_PER_BATCH) => {}
+            _ = tick.tick() => {}
+        }
+        let now = Timestamp::now();
+        let replies: Vec<_> = batch.drain(..).map(|call| call(&mut leader, now)).collect();
+        leader.scheduler.advance(now);
+
+        let changes = leader.scheduler.take_changes();
+        if !changes.is_empty() {
+            let changes_a_job = changes.iter().any(|change| matches!(change, Change::Job(_)));
+            log_jobs(&changes);
+            term.commit(layout::writes(changes)?).await?;
+            if changes_a_job {
+                job_changes.send_replace(());
+            }
+        }
+        leader.errands.reconcile(&leader.scheduler);
+        replies.into_iter().for_each(|reply| reply());
+        leader.polls.answer(&mut leader.scheduler, &leader.errands, &config.key);
+    }
+}
+
+async fn take_over(config: &Config, term: &mut dyn Term) -> Result<Scheduler> {
+    let (jobs, leftovers) = layout::stored_jobs(&config.store.list(layout::JOBS).await?)?;
+    for job in jobs.iter().filter(|job| !job.record.status.has_ended()) {
+        config
+            .key
+            .unseal(&job.definition.0)
+            .map_err(|error| error.context(format!("unfinished job {}", job.record.id)))?;
+    }
+    let deletions: Vec<Write> = layout::writes(leftovers.into_iter().map(Change::Forget).collect())?;
+    if !deletions.is_empty() {
+        term.commit(deletions).await?;
+    }
+    Ok(Scheduler::restore(config.policy, jobs, live_workers(config.store.as_ref()).await?))
+}
+
+async fn live_workers(store: &dyn Store) -> Result<Vec<(WorkerId, WorkerRecord)>> {
+    store.workers().await?.into_iter().map(|(id, record)| Ok((id, layout::decode("of a worker", &record)?))).collect()
+}
+
+/// Tells the scheduler of each worker whose lease has ended.
+async fn track_workers(store: Arc<dyn Store>, leader: LeaderHandle) -> Result<Infallible> {
+    loop {
+        tokio::time::sleep(WORKER_CHECK).await;
+        // Asked first, so that a worker that joins during the listing is not taken for lost.
+        let known: Vec<WorkerId> = leader.call(|leader, _| leader.scheduler.worker_ids().collect()).await?;
+        let Ok(alive) = store.workers().await else { continue };
+        let alive: std::collections::HashSet<WorkerId> = alive.into_iter().map(|(id, _)| id).collect();
+        for id in known.into_iter().filter(|id| !alive.contains(id)) {
+            tracing::info!("worker {:x} is gone", id.0);
+            leader.call(move |leader, _| leader.scheduler.worker_lost(id)).await?;
+        }
+    }
+}
+
+fn log_jobs(changes: &[Change]) {
+    for change in changes {
+        if let Change::Job(record) = change
+            && record.status.has_ended()
+        {
+            tracing::info!(job = %record.id, status = ?record.status, error = record.error, "job ended");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Holds each worker's poll until there is something to tell it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use drover_common::seal::SealingKey;
+use drover_common::work::JobId;
+use drover_common::{Error, Result};
+use drover_proto::{PollRequest, PollResponse};
+use tokio::sync::oneshot;
+
+use super::errands::Errands;
+use crate::scheduler::Scheduler;
+use crate::scheduler::records::WorkerId;
+
+/// `None` tells a worker that its lease has expired.
+pub type Answer = Option<Result<PollResponse>>;
+
+#[derive(Default)]
+pub struct Polls {
+    waiting: HashMap<WorkerId, Waiting>,
+}
+
+struct Waiting {
+    request: PollRequest,
+    reply: oneshot::Sender<Answer>,
+    deadline: Instant,
+}
+
+impl Polls {
+    pub fn hold(&mut self, request: PollRequest) -> oneshot::Receiver<Answer> {
+        // Polls carry the progress, which a small cluster can afford to send more often.
+        let wait = Duration::from_millis(250 + 2 * self.waiting.len() as u64).min(Duration::from_millis(1500));
+        let (reply, answer) = oneshot::channel();
+        self.waiting.insert(WorkerId(request.worker_id), Waiting { request, reply, deadline: Instant::now() + wait });
+        answer
+    }
+
+    pub(super) fn answer(&mut self, scheduler: &mut Scheduler, errands: &Errands, key: &SealingKey) {
+        let now = Instant::now();
+        let mut candidates = scheduler.take_woken();
+        candidates.extend(self.waiting.iter().filter(|(_, waiting)| waiting.deadline <= now).map(|(id, _)| id));
+        for id in candidates {
+            let Some(waiting) = self.waiting.get(&id) else { continue };
+            let answer = respond(&waiting.request, scheduler, errands, key);
+            let has_news = !matches!(&answer, Some(Ok(response)) if *response == PollResponse::default());
+            if (has_news || waiting.deadline <= now)
+                && let Some(waiting) = self.waiting.remove(&id)
+            {
+                let _ = waiting.reply.send(answer);
+            }
+        }
+    }
+}
+
+fn respond(request: &PollRequest, scheduler: &Scheduler, errands: &Errands, key: &SealingKey) -> Answer {
+    let instructions = scheduler.instructions(request)?;
+    let mut spares = request.jobs.iter().filter(|open| open.snapshot.is_some());
+    let may_leave = request.draining
+        && request.leases.is_empty()
+        && instructions.start.is_empty()
+        && spares.all(|open| errands.token(&JobId(open.job_id.clone()), open.run).is_some());
+    let start = instructions.start.into_iter().map(|(mut lease, work)| {
+        let id = JobId(lease.lease.as_ref().map(|lease| lease.job_id.clone()).unwrap_or_default());
+        lease.job = key.unseal(&scheduler.definition(&id)?.0)?;
+        lease.work = serde_json::to_string(&work).map_err(Error::internal)?;
+        if !lease.snapshots.is_empty() {
+            lease.snapshots.splice(0..0, errands.token(&id, lease.run));
+            lease.snapshots.dedup();
+        }
+        Ok(lease)
+    });
+    let start = start.collect::<Result<_>>();
+    Some(start.map(|start| PollResponse { start, stop: instructions.stop, close: instructions.close, may_leave }))
+}

@@ -1,0 +1,211 @@
+//! One job in memory: its records, and the sums that spare every event a walk over all its tasks.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use drover_common::job::ErrorLimit;
+use drover_common::pacer::Pacer;
+use drover_common::work::Work;
+use drover_proto::Counts;
+use jiff::Timestamp;
+
+use super::records::{JobRecord, Sealed, SnapshotRecord, Status, TaskRecord, TaskState};
+
+pub struct Task {
+    pub work: Arc<Work>,
+    pub record: TaskRecord,
+    pub retries: Retries,
+    /// The running attempt's own account, which is never stored.
+    pub progress: Option<Box<Counts>>,
+}
+
+/// Kept in memory only, so a resume or a new leader starts with a clean slate.
+#[derive(Default)]
+pub struct Retries {
+    pub failed_attempts: u32,
+    pub failed_settlements: u32,
+    pub not_before: Timestamp,
+    /// The target could not be reached to settle the task.
+    pub given_up: bool,
+}
+
+pub struct Job {
+    pub record: JobRecord,
+    pub definition: Sealed,
+    pub tasks: Vec<Task>,
+    /// Each stage's name and tasks, in order.
+    pub stages: Vec<(String, Range<u32>)>,
+    /// The tasks of the copy stage; empty until the job is planned.
+    pub splits: Range<u32>,
+    pub leased: BTreeSet<u32>,
+    /// Begun, not done and not leased. These keep their channel, so that a failing job backs off as a whole.
+    pub parked: BTreeSet<u32>,
+    /// The first task that was never leased.
+    pub fresh: u32,
+    pub sums: Sums,
+    pub pacer: Pacer,
+}
+
+#[derive(Default)]
+pub struct Sums {
+    /// Of the splits that are done.
+    pub counts: Counts,
+    pub done_splits: u32,
+    /// Of the splits that are, or may be, committed.
+    pub granted_splits: u32,
+    pub granted_dirty_rows: u64,
+    pub refused_rows: u64,
+    pub retries: u32,
+    pub kept_rows: u32,
+    pub kept_bytes: u32,
+    pub estimated_rows: u64,
+}
+
+impl Job {
+    pub fn new(record: JobRecord, definition: Sealed) -> Self {
+        Self {
+            pacer: Pacer::new(record.limits.rate),
+            record,
+            definition,
+            tasks: Vec::new(),
+            stages: Vec::new(),
+            splits: 0..0,
+            leased: BTreeSet::new(),
+            parked: BTreeSet::new(),
+            fresh: 0,
+            sums: Sums::default(),
+        }
+    }
+
+    /// Adds the work of the stages that the record has gained.
+    pub fn extend(&mut self, work: Vec<Arc<Work>>) {
+        for work in work {
+            if let Work::Split(split) = &*work {
+                self.sums.estimated_rows = self.sums.estimated_rows.saturating_add(split.estimated_rows);
+            }
+            self.tasks.push(Task { work, record: TaskRecord::default(), retries: Retries::default(), progress: None });
+        }
+        let preparation = self.record.preparation.as_deref().unwrap_or_default();
+        let mut end = 0;
+        let stages = preparation.iter().chain(self.record.plan.iter().flatten()).map(|stage| {
+            end += stage.tasks;
+            (stage.name.clone(), end - stage.tasks..end)
+        });
+        self.stages = stages.collect();
+        self.splits = self.stages.get(preparation.len()).map_or(0..0, |(_, tasks)| tasks.clone());
+    }
+
+    pub fn task(&self, number: u32) -> &Task {
+        &self.tasks[number as usize]
+    }
+
+    pub fn task_mut(&mut self, number: u32) -> &mut Task {
+        &mut self.tasks[number as usize]
+    }
+
+    /// The only way in which a task's record changes. A task that is done never does.
+    pub fn put_task(&mut self, number: u32, new: TaskRecord) {
+        let old = std::mem::replace(&mut self.task_mut(number).record, new.clone());
+        self.leased.remove(&number);
+        self.parked.remove(&number);
+        if new.state.holder().is_some() {
+            self.leased.insert(number);
+        } else if !matches!(new.state, TaskState::Done(_)) {
+            self.parked.insert(number);
+        }
+        if !matches!(new.state, TaskState::Running { .. } | TaskState::Granted { .. }) {
+            self.task_mut(number).progress = None;
+        }
+        while self.tasks.get(self.fresh as usize).is_some_and(|task| task.record.lease > 0) {
+            self.fresh += 1;
+        }
+        if !self.splits.contains(&number) {
+            return;
+        }
+        let sums = &mut self.sums;
+        let dirty = |task: &TaskRecord| task.state.grant().map_or(0, |grant| grant.counts.rows_dirty);
+        let granted = |task: &TaskRecord| u32::from(task.state.grant().is_some());
+        sums.granted_dirty_rows = sums.granted_dirty_rows + dirty(&new) - dirty(&old);
+        sums.granted_splits = sums.granted_splits + granted(&new) - granted(&old);
+        sums.refused_rows = sums.refused_rows + new.refused_rows - old.refused_rows;
+        sums.retries = sums.retries + new.attempts.saturating_sub(1) - old.attempts.saturating_sub(1);
+        sums.kept_rows = sums.kept_rows + new.kept_rows - old.kept_rows;
+        sums.kept_bytes = sums.kept_bytes + new.kept_bytes - old.kept_bytes;
+        if let TaskState::Done(grant) = &new.state {
+            sums.counts += &grant.counts;
+            sums.done_splits += 1;
+        }
+    }
+
+    /// The first task that is not done, or the number of tasks if all are.
+    pub fn frontier(&self) -> u32 {
+        self.leased.first().into_iter().chain(self.parked.first()).fold(self.fresh, |first, &task| first.min(task))
+    }
+
+    /// The stage that is under way, unless all known ones are done.
+    pub fn stage(&self) -> Option<&(String, Range<u32>)> {
+        let frontier = self.frontier();
+        self.stages.get(self.stages.partition_point(|(_, tasks)| tasks.end <= frontier))
+    }
+
+    pub fn has_copied(&self) -> bool {
+        self.record.plan.is_some() && self.frontier() >= self.splits.end
+    }
+
+    pub fn is_copying(&self) -> bool {
+        self.record.status == Status::Running && self.splits.contains(&self.frontier())
+    }
+
+    pub fn channels(&self) -> u32 {
+        self.record.limits.channels.min(self.record.target_channels.unwrap_or(u32::MAX))
+    }
+
+    /// How many more dirty rows may be committed.
+    pub fn dirty_allowance(&self) -> Option<u64> {
+        match self.record.limits.errors {
+            ErrorLimit::Records(limit) => Some(limit.saturating_sub(self.sums.granted_dirty_rows)),
+            ErrorLimit::Fraction(fraction) if fraction <= 0.0 => Some(0),
+            ErrorLimit::Fraction(_) | ErrorLimit::Unlimited => None,
+        }
+    }
+
+    /// The task to lease next, if one may start now.
+    pub fn next_task(&self, now: Timestamp) -> Option<u32> {
+        let channels = self.channels() as usize;
+        if self.leased.len() >= channels {
+            return None;
+        }
+        let may_work = self.record.status == Status::Running && self.record.snapshot != SnapshotRecord::Wanted;
+        let is_due = |number: &u32| {
+            let Task { record, retries, .. } = self.task(*number);
+            retries.not_before <= now
+                && match record.state {
+                    TaskState::Waiting => may_work,
+                    TaskState::CutOff { .. } => !retries.given_up,
+                    _ => false,
+                }
+        };
+        self.parked.iter().copied().find(is_due).or_else(|| {
+            let has_channel = self.leased.len() + self.parked.len() < channels;
+            (may_work && has_channel && self.stage()?.1.contains(&self.fresh)).then_some(self.fresh)
+        })
+    }
+
+    /// For messages: `split 7 (orders, id from 100 to 200)`, or `preSql[0]`.
+    pub fn describe(&self, number: u32) -> String {
+        match &*self.task(number).work {
+            Work::Split(split) => format!("split {number} ({})", split.label),
+            Work::Step(step) => step.label.clone(),
+        }
+    }
+
+    pub fn note(&mut self, notes: impl IntoIterator<Item = String>) {
+        const MOST_NOTES: usize = 500;
+        for note in notes {
+            if self.record.notes.len() < MOST_NOTES && !self.record.notes.contains(&note) {
+                self.record.notes.push(super::clip(note));
+            }
+        }
+    }
+}

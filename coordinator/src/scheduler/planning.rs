@@ -1,0 +1,127 @@
+//! What the coordinator itself must do for a job, and what comes of it.
+//!
+//! Errands follow from the state, so a new leader finds the same ones. None of them changes a target.
+
+use std::sync::Arc;
+
+use drover_common::Result;
+use drover_common::work::{JobId, Split, Stage, Work};
+use jiff::Timestamp;
+
+use super::Scheduler;
+use super::job::Job;
+use super::records::{Change, Sealed, Section, SnapshotRecord, StageRecord, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Errand {
+    Check,
+    Plan,
+    TakeSnapshot,
+    HoldSnapshot,
+}
+
+pub struct CheckReport {
+    pub before: Vec<Stage>,
+    pub target_channels: Option<u32>,
+    pub notes: Vec<String>,
+    /// `dryRun`: the check is the whole job.
+    pub is_all: bool,
+}
+
+pub struct PlanReport {
+    pub splits: Vec<Split>,
+    pub after: Vec<Stage>,
+    pub target_channels: Option<u32>,
+    pub snapshot: Option<String>,
+    pub rows_stay_put: bool,
+    pub notes: Vec<String>,
+}
+
+fn errand_of(job: &Job) -> Option<Errand> {
+    let record = &job.record;
+    match &record.snapshot {
+        _ if record.status != Status::Running => None,
+        _ if record.preparation.is_none() => Some(Errand::Check),
+        _ if record.plan.is_none() => job.stage().is_none().then_some(Errand::Plan),
+        _ if !job.is_copying() => None,
+        SnapshotRecord::None => None,
+        SnapshotRecord::Wanted => Some(Errand::TakeSnapshot),
+        SnapshotRecord::Taken { .. } => Some(Errand::HoldSnapshot),
+    }
+}
+
+impl Scheduler {
+    /// Each with its job and the job's run.
+    pub fn errands(&self) -> impl Iterator<Item = (&JobId, u32, Errand)> {
+        self.active.iter().filter_map(|id| Some((id, self.jobs[id].record.run, errand_of(&self.jobs[id])?)))
+    }
+
+    pub fn definition(&self, id: &JobId) -> Result<Sealed> {
+        Ok(self.find(id)?.definition.clone())
+    }
+
+    pub fn checked(&mut self, id: &JobId, run: u32, result: Result<CheckReport>, now: Timestamp) {
+        let Some(report) = self.accept(id, run, Errand::Check, result) else { return };
+        let job = self.job_mut(id);
+        job.note(report.notes);
+        job.record.target_channels = report.target_channels;
+        if report.is_all {
+            job.note(["dryRun: the job was checked, and nothing was written".to_owned()]);
+            return self.end(id, Status::Succeeded, now);
+        }
+        self.add_stages(id, Section::Preparation, report.before);
+    }
+
+    pub fn planned(&mut self, id: &JobId, run: u32, result: Result<PlanReport>, now: Timestamp) {
+        let Some(report) = self.accept(id, run, Errand::Plan, result) else { return };
+        let job = self.job_mut(id);
+        job.note(report.notes);
+        job.record.target_channels = report.target_channels;
+        job.record.snapshot = taken(report.snapshot, now);
+        job.record.rows_stay_put = report.rows_stay_put;
+        let copy = Stage { name: "copy".to_owned(), tasks: report.splits.into_iter().map(Work::Split).collect() };
+        self.add_stages(id, Section::Plan, [copy].into_iter().chain(report.after).collect());
+    }
+
+    pub fn snapshot_taken(&mut self, id: &JobId, run: u32, result: Result<Option<String>>, now: Timestamp) {
+        let Some(token) = self.accept(id, run, Errand::TakeSnapshot, result) else { return };
+        self.job_mut(id).record.snapshot = taken(token, now);
+        self.save_job(id);
+    }
+
+    /// The tokens by which a job's snapshot may be joined: a few workers' spares, and the original.
+    pub fn snapshot_tokens(&self, id: &JobId) -> Vec<String> {
+        const MOST_SPARES: usize = 8;
+        let Some(record) = self.jobs.get(id).map(|job| &job.record) else { return Vec::new() };
+        let SnapshotRecord::Taken { token, .. } = &record.snapshot else { return Vec::new() };
+        let spares = self.workers.values().filter_map(|worker| worker.spare(id, record.run)).take(MOST_SPARES);
+        let mut tokens: Vec<String> = std::iter::once(token.as_str()).chain(spares).map(str::to_owned).collect();
+        tokens.dedup();
+        tokens
+    }
+
+    /// An errand's value, if the job still wants it. An error fails the job.
+    fn accept<T>(&mut self, id: &JobId, run: u32, errand: Errand, result: Result<T>) -> Option<T> {
+        self.jobs.get(id).filter(|job| job.record.run == run && errand_of(job) == Some(errand))?;
+        result.map_err(|error| self.fail(id, error.to_string())).ok()
+    }
+
+    /// The work is stored before the record that counts it, so a half-stored plan is never seen.
+    fn add_stages(&mut self, id: &JobId, section: Section, stages: Vec<Stage>) {
+        let record = |stage: &Stage| StageRecord { name: stage.name.clone(), tasks: stage.tasks.len() as u32 };
+        let records = Some(stages.iter().map(record).collect());
+        let work: Vec<Arc<Work>> = stages.into_iter().flat_map(|stage| stage.tasks).map(Arc::new).collect();
+        self.changes.push(Change::Work(id.clone(), section, work.clone()));
+        let job = self.job_mut(id);
+        match section {
+            Section::Preparation => job.record.preparation = records,
+            Section::Plan => job.record.plan = records,
+        }
+        job.extend(work);
+        self.save_job(id);
+    }
+}
+
+fn taken(token: Option<String>, at: Timestamp) -> SnapshotRecord {
+    token.map_or(SnapshotRecord::None, |token| SnapshotRecord::Taken { token, at })
+}

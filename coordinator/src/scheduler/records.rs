@@ -1,0 +1,233 @@
+//! What the scheduler stores. Later releases must read these: add fields with a default, and rename none.
+
+use std::sync::Arc;
+
+use drover_common::job::{ErrorLimit, Rate, Settings};
+use drover_common::work::{JobId, Receipt, Work};
+use drover_proto::{Counts, JobState};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The id of the worker's lease in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WorkerId(pub u64);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerRecord {
+    pub name: String,
+    pub slots: u32,
+    pub allowed_paths: Vec<String>,
+}
+
+/// The `Job`, encrypted, since it holds passwords.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sealed(pub Arc<str>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub name: String,
+    pub reader: String,
+    pub writer: String,
+    pub fingerprint: String,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    pub channels: u32,
+    pub errors: ErrorLimit,
+    pub rate: Rate,
+    pub max_attempts: u32,
+}
+
+impl From<&Settings> for Limits {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            channels: settings.channels,
+            errors: settings.error_limit,
+            rate: settings.job_rate,
+            max_attempts: settings.max_attempts,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobRecord {
+    pub id: JobId,
+    /// Its place in the order of submission.
+    pub number: u64,
+    pub identity: Identity,
+    pub limits: Limits,
+    /// The most channels that the target can use.
+    pub target_channels: Option<u32>,
+    pub status: Status,
+    pub error: Option<String>,
+    pub notes: Vec<String>,
+    /// Rises when the job resumes or gives up its snapshot. Work begun in an earlier run may not commit.
+    pub run: u32,
+    /// The stages before the copy; known once the job is checked.
+    pub preparation: Option<Vec<StageRecord>>,
+    /// The copy, then the stages after it; known once the job is planned.
+    pub plan: Option<Vec<StageRecord>>,
+    pub snapshot: SnapshotRecord,
+    pub rows_stay_put: bool,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Status {
+    Queued,
+    Running,
+    Failing,
+    Cancelling,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl Status {
+    pub fn is_stopping(self) -> bool {
+        matches!(self, Self::Failing | Self::Cancelling)
+    }
+
+    pub fn has_ended(self) -> bool {
+        JobState::from(self).has_ended()
+    }
+}
+
+impl From<Status> for JobState {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Queued => Self::Queued,
+            Status::Running => Self::Running,
+            Status::Failing | Status::Cancelling => Self::Stopping,
+            Status::Succeeded => Self::Succeeded,
+            Status::Failed => Self::Failed,
+            Status::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageRecord {
+    pub name: String,
+    pub tasks: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SnapshotRecord {
+    /// The source shares none.
+    None,
+    /// No split may start until one is taken.
+    Wanted,
+    Taken {
+        token: String,
+        at: Timestamp,
+    },
+}
+
+/// Stored from the task's first lease on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TaskRecord {
+    /// The number of its latest lease, whether for work or for settling.
+    pub lease: u32,
+    pub attempts: u32,
+    pub state: TaskState,
+    /// The name of the worker that made the latest attempt.
+    pub worker: String,
+    pub error: Option<String>,
+    /// The dirty rows of an attempt that broke the error limit, and so was not committed.
+    pub refused_rows: u64,
+    /// How much of its dirty rows the store holds.
+    pub kept_rows: u32,
+    pub kept_bytes: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TaskState {
+    #[default]
+    Waiting,
+    Running {
+        worker: WorkerId,
+        run: u32,
+    },
+    Granted {
+        worker: WorkerId,
+        grant: Grant,
+    },
+    /// The attempt ended without success, and the sink has yet to say what became of it.
+    CutOff {
+        attempt: u32,
+        grant: Option<Grant>,
+        settler: Option<WorkerId>,
+    },
+    /// The sink cannot say.
+    Unknown {
+        attempt: u32,
+        grant: Grant,
+    },
+    Done(Grant),
+}
+
+/// Leave to commit. It is stored before the worker hears of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Grant {
+    pub receipt: Receipt,
+    pub counts: Counts,
+}
+
+impl TaskState {
+    /// The worker that holds the task's lease.
+    pub fn holder(&self) -> Option<WorkerId> {
+        match self {
+            Self::Running { worker, .. } | Self::Granted { worker, .. } => Some(*worker),
+            Self::CutOff { settler, .. } => *settler,
+            Self::Waiting | Self::Unknown { .. } | Self::Done(_) => None,
+        }
+    }
+
+    /// `Some` if the task is, or may be, committed.
+    pub fn grant(&self) -> Option<&Grant> {
+        match self {
+            Self::Granted { grant, .. } | Self::Unknown { grant, .. } | Self::Done(grant) => Some(grant),
+            Self::CutOff { grant, .. } => grant.as_ref(),
+            Self::Waiting | Self::Running { .. } => None,
+        }
+    }
+}
+
+/// Which of a job's two lists of stages some work belongs to.
+#[derive(Clone, Copy, Debug)]
+pub enum Section {
+    Preparation,
+    Plan,
+}
+
+/// A write to the store. The state is valid after any prefix of the changes that the scheduler makes.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Definition(JobId, Sealed),
+    Job(Box<JobRecord>),
+    Work(JobId, Section, Vec<Arc<Work>>),
+    Task(JobId, u32, TaskRecord),
+    DirtyRows(JobId, u32, Vec<String>),
+    Forget(JobId),
+}
+
+/// A job as the store holds it.
+pub struct StoredJob {
+    pub record: JobRecord,
+    pub definition: Sealed,
+    pub work: Vec<Arc<Work>>,
+    pub tasks: Vec<(u32, TaskRecord)>,
+}

@@ -1,0 +1,137 @@
+//! The scheduler's state as the API shows it.
+
+use drover_common::work::JobId;
+use drover_proto::{self as api, JobState, SplitCounts, SplitState};
+use jiff::Timestamp;
+
+use super::Scheduler;
+use super::job::Job;
+use super::records::{SnapshotRecord, Status, TaskState};
+
+impl Scheduler {
+    pub fn job(&self, id: &JobId) -> Option<api::Job> {
+        self.jobs.get(id).map(|job| self.view(job))
+    }
+
+    /// Up to `count` jobs submitted before number `before`, newest first, and where the next page starts.
+    pub fn jobs(&self, before: u64, count: usize) -> (Vec<api::Job>, Option<u64>) {
+        let mut jobs: Vec<&Job> = self.jobs.values().filter(|job| job.record.number < before).collect();
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.record.number));
+        let next = jobs.get(count).map(|job| job.record.number + 1);
+        (jobs.into_iter().take(count).map(|job| self.view(job)).collect(), next)
+    }
+
+    /// Up to `count` splits from task number `first` on, and where the next page starts.
+    pub fn splits(&self, id: &JobId, first: u32, count: usize) -> Option<(Vec<api::Split>, Option<u32>)> {
+        let job = self.jobs.get(id)?;
+        let mut numbers = first.max(job.splits.start)..job.splits.end;
+        let splits = numbers.by_ref().take(count).map(|number| split_view(job, number)).collect();
+        Some((splits, numbers.next()))
+    }
+
+    /// The splits whose dirty rows count, and are in the store.
+    pub fn splits_with_dirty_rows(&self, id: &JobId) -> Option<Vec<u32>> {
+        let job = self.jobs.get(id)?;
+        let counts = |number: &u32| {
+            let task = &job.task(*number).record;
+            task.kept_rows > 0 && (task.refused_rows > 0 || matches!(task.state, TaskState::Done(_)))
+        };
+        Some(job.splits.clone().filter(counts).collect())
+    }
+
+    pub fn workers(&self) -> Vec<api::Worker> {
+        let views = self.workers.iter().map(|(id, worker)| api::Worker {
+            worker_id: format!("{:x}", id.0),
+            name: worker.record.name.clone(),
+            slots: worker.record.slots,
+            running: worker.leases.len() as u32,
+            draining: worker.draining,
+        });
+        views.collect()
+    }
+
+    fn view(&self, job: &Job) -> api::Job {
+        let (record, sums) = (&job.record, &job.sums);
+        let mut counts = sums.counts.clone();
+        counts.rows_read += sums.refused_rows;
+        counts.rows_dirty += sums.refused_rows;
+        let mut running = 0;
+        for &number in job.leased.range(job.splits.clone()) {
+            running += 1;
+            job.task(number).progress.iter().for_each(|progress| counts += progress);
+        }
+        let total = job.splits.len() as u32;
+        let waiting = total - running - sums.done_splits;
+        api::Job {
+            job_id: record.id.0.clone(),
+            name: record.identity.name.clone(),
+            state: JobState::from(record.status).into(),
+            stage: stage_name(job).to_owned(),
+            waiting_for: self.waiting_for(job).unwrap_or_default(),
+            error: record.error.clone().unwrap_or_default(),
+            notes: record.notes.clone(),
+            counts: Some(counts),
+            estimated_rows: sums.estimated_rows,
+            splits: Some(SplitCounts { total, waiting, running, done: sums.done_splits, retries: sums.retries }),
+            channels: job.channels(),
+            submitted_at: Some(timestamp(record.submitted_at)),
+            started_at: record.started_at.map(timestamp),
+            ended_at: record.ended_at.map(timestamp),
+            reader: record.identity.reader.clone(),
+            writer: record.identity.writer.clone(),
+            snapshot_at: match &record.snapshot {
+                SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),
+                SnapshotRecord::None | SnapshotRecord::Wanted => None,
+            },
+        }
+    }
+
+    fn waiting_for(&self, job: &Job) -> Option<String> {
+        if job.record.status.has_ended() {
+            return None;
+        }
+        if self.workers.values().all(|worker| worker.draining) {
+            return (!self.policy.single_run).then(|| "a worker: none is alive".to_owned());
+        }
+        if job.record.status == Status::Queued {
+            return (!self.active.is_empty()).then(|| format!("its turn: {} jobs are running", self.active.len()));
+        }
+        let retried = job.parked.iter().find_map(|&number| Some((number, job.task(number).record.error.as_ref()?)));
+        retried.map(|(number, error)| format!("another try at {}: {error}", job.describe(number)))
+    }
+}
+
+fn stage_name(job: &Job) -> &str {
+    match (job.stage(), &job.record) {
+        (Some((name, _)), _) => name,
+        (None, record) if record.status == Status::Succeeded || record.started_at.is_none() => "",
+        (None, record) if record.preparation.is_none() => "check",
+        (None, record) if record.plan.is_none() => "plan",
+        (None, _) => "copy",
+    }
+}
+
+fn split_view(job: &Job, number: u32) -> api::Split {
+    let task = job.task(number);
+    let state = match task.record.state {
+        TaskState::Waiting => SplitState::Waiting,
+        TaskState::Running { .. } => SplitState::Running,
+        TaskState::Granted { .. } => SplitState::Committing,
+        TaskState::CutOff { .. } => SplitState::Settling,
+        TaskState::Unknown { .. } => SplitState::Unknown,
+        TaskState::Done(_) => SplitState::Done,
+    };
+    api::Split {
+        task: number,
+        label: task.work.label().to_owned(),
+        state: state.into(),
+        attempts: task.record.attempts,
+        worker: task.record.worker.clone(),
+        counts: task.progress.as_deref().or(task.record.state.grant().map(|grant| &grant.counts)).cloned(),
+        error: task.record.error.clone().unwrap_or_default(),
+    }
+}
+
+fn timestamp(time: Timestamp) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+}

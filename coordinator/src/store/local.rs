@@ -1,0 +1,152 @@
+//! The store in a local file, which one process at a time may open. That process leads.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use drover_common::{Error, Result};
+use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use tokio_util::sync::CancellationToken;
+
+use super::{Store, Term, Write};
+use crate::scheduler::records::WorkerId;
+
+const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
+const CACHE_BYTES: usize = 4 * 1024 * 1024;
+
+pub struct LocalStore {
+    file: File,
+    /// Workers join again after a restart, so their leases need not be on disk.
+    workers: Mutex<BTreeMap<WorkerId, WorkerLease>>,
+}
+
+#[derive(Clone)]
+struct File {
+    database: Arc<Database>,
+    path: PathBuf,
+}
+
+struct WorkerLease {
+    record: Vec<u8>,
+    ttl: Duration,
+    renewed: Instant,
+}
+
+impl LocalStore {
+    /// `None` if another process has the file open.
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        match Database::builder().set_cache_size(CACHE_BYTES).create(path) {
+            Ok(database) => {
+                let file = File { database: Arc::new(database), path: path.to_owned() };
+                Ok(Some(Self { file, workers: Mutex::default() }))
+            }
+            Err(DatabaseError::DatabaseAlreadyOpen) => Ok(None),
+            Err(error) => Err(Error::system(format!("cannot open the state file {}: {error}", path.display()))),
+        }
+    }
+
+    fn live_workers(&self) -> MutexGuard<'_, BTreeMap<WorkerId, WorkerLease>> {
+        let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
+        workers.retain(|_, lease| lease.renewed.elapsed() < lease.ttl);
+        workers
+    }
+}
+
+impl File {
+    async fn with<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Result<T> {
+        let database = self.database.clone();
+        let result = tokio::task::spawn_blocking(move || act(&database)).await.map_err(Error::internal)?;
+        result.map_err(|error| Error::system(format!("the state file {}: {error}", self.path.display())))
+    }
+}
+
+/// The first key after all that start with `prefix`.
+fn past(prefix: &str) -> String {
+    format!("{prefix}{}", char::MAX)
+}
+
+#[async_trait]
+impl Store for LocalStore {
+    async fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.list(key).await?.into_iter().find(|(found, _)| found == key).map(|(_, value)| value))
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let (start, end) = (prefix.to_owned(), past(prefix));
+        let list = move |database: &Database| {
+            let table = match database.begin_read()?.open_table(RECORDS) {
+                Err(TableError::TableDoesNotExist(_)) => return Ok(Vec::new()),
+                table => table?,
+            };
+            let entries = table.range(start.as_str()..end.as_str())?;
+            entries
+                .map(|entry| Ok(entry.map(|(key, value)| (key.value().to_owned(), value.value().to_vec()))?))
+                .collect()
+        };
+        self.file.with(list).await
+    }
+
+    async fn add_worker(&self, record: Vec<u8>, ttl: Duration) -> Result<WorkerId> {
+        let id = WorkerId(rand::random());
+        self.live_workers().insert(id, WorkerLease { record, ttl, renewed: Instant::now() });
+        Ok(id)
+    }
+
+    async fn renew_worker(&self, id: WorkerId) -> Result<bool> {
+        Ok(self.live_workers().get_mut(&id).map(|lease| lease.renewed = Instant::now()).is_some())
+    }
+
+    async fn remove_worker(&self, id: WorkerId) -> Result<()> {
+        self.live_workers().remove(&id);
+        Ok(())
+    }
+
+    async fn worker(&self, id: WorkerId) -> Result<Option<Vec<u8>>> {
+        Ok(self.live_workers().get(&id).map(|lease| lease.record.clone()))
+    }
+
+    async fn workers(&self) -> Result<Vec<(WorkerId, Vec<u8>)>> {
+        Ok(self.live_workers().iter().map(|(id, lease)| (*id, lease.record.clone())).collect())
+    }
+
+    async fn campaign(&self, _candidate: Vec<u8>, _ttl: Duration) -> Result<Box<dyn Term>> {
+        Ok(Box::new(self.file.clone()))
+    }
+
+    /// There is never another coordinator to turn to.
+    async fn leader(&self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl Term for File {
+    async fn commit(&mut self, writes: Vec<Write>) -> Result<()> {
+        let commit = move |database: &Database| {
+            let transaction = database.begin_write()?;
+            let mut table = transaction.open_table(RECORDS)?;
+            for write in &writes {
+                match write {
+                    Write::Put(key, value) => drop(table.insert(key.as_str(), value.as_slice())?),
+                    Write::DeletePrefix(prefix) => {
+                        table.retain_in(prefix.as_str()..past(prefix).as_str(), |_, _| false)?
+                    }
+                }
+            }
+            drop(table);
+            Ok(transaction.commit()?)
+        };
+        self.with(commit).await
+    }
+
+    fn lost(&self) -> CancellationToken {
+        CancellationToken::new()
+    }
+
+    async fn resign(self: Box<Self>) {}
+}

@@ -1,0 +1,57 @@
+//! What a worker keeps of a job between its splits: the connectors, and a spare hold on the snapshot.
+
+use std::sync::Arc;
+
+use drover_common::{Error, Job, Result};
+use drover_connectors::{FileAccess, Route};
+use drover_proto::Lease;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+pub fn route_of(lease: &Lease, files: &FileAccess) -> Result<Arc<Route>> {
+    let job: Job =
+        serde_json::from_str(&lease.job).map_err(|_| Error::internal("the lease holds an unreadable job"))?;
+    Route::new(&job, files.clone()).map(Arc::new)
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Spare {
+    Joining,
+    Held(String),
+    Absent,
+}
+
+pub struct OpenJob {
+    pub route: Arc<Route>,
+    pub spare: watch::Receiver<Spare>,
+    holder: Option<AbortOnDropHandle<()>>,
+}
+
+impl OpenJob {
+    pub fn new(route: Arc<Route>) -> Self {
+        Self { route, spare: watch::channel(Spare::Absent).1, holder: None }
+    }
+
+    /// Joins the snapshot, unless it is held already. Failing to is no error: it only costs a spare.
+    pub fn hold_spare(&mut self, tokens: &[String]) {
+        if tokens.is_empty() || self.holder.as_ref().is_some_and(|holder| !holder.is_finished()) {
+            return;
+        }
+        let (state, spare) = watch::channel(Spare::Joining);
+        let (route, tokens) = (self.route.clone(), tokens.to_vec());
+        self.spare = spare;
+        self.holder = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Ok(Some(snapshot)) = route.source.hold(&tokens).await {
+                state.send_replace(Spare::Held(snapshot.token()));
+                snapshot.lost().await;
+            }
+            state.send_replace(Spare::Absent);
+        })));
+    }
+}
+
+impl Spare {
+    pub fn token(&self) -> Option<String> {
+        if let Self::Held(token) = self { Some(token.clone()) } else { None }
+    }
+}

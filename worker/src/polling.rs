@@ -1,0 +1,139 @@
+//! The lease loop: says what this worker runs, and starts and stops tasks as it is told.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drover_common::work::Work;
+use drover_common::{Error, Result};
+use drover_connectors::Route;
+use drover_proto::{HeldLease, Lease, PollRequest, PollResponse};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::Code;
+
+use crate::Config;
+use crate::open_job::{OpenJob, Spare, route_of};
+use crate::slot::{RunKey, Slot};
+use crate::task::{Assignment, Task, TaskHandle};
+
+const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// How long an idle, draining worker waits for the coordinator's word that its spare snapshots are not the last.
+const HANDOVER_WAIT: Duration = Duration::from_secs(20);
+
+pub struct Worker {
+    config: Arc<Config>,
+    jobs: HashMap<RunKey, OpenJob>,
+    tasks: Vec<TaskHandle>,
+    slots: Vec<Slot>,
+}
+
+impl Worker {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, jobs: HashMap::new(), tasks: Vec::new(), slots: Vec::new() }
+    }
+
+    /// True once the worker has drained, and false if its lease has expired.
+    pub async fn poll(&mut self, worker_id: u64, drain: &CancellationToken) -> Result<bool> {
+        let mut last_busy = Instant::now();
+        loop {
+            // Only a task whose report was taken is left out, or it would be leased to this worker again.
+            self.tasks.retain(|task| !task.reported.is_cancelled());
+            let draining = drain.is_cancelled();
+            if !draining || !self.tasks.is_empty() {
+                last_busy = Instant::now();
+            }
+            let request = &self.request(worker_id, draining);
+            let call =
+                self.config.coordinators.call(POLL_TIMEOUT, |to| async { to.tasks().poll(request.clone()).await });
+            let answer = tokio::select! {
+                answer = call => answer,
+                () = drain.cancelled(), if !draining => continue,
+            };
+            let has_nothing_to_hand_over =
+                self.tasks.is_empty() && request.jobs.iter().all(|job| job.snapshot.is_none());
+            match answer {
+                Ok(response) if response.may_leave => return Ok(true),
+                Ok(response) => self.obey(response)?,
+                Err(status) if status.code() == Code::NotFound => return Ok(false),
+                Err(status) if status.code() != Code::Unavailable => return Err(status.into()),
+                Err(_) if draining && has_nothing_to_hand_over => return Ok(true),
+                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+            }
+            if draining && self.tasks.is_empty() && last_busy.elapsed() > HANDOVER_WAIT {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Spare snapshots are kept, since they may be the last.
+    pub async fn abandon_tasks(&mut self) {
+        self.tasks.iter().for_each(|task| task.stop.cancel());
+        for task in self.tasks.drain(..) {
+            task.reported.cancelled().await;
+        }
+    }
+
+    fn request(&self, worker_id: u64, draining: bool) -> PollRequest {
+        let leases = self.tasks.iter().map(|task| HeldLease {
+            lease: Some(task.lease.clone()),
+            progress: Some(task.progress.borrow().clone()),
+            stopping: task.stop.is_cancelled(),
+        });
+        let jobs = self.jobs.iter().map(|((job_id, run), job)| drover_proto::OpenJob {
+            job_id: job_id.clone(),
+            run: *run,
+            snapshot: job.spare.borrow().token(),
+        });
+        PollRequest { worker_id, leases: leases.collect(), jobs: jobs.collect(), draining }
+    }
+
+    fn obey(&mut self, response: PollResponse) -> Result<()> {
+        for job in response.close {
+            let key = (job.job_id, job.run);
+            self.jobs.remove(&key);
+            self.slots.iter().for_each(|slot| slot.close(&key));
+        }
+        for lease in response.start {
+            self.start(lease)?;
+        }
+        self.tasks.iter().filter(|task| response.stop.contains(&task.lease)).for_each(|task| task.stop.cancel());
+        Ok(())
+    }
+
+    fn start(&mut self, lease: Lease) -> Result<()> {
+        let key = (lease.lease.as_ref().map(|lease| lease.job_id.clone()).unwrap_or_default(), lease.run);
+        let assignment = self.assignment(&key, &lease);
+        let (task, handle) = Task::new(self.config.clone(), lease, assignment);
+        // A slot that has sent its report is as good as free, and one that ran this job has its connections.
+        let free = self.slots.iter().enumerate().filter(|(_, slot)| slot.is_free());
+        let index = match free.max_by_key(|(_, slot)| slot.last_ran(&key)) {
+            Some((index, _)) => index,
+            None => {
+                self.slots.push(Slot::spawn(self.slots.len())?);
+                self.slots.len() - 1
+            }
+        };
+        self.slots[index].run(key, task, handle.finished.clone());
+        self.tasks.push(handle);
+        Ok(())
+    }
+
+    fn assignment(&mut self, key: &RunKey, lease: &Lease) -> Result<Assignment> {
+        let work: Work = serde_json::from_str(&lease.work).map_err(Error::internal)?;
+        let route: Arc<Route> = match self.jobs.get(key) {
+            Some(job) => job.route.clone(),
+            None => route_of(lease, &self.config.files)?,
+        };
+        let mut spare = watch::channel(Spare::Absent).1;
+        if matches!(work, Work::Split(_)) && lease.settle.is_none() {
+            let job = self.jobs.entry(key.clone()).or_insert_with(|| OpenJob::new(route.clone()));
+            if self.config.holds_spares {
+                job.hold_spare(&lease.snapshots);
+            }
+            spare = job.spare.clone();
+        }
+        Ok(Assignment { route, work, spare })
+    }
+}

@@ -1,0 +1,183 @@
+//! One lease, from its start to its report.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use drover_common::work::{Attempt, JobId, Receipt, Step, Work};
+use drover_common::{Error, ErrorKind, Result, failpoint};
+use drover_connectors::{Gate, Route};
+use drover_proto::report_request::Result as Reported;
+use drover_proto::{Ack, AskToCommitRequest, Counts, Lease, LeaseRef, ReportRequest, Settlement};
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::open_job::Spare;
+use crate::slot::Sessions;
+use crate::{Config, pipeline};
+
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long dropped connections get to cancel their queries.
+const WIND_DOWN: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Assignment {
+    pub route: Arc<Route>,
+    pub work: Work,
+    pub spare: watch::Receiver<Spare>,
+}
+
+pub struct Task {
+    pub config: Arc<Config>,
+    pub lease: Lease,
+    pub attempt: Attempt,
+    pub progress: watch::Sender<Counts>,
+    /// The dirty rows that are to go with the report, since no grant carried them.
+    pub unsent_dirty_rows: Vec<String>,
+    assignment: Result<Assignment>,
+    handle: TaskHandle,
+}
+
+/// The lease loop's view of a task.
+#[derive(Clone)]
+pub struct TaskHandle {
+    pub lease: LeaseRef,
+    pub progress: watch::Receiver<Counts>,
+    pub stop: CancellationToken,
+    /// Only its report is left.
+    pub finished: CancellationToken,
+    pub reported: CancellationToken,
+}
+
+impl Task {
+    pub fn new(config: Arc<Config>, lease: Lease, assignment: Result<Assignment>) -> (Self, TaskHandle) {
+        let reference = lease.lease.clone().unwrap_or_default();
+        let attempt = Attempt { job: JobId(reference.job_id.clone()), task: reference.task, number: reference.number };
+        let progress = watch::Sender::new(Counts::default());
+        let [stop, finished, reported] = std::array::from_fn(|_| CancellationToken::new());
+        let handle = TaskHandle { lease: reference, progress: progress.subscribe(), stop, finished, reported };
+        (
+            Self {
+                config,
+                lease,
+                attempt,
+                progress,
+                unsent_dirty_rows: Vec::new(),
+                assignment,
+                handle: handle.clone(),
+            },
+            handle,
+        )
+    }
+
+    pub async fn run(mut self, sessions: &mut Sessions) {
+        let span =
+            tracing::info_span!("task", job = %self.attempt.job, task = self.attempt.task, lease = self.attempt.number);
+        let work = AssertUnwindSafe(self.work(sessions).instrument(span.clone())).catch_unwind();
+        let result = match work.await.unwrap_or_else(|_| Err(Error::internal("the worker panicked; see its log"))) {
+            Ok(result) => result,
+            Err(error) => {
+                match error.kind() {
+                    ErrorKind::Stopped => {}
+                    // The message quotes a row, and logs hold no values.
+                    ErrorKind::TooManyDirtyRows => tracing::info!(parent: &span, "too many dirty rows"),
+                    _ => tracing::info!(parent: &span, "failed: {error}"),
+                }
+                *sessions = Sessions::default();
+                wind_down().await;
+                Reported::Failed(error.into())
+            }
+        };
+        self.handle.finished.cancel();
+        let report = &ReportRequest {
+            lease: Some(self.handle.lease.clone()),
+            counts: Some(self.progress.borrow().clone()),
+            dirty_rows: self.unsent_dirty_rows,
+            result: Some(result),
+        };
+        let coordinators = &self.config.coordinators;
+        // Were the lease dropped unreported, the task would come back under the same number, and might run twice.
+        while let Err(status) =
+            coordinators.insist(CALL_TIMEOUT, |to| async { to.tasks().report(report.clone()).await }).await
+        {
+            tracing::error!(parent: &span, "the coordinator refused a report: {}", status.message());
+            tokio::time::sleep(CALL_TIMEOUT).await;
+        }
+        self.handle.reported.cancel();
+    }
+
+    async fn work(&mut self, sessions: &mut Sessions) -> Result<Reported> {
+        let Assignment { route, work, spare } = self.assignment.clone()?;
+        if let Some(Settlement { attempt, receipt }) = self.lease.settle.clone() {
+            let attempt = Attempt { number: attempt, ..self.attempt.clone() };
+            let outcome = self.unless_stopped(route.sink.resolve(&attempt, receipt.map(Receipt).as_ref())).await?;
+            return Ok(Reported::Settled(outcome.into()));
+        }
+        match &work {
+            Work::Split(split) => pipeline::copy(self, &route, split, spare, sessions).await?,
+            Work::Step(step) => self.unless_stopped(self.step(&route, step, sessions)).await?,
+        }
+        Ok(Reported::Done(Ack {}))
+    }
+
+    async fn step(&self, route: &Route, step: &Step, sessions: &mut Sessions) -> Result<()> {
+        let session = match &mut sessions.steps {
+            Some(session) => session,
+            none => none.insert(route.sink.session().await?),
+        };
+        let receipts: Vec<Receipt> = self.lease.receipts.iter().cloned().map(Receipt).collect();
+        session.step(&self.attempt, step, &receipts, &mut StepGate(self)).await?;
+        failpoint::reach("step-after-commit");
+        Ok(())
+    }
+
+    /// Drops `work` if the task is told to stop.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.handle
+            .stop
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or_else(|| Err(Error::new(ErrorKind::Stopped, "told to stop")))
+    }
+
+    /// Gets leave to commit, or fails. `TooManyDirtyRows` means that `dirty_rows` broke the job's limit.
+    pub async fn ask_to_commit(&self, receipt: Receipt, counts: Counts, dirty_rows: &[String]) -> Result<()> {
+        let request = &AskToCommitRequest {
+            lease: Some(self.handle.lease.clone()),
+            receipt: receipt.0,
+            counts: Some(counts),
+            dirty_rows: dirty_rows.to_vec(),
+        };
+        let ask = self
+            .config
+            .coordinators
+            .insist(CALL_TIMEOUT, |to| async { to.tasks().ask_to_commit(request.clone()).await });
+        match ask.await? {
+            answer if answer.granted => Ok(()),
+            answer if answer.over_limit => Err(Error::new(ErrorKind::TooManyDirtyRows, "over the error limit")),
+            _ => Err(Error::new(ErrorKind::Stopped, "leave to commit was refused")),
+        }
+    }
+}
+
+struct StepGate<'a>(&'a Task);
+
+#[async_trait]
+impl Gate for StepGate<'_> {
+    async fn pass(&mut self, receipt: Receipt) -> Result<()> {
+        self.0.ask_to_commit(receipt, Counts::default(), &[]).await?;
+        failpoint::reach("step-after-grant");
+        Ok(())
+    }
+}
+
+/// Waits for the background work of dropped sessions, so that a reported failure has no query still running.
+async fn wind_down() {
+    let (started, metrics) = (Instant::now(), tokio::runtime::Handle::current().metrics());
+    while metrics.num_alive_tasks() > 0 && started.elapsed() < WIND_DOWN {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
