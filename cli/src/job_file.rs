@@ -27,7 +27,7 @@ impl JobFile {
     }
 
     pub fn parse(&self, text: &str) -> Result<Parsed> {
-        Job::parse(text, &ParseOptions { variables: self.params.iter().cloned().collect() })
+        Job::parse(text, &ParseOptions { variables: self.params.iter().cloned().collect(), ..ParseOptions::default() })
     }
 
     pub fn request(&self, job_text: String, resuming: &Resuming) -> SubmitJobRequest {

@@ -25,7 +25,8 @@ pub fn read(request: SubmitJobRequest, config: &Config) -> Result<Submission> {
     if request.name.len().max(request.request_id.len()) > LONGEST_NAME {
         return Err(Error::user(format!("`name` and `request_id` may have at most {LONGEST_NAME} bytes")));
     }
-    let Parsed { job, mut warnings } = Job::parse(&text, &ParseOptions { variables: request.params })?;
+    let Parsed { job, mut warnings } =
+        Job::parse(&text, &ParseOptions { variables: request.params, ..ParseOptions::default() })?;
     // Which folders the workers allow is checked when the job starts.
     let files = if config.policy.single_run { FileAccess::Anywhere } else { FileAccess::Below(vec!["/".into()]) };
     warnings.extend(Route::new(&job, files)?.warnings);
