@@ -176,7 +176,8 @@ impl Job {
         if self.leased.len() >= channels {
             return None;
         }
-        let may_work = self.record.status == Status::Running && self.record.snapshot != SnapshotRecord::Wanted;
+        let awaits_snapshot = self.record.snapshot == SnapshotRecord::Wanted && self.is_copying();
+        let may_work = self.record.status == Status::Running && !awaits_snapshot;
         let is_due = |number: &u32| {
             let Task { record, retries, .. } = self.task(*number);
             retries.not_before <= now

@@ -182,16 +182,16 @@ impl World {
 
     fn step(&mut self) {
         self.now += SignedDuration::from_millis(self.rng.random_range(0..400));
-        if self.alive.len() < 2 {
-            let id = WorkerId(self.rng.random());
-            self.alive.push(id);
-            self.processes.push(Process { id, tasks: Vec::new() });
-        }
-        if self.fault() {
+        if !self.alive.is_empty() && self.fault() {
             let id = self.alive.swap_remove(0);
             self.call(|scheduler, _| scheduler.worker_lost(id));
             let is_frozen = self.rng.random_bool(0.6);
             self.processes.retain(|process| process.id != id || is_frozen);
+        }
+        if self.alive.len() < 2 {
+            let id = WorkerId(self.rng.random());
+            self.alive.push(id);
+            self.processes.push(Process { id, tasks: Vec::new() });
         }
         if !self.echoes.is_empty() && self.rng.random_bool(0.1) {
             let echo = self.echoes.swap_remove(self.rng.random_range(0..self.echoes.len()));
