@@ -9,6 +9,7 @@ pub type MakeSink = fn(&Params, &Context) -> Result<Box<dyn Sink>>;
 
 #[rustfmt::skip]
 pub const READERS: &[(&str, MakeSource)] = &[
+    ("mysqlreader", crate::mysql::source),
     ("gaussdbreader", |params, context| crate::postgres::Dialect::Gauss.source(params, context)),
     ("postgresqlreader", |params, context| crate::postgres::Dialect::Postgres.source(params, context)),
     ("streamreader", crate::stream::source),
@@ -16,6 +17,7 @@ pub const READERS: &[(&str, MakeSource)] = &[
 
 #[rustfmt::skip]
 pub const WRITERS: &[(&str, MakeSink)] = &[
+    ("mysqlwriter", crate::mysql::sink),
     ("gaussdbwriter", |params, context| crate::postgres::Dialect::Gauss.sink(params, context)),
     ("postgresqlwriter", |params, context| crate::postgres::Dialect::Postgres.sink(params, context)),
     ("dolphindbwriter", crate::dolphindb::sink),

@@ -1,13 +1,15 @@
-//! What all relational connectors share: their job keys, JDBC URLs, and the planning of splits.
+//! What all relational connectors share: their job keys, JDBC URLs, sockets, and the planning of splits.
 //!
-//! Nothing here does I/O or knows a dialect. A job's `column`, `where` and `table` are SQL, and are never quoted.
+//! Nothing here knows a dialect. A job's `column`, `where` and `table` are SQL, and are never quoted.
 
 mod login;
 mod ranges;
 mod reader;
 mod repeatable;
+pub mod socket;
 mod splitting;
 mod tables;
+pub mod tls;
 mod url;
 mod writer;
 

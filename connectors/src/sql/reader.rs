@@ -87,7 +87,10 @@ impl<A> ReaderKeys<A> {
                 params.warn(key, "ignored, since querySql is given");
             }
         }
-        params.accept(&["samplePercentage", "encoding", "mandatoryEncoding", "queryTimeout", "socketTimeout"]);
+        params.accept(&["samplePercentage", "encoding", "queryTimeout", "socketTimeout"]);
+        if params.text("mandatoryEncoding").is_some() {
+            params.warn("mandatoryEncoding", "ignored: text is read in the character set that its column declares");
+        }
         let ignored = "ignored: the first jdbcUrl that connects is used";
         if !params.texts("preSql").is_empty() {
             params.warn("preSql", ignored);

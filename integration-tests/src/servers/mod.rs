@@ -2,4 +2,5 @@
 
 pub mod dolphindb;
 pub mod etcd;
+pub mod mysql;
 pub mod postgres;

@@ -1,0 +1,15 @@
+//! `mysqlreader` and `mysqlwriter`, for MySQL and MariaDB.
+
+mod address;
+mod quote;
+mod read;
+mod server;
+mod wire;
+mod write;
+mod zone;
+
+pub use read::source;
+pub use write::sink;
+
+/// Not bytes but Arrow batches, in which a zero date is kept as text where other sinks would get NULL.
+const WITH_ZERO_DATES: &str = "mysql-arrow";

@@ -1,0 +1,96 @@
+//! The Arrow type of each column of a result, and the way to decode it.
+
+use arrow::datatypes::{DataType, Field};
+use drover_common::Result;
+use mysql_common::constants::{ColumnFlags, ColumnType::*};
+
+use super::columns::Values;
+use super::moments::{Form, Moments};
+use crate::convert::{TIME, WALL_CLOCK, Zone, decimal_type, field, instant_type, number_field};
+use crate::mysql::server::Connection;
+use crate::mysql::wire::Column;
+
+const BINARY_CHARSET: u16 = 63;
+
+/// The zones that a result's `TIMESTAMP` columns need.
+pub struct Zones {
+    pub session: Zone,
+    shown: Zone,
+}
+
+impl Zones {
+    /// Asks the server only if a column needs it.
+    pub async fn of(columns: &[Column], connection: &mut Connection) -> Result<Self> {
+        if !columns.iter().any(is_instant) {
+            return Ok(Self { session: Zone::utc(), shown: Zone::utc() });
+        }
+        Ok(Self { session: connection.session_zone().await?, shown: connection.shown_zone().await? })
+    }
+}
+
+pub fn is_instant(column: &Column) -> bool {
+    column.column_type() == MYSQL_TYPE_TIMESTAMP
+}
+
+pub fn is_binary(column: &Column) -> bool {
+    column.character_set() == BINARY_CHARSET
+}
+
+pub fn describe(column: &Column, zones: &Zones) -> (Field, Values) {
+    let unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
+    let integer = |name: &str, signed_type, unsigned_type, values| match unsigned {
+        true => (unsigned_type, format!("{name} unsigned"), values),
+        false => (signed_type, name.to_owned(), values),
+    };
+    let moment = |name: &str, data_type, form| (data_type, name.to_owned(), Values::Moments(Moments::new(form)));
+    let bytes = |name: &str, data_type| (data_type, name.to_owned(), Values::bytes());
+    let (data_type, name, values) = match column.column_type() {
+        MYSQL_TYPE_TINY => integer("tinyint", DataType::Int8, DataType::UInt8, Values::Fixed1(Vec::new())),
+        MYSQL_TYPE_SHORT => integer("smallint", DataType::Int16, DataType::UInt16, Values::Fixed2(Vec::new())),
+        MYSQL_TYPE_INT24 => integer("mediumint", DataType::Int32, DataType::Int32, Values::Fixed4(Vec::new())),
+        MYSQL_TYPE_LONG => integer("int", DataType::Int32, DataType::UInt32, Values::Fixed4(Vec::new())),
+        MYSQL_TYPE_LONGLONG => integer("bigint", DataType::Int64, DataType::UInt64, Values::Fixed8(Vec::new())),
+        MYSQL_TYPE_YEAR => (DataType::Int16, "year".into(), Values::Fixed2(Vec::new())),
+        MYSQL_TYPE_FLOAT => (DataType::Float32, "float".into(), Values::Fixed4(Vec::new())),
+        MYSQL_TYPE_DOUBLE => (DataType::Float64, "double".into(), Values::Fixed8(Vec::new())),
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => return decimal(column, unsigned),
+        MYSQL_TYPE_BIT => {
+            let data_type = if column.column_length() == 1 { DataType::Boolean } else { DataType::UInt64 };
+            (data_type, format!("bit({})", column.column_length()), Values::Bits(Vec::new()))
+        }
+        MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => moment("date", DataType::Date32, Form::Date),
+        MYSQL_TYPE_TIME => moment("time", TIME, Form::Time),
+        MYSQL_TYPE_DATETIME => moment("datetime", WALL_CLOCK, Form::WallClock),
+        MYSQL_TYPE_TIMESTAMP => {
+            moment("timestamp", instant_type(zones.shown.name()), Form::Shown(zones.session.clone()))
+        }
+        MYSQL_TYPE_NULL => bytes("null", DataType::Utf8),
+        MYSQL_TYPE_JSON => bytes("json", DataType::Utf8),
+        MYSQL_TYPE_GEOMETRY => bytes("geometry", DataType::Binary),
+        _ if column.flags().contains(ColumnFlags::ENUM_FLAG) => bytes("enum", DataType::Utf8),
+        _ if column.flags().contains(ColumnFlags::SET_FLAG) => bytes("set", DataType::Utf8),
+        MYSQL_TYPE_STRING if is_binary(column) => bytes("binary", DataType::Binary),
+        MYSQL_TYPE_VAR_STRING if is_binary(column) => bytes("varbinary", DataType::Binary),
+        _ if is_binary(column) => bytes("blob", DataType::Binary),
+        MYSQL_TYPE_STRING => bytes("char", DataType::Utf8),
+        MYSQL_TYPE_VAR_STRING => bytes("varchar", DataType::Utf8),
+        _ => bytes("text", DataType::Utf8),
+    };
+    (field(&column.name_str(), data_type, &name), values)
+}
+
+fn decimal(column: &Column, unsigned: bool) -> (Field, Values) {
+    // The length is that of the longest text, with its sign and point.
+    let scale = column.decimals();
+    let precision = column.column_length().saturating_sub(u32::from(!unsigned) + u32::from(scale > 0));
+    let (name, source_type) = (column.name_str(), format!("decimal({precision},{scale})"));
+    match decimal_type(precision, scale.into()) {
+        Some(data_type @ DataType::Decimal128(precision, scale)) => {
+            (field(&name, data_type, &source_type), Values::Decimal128(Vec::new(), precision, scale))
+        }
+        Some(data_type @ DataType::Decimal256(precision, scale)) => {
+            (field(&name, data_type, &source_type), Values::Decimal256(Vec::new(), precision, scale))
+        }
+        _ => (number_field(&name, &source_type), Values::bytes()),
+    }
+}

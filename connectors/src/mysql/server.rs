@@ -1,0 +1,120 @@
+//! Sessions with a job's settings, and how one process ends another's.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drover_common::{Error, Result};
+use tokio::sync::OnceCell;
+
+use super::address::Address;
+use super::wire::{self, Client, optional};
+use super::{quote, zone};
+use crate::convert::Zone;
+use crate::sql::{Located, Login, first_reachable};
+
+/// A slow target must not make the source give up, nor the other way round. Comments hide what a server lacks.
+const NO_TIMEOUTS: &str = "SET SESSION net_read_timeout = 86400, net_write_timeout = 86400, wait_timeout = 86400 \
+    /*!50708 , max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */";
+/// Set after the job's own `session`, since values and commits depend on them.
+const PINNED: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615";
+/// How long a killed session may take to roll back, before the wait counts as a passing fault.
+pub const ENDING_TIME: Duration = Duration::from_secs(120);
+pub const ENDING_POLL: Duration = Duration::from_millis(20);
+
+/// One `connection` of a job.
+pub struct Server {
+    addresses: Located<Vec<Address>>,
+    login: Login,
+    job_zone: Option<Zone>,
+    session_zone: OnceCell<Zone>,
+}
+
+pub struct Connection {
+    pub client: Client,
+    /// The alternative that was reached, with only the host that was.
+    pub address: Address,
+    pub server: Arc<Server>,
+}
+
+impl Server {
+    pub fn new(addresses: Located<Vec<Address>>, login: &Login, job_zone: Option<&Zone>) -> Arc<Self> {
+        Arc::new(Self { addresses, login: login.clone(), job_zone: job_zone.cloned(), session_zone: OnceCell::new() })
+    }
+
+    pub async fn connect(self: &Arc<Self>) -> Result<Connection> {
+        let addresses: Vec<Address> = self.addresses.value.iter().flat_map(Address::for_each_host).collect();
+        let reached = first_reachable(&addresses, |address| async move {
+            Ok((Client::connect(address, &self.login).await?, address.clone()))
+        });
+        let (mut client, address) = reached.await.map_err(|error| error.context(&self.addresses.place))?;
+        optional(client.execute(NO_TIMEOUTS).await)?;
+        if let Some(zone) = &self.job_zone {
+            zone::set(&mut client, zone).await?;
+        }
+        if let Some(variables) = &address.session_variables {
+            let failed = |failure: wire::Failure| failure.at(format!("{}: sessionVariables", self.addresses.place));
+            client.execute(&format!("SET SESSION {variables}")).await.map_err(failed)?;
+        }
+        for statement in &self.login.session {
+            client.execute(&statement.value).await.map_err(|failure| failure.at(&statement.place))?;
+        }
+        client.execute(PINNED).await?;
+        Ok(Connection { client, address, server: self.clone() })
+    }
+
+    /// The connection that is kept, if it is to this server.
+    pub async fn reuse(self: &Arc<Self>, kept: &mut Option<Connection>) -> Result<Connection> {
+        match kept.take() {
+            Some(connection) if Arc::ptr_eq(&connection.server, self) => Ok(connection),
+            _ => self.connect().await,
+        }
+    }
+
+    /// A connection with no settings at all.
+    pub async fn connect_bare(&self, address: &Address) -> Result<Client> {
+        Client::connect(address, &self.login).await
+    }
+}
+
+impl Connection {
+    /// The zone that sessions start in.
+    pub async fn session_zone(&mut self) -> Result<Zone> {
+        self.server.session_zone.get_or_try_init(|| zone::of_session(&mut self.client)).await.cloned()
+    }
+
+    /// The zone in which this server's instants become wall-clock times, and back.
+    pub async fn shown_zone(&mut self) -> Result<Zone> {
+        match &self.address.server_zone {
+            Some(zone) => Ok(zone.clone()),
+            None => self.session_zone().await,
+        }
+    }
+
+    /// Marks the session with a named lock, by which [`end_session`] finds it. That needs no right.
+    pub async fn tag(&mut self, tag: &str) -> wire::Result<()> {
+        optional(self.client.execute(&format!("DO GET_LOCK({}, 0)", quote::text(tag))).await).map(drop)
+    }
+
+    pub async fn untag(&mut self, tag: &str) -> wire::Result<()> {
+        optional(self.client.execute(&format!("DO RELEASE_LOCK({})", quote::text(tag))).await).map(drop)
+    }
+}
+
+/// Ends the session that has this tag, if one does, and waits until it is gone. Any login may kill its own sessions.
+pub async fn end_session(client: &mut Client, tag: &str) -> Result<()> {
+    let holder = optional(client.query(&format!("SELECT IS_USED_LOCK({})", quote::text(tag))).await)?;
+    let Some(id) = holder.and_then(|reply| reply.value::<u64>()) else { return Ok(()) };
+    const NO_SUCH_SESSION: u16 = 1094;
+    match client.execute(&format!("KILL {id}")).await {
+        Err(failure) if failure.code() != Some(NO_SUCH_SESSION) => return Err(failure.at(format!("ending {tag}"))),
+        _ => {}
+    }
+    let (started, listed) = (Instant::now(), format!("SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {id}"));
+    while !client.query(&listed).await?.rows.is_empty() {
+        if started.elapsed() > ENDING_TIME {
+            return Err(Error::transient(format!("session {id} of {tag} was killed, but is still rolling back")));
+        }
+        tokio::time::sleep(ENDING_POLL).await;
+    }
+    Ok(())
+}

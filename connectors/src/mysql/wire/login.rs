@@ -1,0 +1,169 @@
+//! Opens a connection: the greeting, TLS, and the password.
+
+use std::io;
+use std::sync::Arc;
+
+use aws_lc_rs::rsa::{OAEP_SHA1_MGF1SHA1, OaepPublicEncryptingKey, PublicEncryptingKey};
+use drover_common::Error;
+use mysql_common::collations::CollationId;
+use mysql_common::constants::CapabilityFlags as Can;
+use mysql_common::io::ParseBuf;
+use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest};
+use mysql_common::proto::MySerialize;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{ServerName, SubjectPublicKeyInfoDer};
+use tokio::io::BufReader;
+use tokio_rustls::TlsConnector;
+
+use super::packets::{BUFFER, LARGEST_PACKET, Packets};
+use super::{Client, Failure, Result};
+use crate::mysql::address::{Address, Encryption};
+use crate::sql::socket::{Socket, Stream};
+use crate::sql::{Host, Login};
+
+/// What `caching_sha2_password` sends when it has yet to see this password, and the request for its key.
+const SEND_PASSWORD: [u8; 2] = [1, 4];
+const SEND_KEY: [u8; 1] = [2];
+
+fn broken(error: Error) -> Failure {
+    Failure::Broken(error)
+}
+
+impl Client {
+    /// Connects to the address's first host.
+    pub async fn connect(address: &Address, login: &Login) -> drover_common::Result<Self> {
+        let host = address.hosts.first().ok_or_else(|| Error::internal("a URL has no host"))?;
+        let opened = tokio::time::timeout(address.connect_time, async {
+            match open(address, host, login, address.encryption).await? {
+                Some(packets) => Ok(packets),
+                None => open(address, host, login, Encryption::Off).await?.ok_or_else(Failure::garbled),
+            }
+        });
+        let late = |_| broken(Error::transient(format!("no MySQL server answered in {:?}", address.connect_time)));
+        let packets = opened.await.map_err(late).flatten();
+        Ok(Self { packets: packets.map_err(|failure| failure.at(format!("connecting to {address}")))?, idle: true })
+    }
+}
+
+/// `None` if TLS was only preferred, and failed: old servers have no version of it that is still safe.
+async fn open(address: &Address, host: &Host, login: &Login, encryption: Encryption) -> Result<Option<Packets>> {
+    let (socket, _) = Socket::connect(host).await.map_err(|error| broken(Error::transient(error)))?;
+    let mut packets = Packets::new(Box::new(socket), host.to_string(), address.patience());
+    let greeting = ParseBuf(packets.read().await?).parse::<HandshakePacket>(());
+    let greeting = greeting.map_err(|_| Failure::garbled())?.into_owned();
+
+    let mut wanted = Can::CLIENT_PROTOCOL_41
+        | Can::CLIENT_LONG_PASSWORD
+        | Can::CLIENT_LONG_FLAG
+        | Can::CLIENT_SECURE_CONNECTION
+        | Can::CLIENT_PLUGIN_AUTH
+        | Can::CLIENT_TRANSACTIONS
+        | Can::CLIENT_LOCAL_FILES
+        | Can::CLIENT_MULTI_RESULTS;
+    wanted.set(Can::CLIENT_MULTI_STATEMENTS, address.allows_several_statements);
+    wanted.set(Can::CLIENT_CONNECT_WITH_DB, address.database.is_some());
+    wanted.set(Can::CLIENT_SSL, encryption != Encryption::Off);
+    let shared = wanted & greeting.capabilities();
+
+    let encrypted = shared.contains(Can::CLIENT_SSL);
+    if encrypted {
+        let connector = TlsConnector::from(Arc::new(address.tls.config().map_err(broken)?));
+        let request = SslRequest::new(shared, LARGEST_PACKET as u32, CollationId::UTF8MB4_GENERAL_CI as u8);
+        packets.write(&serialized(&request)).await?;
+        packets = match packets.upgrade(|stream| encrypt(connector, host, stream)).await {
+            Ok(packets) => packets,
+            Err(_) if encryption == Encryption::Preferred => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(broken(Error::user(format!("TLS failed: {error}; see sslMode and serverSslCert"))));
+            }
+            Err(error) => return Err(broken(Error::transient(format!("TLS failed: {error}")))),
+        };
+    } else if encryption == Encryption::Required {
+        return Err(broken(Error::user("the server does not offer TLS, which the URL asks for")));
+    }
+
+    let plugin = match greeting.auth_plugin() {
+        Some(AuthPlugin::CachingSha2Password) => AuthPlugin::CachingSha2Password,
+        _ => AuthPlugin::MysqlNativePassword,
+    };
+    let password = Password { text: login.password.expose(), nonce: greeting.nonce() };
+    let response = HandshakeResponse::new(
+        Some(password.scrambled(&plugin)?),
+        greeting.maria_db_server_version_parsed().or(greeting.server_version_parsed()).unwrap_or((8, 0, 0)),
+        Some(login.username.as_bytes()),
+        address.database.as_deref().map(str::as_bytes),
+        Some(plugin),
+        shared,
+        None,
+        LARGEST_PACKET as u32,
+    );
+    packets.write(&serialized(&response)).await?;
+    prove(&mut packets, password, encrypted, address).await?;
+    Ok(Some(packets))
+}
+
+async fn encrypt(connector: TlsConnector, host: &Host, stream: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
+    let name =
+        ServerName::try_from(host.name.clone()).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    // rustls reads a few kilobytes at a time.
+    Ok(Box::new(connector.connect(name, BufReader::with_capacity(BUFFER, stream)).await?))
+}
+
+/// Answers the server until it lets the login in.
+async fn prove(packets: &mut Packets, mut password: Password<'_>, encrypted: bool, address: &Address) -> Result<()> {
+    loop {
+        let answer = match packets.read().await? {
+            [0, ..] => return Ok(()),
+            switch @ [0xfe, ..] => {
+                let request: AuthSwitchRequest = ParseBuf(switch).parse(()).map_err(|_| Failure::garbled())?;
+                password.nonce = request.plugin_data().to_vec();
+                password.scrambled(&request.auth_plugin())?
+            }
+            request if request == SEND_PASSWORD && encrypted => password.terminated(),
+            request if request == SEND_PASSWORD && address.trusts_sent_key => SEND_KEY.to_vec(),
+            request if request == SEND_PASSWORD => {
+                return Err(broken(Error::user("this login needs TLS, or allowPublicKeyRetrieval=true in the URL")));
+            }
+            [1, _] => continue,
+            [1, key @ ..] if address.trusts_sent_key => password.sealed(key).ok_or_else(Failure::garbled)?,
+            _ => return Err(Failure::garbled()),
+        };
+        packets.write(&answer).await?;
+    }
+}
+
+struct Password<'a> {
+    text: &'a str,
+    nonce: Vec<u8>,
+}
+
+impl Password<'_> {
+    fn scrambled(&self, plugin: &AuthPlugin) -> Result<Vec<u8>> {
+        if !matches!(plugin, AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password) {
+            return Err(broken(Error::user(format!(
+                "the server wants a login by {}; Drover has caching_sha2_password and mysql_native_password",
+                String::from_utf8_lossy(plugin.as_bytes())
+            ))));
+        }
+        Ok(plugin.gen_data(Some(self.text), &self.nonce).map(|scramble| scramble.to_vec()).unwrap_or_default())
+    }
+
+    fn terminated(&self) -> Vec<u8> {
+        [self.text.as_bytes(), &[0]].concat()
+    }
+
+    /// Mixed with the nonce, and encrypted with the server's RSA key.
+    fn sealed(&self, pem: &[u8]) -> Option<Vec<u8>> {
+        let key = PublicEncryptingKey::from_der(&SubjectPublicKeyInfoDer::from_pem_slice(pem).ok()?).ok()?;
+        let key = OaepPublicEncryptingKey::new(key).ok()?;
+        let mixed: Vec<u8> = self.terminated().iter().zip(self.nonce.iter().cycle()).map(|(a, b)| a ^ b).collect();
+        let mut sealed = vec![0; key.ciphertext_size()];
+        Some(key.encrypt(&OAEP_SHA1_MGF1SHA1, &mixed, &mut sealed, None).ok()?.to_vec())
+    }
+}
+
+fn serialized(packet: &impl MySerialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.serialize(&mut bytes);
+    bytes
+}

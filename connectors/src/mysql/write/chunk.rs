@@ -1,0 +1,121 @@
+//! Some megabytes of rows as `LOAD DATA` text, kept until the server has taken them.
+
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+
+use super::table::Statements;
+use crate::DirtyRow;
+use crate::convert::dirty_row;
+
+pub const NULL: &[u8] = b"\\N";
+
+#[derive(Default)]
+pub struct Chunk {
+    pub text: Vec<u8>,
+    rows: Vec<Row>,
+    /// What the rows were before they were cast, should one turn out dirty.
+    batches: Vec<RecordBatch>,
+    batch_bytes: usize,
+}
+
+struct Row {
+    end: usize,
+    batch: usize,
+    place: usize,
+}
+
+/// The escapes are those of a string in SQL too.
+pub fn push_escaped(bytes: &[u8], out: &mut Vec<u8>) {
+    let mut start = 0;
+    for special in memchr::memchr3_iter(b'\\', b'\t', b'\n', bytes) {
+        out.extend_from_slice(&bytes[start..special]);
+        out.extend_from_slice(match bytes[special] {
+            b'\t' => b"\\t",
+            b'\n' => b"\\n",
+            _ => b"\\\\",
+        });
+        start = special + 1;
+    }
+    out.extend_from_slice(&bytes[start..]);
+}
+
+impl Chunk {
+    /// Turns the tab after the last cell into the end of a row, which has this `place` in its batch.
+    #[inline]
+    pub fn end_row(&mut self, place: usize) {
+        self.text.pop();
+        self.text.push(b'\n');
+        self.rows.push(Row { end: self.text.len(), batch: self.batches.len(), place });
+    }
+
+    pub fn end_batch(&mut self, batch: RecordBatch) {
+        if self.rows.last().is_some_and(|row| row.batch == self.batches.len()) {
+            self.batch_bytes += batch.get_array_memory_size();
+            self.batches.push(batch);
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Whether its text has this size, or the batches behind it take far more.
+    pub fn reaches(&self, bytes: usize) -> bool {
+        self.text.len() >= bytes || self.batch_bytes >= 4 * bytes
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.rows.clear();
+        self.batches.clear();
+        self.batch_bytes = 0;
+    }
+
+    pub fn dirty_row(&self, row: usize, column: Option<&str>, reason: String) -> DirtyRow {
+        let Row { batch, place, .. } = self.rows[row];
+        dirty_row(&self.batches[batch], place, column, reason)
+    }
+
+    /// Writes an `INSERT` of as many of `rows` as fit into `most` bytes, and returns their number.
+    pub fn insert(&self, rows: Range<usize>, statements: &Statements, most: usize, sql: &mut Vec<u8>) -> usize {
+        sql.clear();
+        sql.extend_from_slice(statements.insert_start.as_bytes());
+        let mut count = 0;
+        for row in rows {
+            let (before, start) = (sql.len(), row.checked_sub(1).map_or(0, |last| self.rows[last].end));
+            sql.extend_from_slice(if count == 0 { b"(" } else { b",(" });
+            push_values(&self.text[start..self.rows[row].end], &statements.quotes, sql);
+            if sql.len() + statements.insert_end.len() > most {
+                sql.truncate(before);
+                break;
+            }
+            count += 1;
+        }
+        sql.extend_from_slice(statements.insert_end.as_bytes());
+        count
+    }
+}
+
+fn push_values(line: &[u8], quotes: &[(&str, &str)], sql: &mut Vec<u8>) {
+    let (mut start, has_quote) = (0, memchr::memchr(b'\'', line).is_some());
+    for (end, (open, close)) in memchr::memchr2_iter(b'\t', b'\n', line).zip(quotes) {
+        let cell = &line[start..end];
+        if cell == NULL {
+            sql.extend_from_slice(b"NULL");
+        } else {
+            sql.extend_from_slice(open.as_bytes());
+            if has_quote {
+                for part in cell.split_inclusive(|byte| *byte == b'\'') {
+                    sql.extend_from_slice(part);
+                    sql.extend(part.last().filter(|byte| **byte == b'\''));
+                }
+            } else {
+                sql.extend_from_slice(cell);
+            }
+            sql.extend_from_slice(close.as_bytes());
+        }
+        sql.push(if line[end] == b'\t' { b',' } else { b')' });
+        start = end + 1;
+    }
+}

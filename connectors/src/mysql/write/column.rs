@@ -1,0 +1,103 @@
+//! A column of a target table, from what `SHOW FULL COLUMNS` says of it.
+
+use arrow::datatypes::DataType;
+
+use crate::convert::{TIME, WALL_CLOCK, decimal_type};
+use crate::mysql::wire::Reply;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Number(DataType),
+    Year,
+    Bits,
+    /// `DATE`, `TIME` or `DATETIME`.
+    Clock(DataType),
+    Instant,
+    /// Geometry too, in the server's own form.
+    Bytes,
+    /// The most characters, for a `VARCHAR`.
+    Text(Option<usize>),
+    /// `ENUM` or `SET`.
+    Labels,
+    /// JSON, UUID and whatever else the server makes from text.
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct TargetColumn {
+    pub name: String,
+    /// As the server writes it: `varchar(20)`.
+    pub declared: String,
+    pub kind: Kind,
+    pub nullable: bool,
+    pub is_utf8: bool,
+    pub generated: bool,
+    pub invisible: bool,
+}
+
+impl TargetColumn {
+    pub fn read(columns: &Reply, row: usize) -> Self {
+        let get = |name| columns.get(row, name).unwrap_or_default();
+        let (declared, extra) = (get("Type"), get("Extra"));
+        Self {
+            name: get("Field").to_owned(),
+            declared: declared.to_owned(),
+            kind: Kind::of(declared),
+            nullable: get("Null") == "YES",
+            is_utf8: get("Collation").starts_with("utf8"),
+            generated: ["VIRTUAL", "STORED", "PERSISTENT"].iter().any(|word| extra.contains(word)),
+            invisible: extra.contains("INVISIBLE"),
+        }
+    }
+}
+
+impl Kind {
+    fn of(declared: &str) -> Self {
+        use DataType::*;
+        let mut words = declared.split(['(', ',', ')', ' ']);
+        let name = words.next().unwrap_or_default();
+        let mut size = || words.next().and_then(|word| word.parse::<u32>().ok());
+        let integer = |signed, unsigned| Self::Number(if declared.contains("unsigned") { unsigned } else { signed });
+        match name {
+            "tinyint" => integer(Int8, UInt8),
+            "smallint" => integer(Int16, UInt16),
+            "mediumint" => Self::Number(Int32),
+            "int" => integer(Int32, UInt32),
+            "bigint" => integer(Int64, UInt64),
+            "float" => Self::Number(Float32),
+            "double" => Self::Number(Float64),
+            "decimal" => {
+                let (precision, scale) = (size().unwrap_or(10), size().unwrap_or(0));
+                decimal_type(precision, scale.cast_signed()).map_or(Self::Other, Self::Number)
+            }
+            "year" => Self::Year,
+            "bit" => Self::Bits,
+            "date" => Self::Clock(Date32),
+            "time" => Self::Clock(TIME),
+            "datetime" => Self::Clock(WALL_CLOCK),
+            "timestamp" => Self::Instant,
+            "varchar" => Self::Text(size().map(|most| most as usize)),
+            "char" | "tinytext" | "text" | "mediumtext" | "longtext" => Self::Text(None),
+            "enum" | "set" => Self::Labels,
+            _ if ["binary", "blob", "geom", "point", "linestring", "polygon", "vector"]
+                .iter()
+                .any(|part| name.contains(part)) =>
+            {
+                Self::Bytes
+            }
+            _ => Self::Other,
+        }
+    }
+
+    /// What values are cast to before they are printed. An instant's zone is left to the caller.
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::Number(data_type) | Self::Clock(data_type) => data_type.clone(),
+            Self::Year => DataType::Int16,
+            Self::Bits => DataType::UInt64,
+            Self::Instant => WALL_CLOCK,
+            Self::Bytes => DataType::Binary,
+            Self::Text(_) | Self::Labels | Self::Other => DataType::Utf8,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A TCP socket that lets a long reply gather before each read.
+//!
+//! Servers send 8 or 16 KB at a time. Waking for each piece costs both sides more than the copying does.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::sql::Host;
+
+/// A reply is long once this much of it has come, and a read is worth its cost if it brings this much.
+const WORTH_READING: usize = 96 * 1024;
+const GATHERING: Duration = Duration::from_micros(600);
+
+/// A socket, with or without TLS.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+pub struct Socket {
+    tcp: TcpStream,
+    /// Bytes read since the last write.
+    reply_bytes: usize,
+    next_read: Option<Instant>,
+}
+
+impl Socket {
+    pub async fn connect(host: &Host) -> io::Result<(Self, SocketAddr)> {
+        let tcp = TcpStream::connect((host.name.as_str(), host.port)).await?;
+        tcp.set_nodelay(true)?;
+        let options = SockRef::from(&tcp);
+        let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+        options.set_tcp_keepalive(&keepalive)?;
+        // A short queue keeps the row that a server refuses among those that the writer still has.
+        #[cfg(target_os = "linux")]
+        let _ = options.set_tcp_notsent_lowat(1024 * 1024);
+        let peer = tcp.peer_addr()?;
+        Ok((Self { tcp, reply_bytes: 0, next_read: None }, peer))
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        // Not a timer: a thread that waits in the runtime is woken by every packet. This one has nothing else to do.
+        if let Some(due) = self.next_read.take() {
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        }
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.tcp).poll_read(cx, buffer))?;
+        let read = buffer.filled().len() - before;
+        self.reply_bytes = self.reply_bytes.saturating_add(read);
+        if self.reply_bytes > WORTH_READING && read < WORTH_READING {
+            self.next_read = Some(Instant::now() + GATHERING);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        (self.reply_bytes, self.next_read) = (0, None);
+        Pin::new(&mut self.tcp).poll_write_vectored(cx, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.tcp).poll_shutdown(cx)
+    }
+}
