@@ -65,6 +65,8 @@ pub enum Command {
     },
     /// Print a job's dirty rows as JSON Lines, whether it ran here or on a cluster
     Dirty(JobOnCluster),
+    /// Print the JSON Schema of a job, for editors
+    Schema,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -77,6 +79,13 @@ pub struct JobFile {
     /// A value for ${NAME} in the job
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
     pub params: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct DatasourceFile {
+    /// The addresses and logins that jobs may name as a datasource
+    #[arg(long, env = "DROVER_DATASOURCES", value_name = "FILE")]
+    pub datasources: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -94,6 +103,8 @@ pub struct Run {
     #[command(flatten)]
     pub file: JobFile,
     #[command(flatten)]
+    pub datasources: DatasourceFile,
+    #[command(flatten)]
     pub resuming: Resuming,
     /// Print the final report as JSON on standard output
     #[arg(long)]
@@ -104,6 +115,8 @@ pub struct Run {
 pub struct Check {
     #[command(flatten)]
     pub file: JobFile,
+    #[command(flatten)]
+    pub datasources: DatasourceFile,
     /// Connect to no server
     #[arg(long)]
     pub offline: bool,
@@ -179,6 +192,8 @@ pub struct Coordinator {
     /// Encrypts stored jobs; all coordinators need the same [default: one made in the state folder]
     #[arg(long, env = "DROVER_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<Secret>,
+    #[command(flatten)]
+    pub datasources: DatasourceFile,
 }
 
 #[derive(Args)]

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use drover_common::Result;
-use drover_common::job::Parsed;
 use drover_common::work::Stage;
+use drover_common::{Error, Job, Result};
+use drover_connectors::convert::{source_type, type_name};
 use drover_connectors::route::Checked;
 use drover_connectors::{FileAccess, Moment, Route};
 use indicatif::HumanCount;
@@ -15,10 +15,7 @@ use crate::output::{print, table};
 const MOST_LISTED: usize = 20;
 
 pub async fn check(arguments: Check) -> Result<ExitCode> {
-    let Parsed { job, warnings } = arguments.file.parse(&arguments.file.text()?)?;
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let route = Route::new(&job, FileAccess::Anywhere)?;
-    route.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let (job, route) = read(&arguments)?;
     if arguments.offline {
         print(format!("The job is valid: {} to {}. No server was asked.", job.reader.name, job.writer.name))?;
         return Ok(ExitCode::SUCCESS);
@@ -43,12 +40,28 @@ pub async fn check(arguments: Check) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints the warnings. A mistake in the settings does not hide one in a plugin.
+fn read(arguments: &Check) -> Result<(Job, Route)> {
+    let options = arguments.file.options(&arguments.datasources)?;
+    let (job, warnings) = Job::parse_as_far_as_possible(&arguments.file.text()?, &options);
+    let route = job.as_ref().map(|job| Route::new(job, FileAccess::Anywhere)).transpose();
+    let route_warnings = route.iter().flatten().flat_map(|route| &route.warnings);
+    warnings.iter().flatten().chain(route_warnings).for_each(|warning| eprintln!("warning: {warning}"));
+    Error::join(warnings.err().into_iter().chain(route.as_ref().err().cloned()))?;
+    job.zip(route?).ok_or_else(|| Error::internal("a job failed without a message"))
+}
+
 fn print_columns(checked: &Checked) -> Result<()> {
     let Some(first) = checked.tables.first() else { return Ok(()) };
     let mut rows = vec![["SOURCE", "TYPE", "TARGET", "TYPE"].map(str::to_owned).to_vec()];
     for (index, field) in first.schema.fields().iter().enumerate() {
         let (name, kind) = checked.target.columns.get(index).cloned().unwrap_or_default();
-        rows.push(vec![field.name().clone(), field.data_type().to_string(), name, kind]);
+        rows.push(vec![
+            field.name().clone(),
+            source_type(field).map_or_else(|| type_name(field.data_type()), str::to_owned),
+            name,
+            kind,
+        ]);
     }
     table(&rows)
 }

@@ -3,14 +3,20 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use drover_common::job::{ParseOptions, Parsed};
-use drover_common::{Error, Job, Result};
+use drover_common::job::{Datasources, ParseOptions};
+use drover_common::{Error, Result};
 use drover_proto::SubmitJobRequest;
 
-use crate::arguments::{JobFile, Resuming, assumption};
+use crate::arguments::{DatasourceFile, JobFile, Resuming, assumption};
 
 /// Well past what the parser takes, so that it is the parser that names the limit.
 const MOST_BYTES: u64 = 3 * 1024 * 1024;
+
+impl DatasourceFile {
+    pub fn load(&self) -> Result<Datasources> {
+        self.datasources.as_deref().map_or_else(|| Ok(Datasources::default()), Datasources::load)
+    }
+}
 
 impl JobFile {
     pub fn text(&self) -> Result<String> {
@@ -26,8 +32,8 @@ impl JobFile {
         }
     }
 
-    pub fn parse(&self, text: &str) -> Result<Parsed> {
-        Job::parse(text, &ParseOptions { variables: self.params.iter().cloned().collect(), ..ParseOptions::default() })
+    pub fn options(&self, datasources: &DatasourceFile) -> Result<ParseOptions> {
+        Ok(ParseOptions { variables: self.params.iter().cloned().collect(), datasources: datasources.load()? })
     }
 
     pub fn request(&self, job_text: String, resuming: &Resuming) -> SubmitJobRequest {

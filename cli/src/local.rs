@@ -28,7 +28,8 @@ const MOST_CHANNELS: u32 = 1024;
 
 pub async fn run(arguments: Run) -> Result<ExitCode> {
     let text = arguments.file.text()?;
-    let store = open_store(&arguments.file.parse(&text)?.job.fingerprint(), arguments.resuming.resume)?;
+    let options = arguments.file.options(&arguments.datasources)?;
+    let store = open_store(&drover_common::Job::parse(&text, &options)?.job.fingerprint(), arguments.resuming.resume)?;
     let request = arguments.file.request(text, &arguments.resuming);
     let dirty_folder = state::folder("dirty")?;
     let coordinator = Coordinator::new(drover_coordinator::Config {
@@ -37,6 +38,7 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         address: String::new(),
         lease_ttl: LEASE_TTL,
         policy: Policy { single_run: true, ..Policy::default() },
+        datasources: options.datasources,
     });
     let coordinators = Coordinators::local(coordinator.routes());
     let worker = drover_worker::Config {

@@ -53,6 +53,9 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Resume { job, wait, assume } => client::resume(job, wait, assume).await,
         Command::Dirty(job) if local::print_dirty_rows(&job.id)? => Ok(ExitCode::SUCCESS),
         Command::Dirty(job) => client::dirty(job).await,
+        Command::Schema => {
+            output::print(format!("{:#}", drover_connectors::schema::job_schema())).map(|()| ExitCode::SUCCESS)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "drover", &mut script);

@@ -35,6 +35,7 @@ pub async fn coordinator(arguments: arguments::Coordinator) -> Result<ExitCode> 
             retention: arguments.keep_jobs,
             single_run: false,
         },
+        datasources: arguments.datasources.load()?,
     };
     tracing::info!("listening on {address}");
     Coordinator::new(config).serve(listener, shutdown).await?;

@@ -33,6 +33,8 @@ pub struct Config {
     /// How long a silent worker or leader keeps its place.
     pub lease_ttl: Duration,
     pub policy: Policy,
+    /// What jobs may name in place of an address and a login.
+    pub datasources: drover_common::job::Datasources,
 }
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::variables::Variables;
 use super::{ColumnSettings, ErrorLimit, Params, Rate, Settings};
 
-const MOST_CHANNELS: u64 = 4096;
+const MOST_CHANNELS: u64 = 1024;
 
 /// A variable named like a key of `core` or `common` is that key's default. So a launcher sets what DataX has in
 /// `conf/core.json`, for a local job and for a submitted one alike.

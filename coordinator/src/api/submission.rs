@@ -26,7 +26,7 @@ pub fn read(request: SubmitJobRequest, config: &Config) -> Result<Submission> {
         return Err(Error::user(format!("`name` and `request_id` may have at most {LONGEST_NAME} bytes")));
     }
     let Parsed { job, mut warnings } =
-        Job::parse(&text, &ParseOptions { variables: request.params, ..ParseOptions::default() })?;
+        Job::parse(&text, &ParseOptions { variables: request.params, datasources: config.datasources.clone() })?;
     // Which folders the workers allow is checked when the job starts.
     let files = if config.policy.single_run { FileAccess::Anywhere } else { FileAccess::Below(vec!["/".into()]) };
     warnings.extend(Route::new(&job, files)?.warnings);
