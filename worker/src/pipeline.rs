@@ -102,6 +102,7 @@ impl Flow<'_> {
         let (native, limit) = (writer.native(), batch_limit(&self.route.settings));
         let mut advance_receipt = writer.receipt_in_advance();
         let is_hidden = advance_receipt.is_none();
+        let source = reader.layout();
         loop {
             let dirty_before = self.rejects.count();
             let batch = reader.next(ReadRequest { native, limit, rejects: &mut self.rejects }).await;
@@ -111,7 +112,7 @@ impl Flow<'_> {
             let (rows, bytes) = (batch.rows() as u64, batch.bytes() as u64);
             self.counts.rows_read += rows;
             self.counts.bytes += bytes;
-            let batch = self.transform(batch)?;
+            let batch = self.transform(&source, batch)?;
             self.throttle(rows, bytes).await?;
             if batch.rows() > 0 {
                 if let Some(receipt) = advance_receipt.take() {
@@ -151,11 +152,11 @@ impl Flow<'_> {
         Ok(())
     }
 
-    fn transform(&mut self, batch: Batch) -> Result<Batch> {
+    fn transform(&mut self, source: &Layout, batch: Batch) -> Result<Batch> {
         match batch {
             Batch::Arrow(rows) if !self.route.transformers.is_empty() => {
                 let accounted_before = rows.num_rows() as u64 + self.rejects.count();
-                let rows = self.route.transformers.apply(rows, &mut self.rejects)?;
+                let rows = self.route.transformers.apply(&source.schema, rows, &mut self.rejects)?;
                 self.counts.rows_filtered += accounted_before - rows.num_rows() as u64 - self.rejects.count();
                 Ok(Batch::Arrow(rows))
             }

@@ -81,12 +81,8 @@ impl Transformers {
     }
 
     /// Rows that are neither returned nor rejected count as filtered.
-    pub fn apply(&self, batch: RecordBatch, rejects: &mut Rejects) -> Result<RecordBatch> {
-        self.apply_as(&batch.schema(), batch, rejects)
-    }
-
     /// `input` is the split's own schema, which says what a column holds when it travels as text.
-    pub fn apply_as(&self, input: &SchemaRef, batch: RecordBatch, rejects: &mut Rejects) -> Result<RecordBatch> {
+    pub fn apply(&self, input: &SchemaRef, batch: RecordBatch, rejects: &mut Rejects) -> Result<RecordBatch> {
         let (mut declared, mut columns) = (input.fields().to_vec(), batch.columns().to_vec());
         let (mut alive, mut dirty) = (vec![true; batch.num_rows()], Faults::default());
         for Step { column, action, .. } in &self.steps {

@@ -19,7 +19,7 @@ fn transformers(steps: &[(&str, Value)]) -> Result<Transformers> {
 fn run_on(field: Field, array: ArrayRef, steps: &[(&str, Value)]) -> Result<(String, u64)> {
     let (transformers, input) = (transformers(steps)?, Arc::new(Schema::new(vec![field])));
     let (output, mut rejects) = (transformers.schema(&input)?, Rejects::default());
-    let batch = transformers.apply_as(&input, RecordBatch::try_from_iter([("c", array)]).unwrap(), &mut rejects)?;
+    let batch = transformers.apply(&input, RecordBatch::try_from_iter([("c", array)]).unwrap(), &mut rejects)?;
     let printer = Printer::new(output.field(0), batch.column(0), &Rules::default())?;
     let cell = |row| {
         let mut text = Vec::new();
