@@ -1,4 +1,9 @@
 //! All tests against real servers, as one binary: they link once and share their servers.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod conversions;
+mod job_files;
+mod launcher;
 mod mysql;
+mod postgres_conformance;
+mod stream;
