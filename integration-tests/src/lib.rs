@@ -7,8 +7,11 @@
 pub mod cluster;
 pub mod conformance;
 pub mod drover;
+pub mod live_table;
 pub mod process;
+pub mod proxy;
 pub mod servers;
+pub mod simulated;
 
 pub use cluster::Cluster;
 pub use drover::{Drover, Finished, job};

@@ -25,6 +25,10 @@ impl Etcd {
         self.daemon = launch(&self.folder, &self.url, &self.peer_url);
     }
 
+    pub fn size_in_bytes(&self) -> u64 {
+        std::fs::metadata(self.folder.join("data/member/snap/db")).unwrap().len()
+    }
+
     pub fn etcdctl(&self, arguments: &[&str]) -> String {
         output_of(etcdctl(&self.url).args(arguments))
     }

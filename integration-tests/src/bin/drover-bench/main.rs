@@ -1,0 +1,76 @@
+//! Seeds data, runs Drover and its peers in turn, checks the rows, and prints a table for each route.
+#![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
+
+mod coordinator;
+mod postgres;
+mod race;
+mod shapes;
+
+use std::cell::OnceCell;
+
+use clap::Parser;
+use drover_integration_tests::Drover;
+use drover_integration_tests::servers::postgres::{Database, Postgres};
+
+type Route = fn(&Bench);
+
+#[rustfmt::skip]
+const ROUTES: &[(&str, Route)] = &[
+    ("postgres", postgres::usual_shapes),
+    ("postgres-shapes", postgres::other_shapes),
+    ("postgres-delay", postgres::delayed_link),
+    ("one-row", postgres::one_row),
+    ("coordinator", coordinator::grants),
+];
+
+#[derive(Parser)]
+struct Arguments {
+    /// The routes to run [default: all]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(ROUTES.iter().map(|(name, _)| name)))]
+    routes: Vec<String>,
+    /// The rows of pref_test; other tables scale with it
+    #[arg(long, default_value_t = 3_000_000)]
+    rows: u64,
+    /// How often each tool runs; the median is shown
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Run only the tools whose name contains one of these
+    #[arg(long, value_delimiter = ',')]
+    tools: Vec<String>,
+    /// Run only the table shapes with these names
+    #[arg(long, value_delimiter = ',')]
+    shapes: Vec<String>,
+}
+
+pub struct Bench {
+    pub rows: u64,
+    pub runs: usize,
+    pub tools: Vec<String>,
+    pub shapes: Vec<String>,
+    pub drover: Drover,
+    postgres: OnceCell<Postgres>,
+    pref_test: OnceCell<Database>,
+}
+
+impl Bench {
+    /// Durable, as in production, and with room enough that no checkpoint falls into a run.
+    pub fn postgres(&self) -> &Postgres {
+        self.postgres.get_or_init(|| Postgres::start(&["shared_buffers=2GB", "max_wal_size=16GB", "autovacuum=off"]))
+    }
+
+    /// A database with the table `pref_test`, seeded once for all routes.
+    pub fn pref_test(&self) -> &Database {
+        self.pref_test.get_or_init(|| shapes::seed_pref_test(self.postgres(), self.rows))
+    }
+}
+
+fn main() {
+    let Arguments { routes, rows, runs, tools, shapes } = Arguments::parse();
+    let (postgres, pref_test) = Default::default();
+    let bench = Bench { rows, runs, tools, shapes, drover: Drover::default(), postgres, pref_test };
+    for (name, route) in ROUTES {
+        if routes.is_empty() || routes.iter().any(|asked| asked == name) {
+            route(&bench);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs tools in turn on one task, and prints how they compare.
+
+use std::fs;
+use std::process::Command;
+use std::time::Instant;
+
+use drover_integration_tests::process::{Scratch, output_of};
+use drover_integration_tests::{Cluster, tool};
+use serde_json::Value;
+
+use crate::Bench;
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    /// Of the tool's largest process.
+    pub peak_megabytes: f64,
+}
+
+type Runner<'a> = Box<dyn Fn() -> Cost + 'a>;
+
+pub struct Race<'a> {
+    bench: &'a Bench,
+    title: String,
+    reset: Box<dyn Fn() + 'a>,
+    check: Box<dyn Fn(&str) + 'a>,
+    tools: Vec<(String, Runner<'a>)>,
+}
+
+impl<'a> Race<'a> {
+    /// `reset` empties the target before each run. `check` gets the tool's name after it, and panics on a wrong copy.
+    pub fn new(bench: &'a Bench, title: &str, reset: impl Fn() + 'a, check: impl Fn(&str) + 'a) -> Self {
+        Self { bench, title: title.to_owned(), reset: Box::new(reset), check: Box::new(check), tools: Vec::new() }
+    }
+
+    /// The others are compared with the first that is added.
+    pub fn add(&mut self, name: &str, run: impl Fn() -> Cost + 'a) -> &mut Self {
+        if self.bench.tools.is_empty() || self.bench.tools.iter().any(|wanted| name.contains(wanted)) {
+            self.tools.push((name.to_owned(), Box::new(run)));
+        }
+        self
+    }
+
+    pub fn drover_run(&mut self, name: &str, job: Value) -> &mut Self {
+        let drover = &self.bench.drover;
+        self.add(name, move || measure(&drover.command(&["run", drover.save(&job)])))
+    }
+
+    /// Through etcd, a coordinator and a worker, whose CPU all counts.
+    pub fn drover_cluster(&mut self, name: &str, job: Value) -> &mut Self {
+        self.add(name, move || {
+            let mut cluster = Cluster::start_with(1, &[]);
+            cluster.add_worker(4, None);
+            let processes = [cluster.etcd.daemon.id(), cluster.coordinators[0].id(), cluster.workers[0].id()];
+            let cpu = || processes.iter().map(|&process| cpu_seconds_of(process)).sum::<f64>();
+            let before = cpu();
+            let client = measure(&cluster.command(&["submit", cluster.user.save(&job), "--wait"]));
+            Cost {
+                cpu_seconds: client.cpu_seconds + cpu() - before,
+                peak_megabytes: peak_megabytes_of(processes[2]),
+                ..client
+            }
+        })
+    }
+
+    /// DataX, if `DATAX_HOME` names one.
+    pub fn datax(&mut self, job: Value) -> &mut Self {
+        let Some(home) = std::env::var_os("DATAX_HOME") else { return self };
+        let drover = &self.bench.drover;
+        self.add("DataX", move || {
+            let launcher = std::path::Path::new(&home).join("bin/datax.py");
+            measure(Command::new("python3").arg(launcher).arg(drover.home.join(drover.save(&job))))
+        })
+    }
+
+    /// A bash script, which fails if any of its commands does.
+    pub fn script(&mut self, name: &str, script: String) -> &mut Self {
+        self.add(name, move || measure(Command::new("bash").args(["-euo", "pipefail", "-c", &script])))
+    }
+
+    pub fn run(&self) {
+        let mut runs = vec![Vec::new(); self.tools.len()];
+        // Turn by turn, so that a drift in the machine's speed hits all alike.
+        for _ in 0..self.bench.runs {
+            for ((name, run), runs) in self.tools.iter().zip(&mut runs) {
+                (self.reset)();
+                runs.push(run());
+                (self.check)(name);
+            }
+        }
+        println!("\n### {}\n", self.title);
+        println!(
+            "| Tool | Wall s | Tool's CPU s | Peak MB | Wall, as a multiple of the first |\n|---|--:|--:|--:|--:|"
+        );
+        let mut first = None;
+        for ((name, _), runs) in self.tools.iter().zip(runs) {
+            let median = |of: fn(&Cost) -> f64| {
+                let mut values: Vec<f64> = runs.iter().map(of).collect();
+                values.sort_by(f64::total_cmp);
+                values[values.len() / 2]
+            };
+            let (wall, cpu, peak) =
+                (median(|cost| cost.wall_seconds), median(|cost| cost.cpu_seconds), median(|cost| cost.peak_megabytes));
+            let digits = if wall < 1.0 { 3 } else { 2 };
+            println!("| {name} | {wall:.digits$} | {cpu:.2} | {peak:.0} | {:.2} |", wall / *first.get_or_insert(wall));
+        }
+    }
+}
+
+/// Runs a command under GNU time, which counts its children too.
+pub fn measure(command: &Command) -> Cost {
+    let scratch = Scratch::default();
+    let report = scratch.join("time");
+    let mut timed = Command::new(tool("time"));
+    timed.args(["-f", "%U %S %M", "-o"]).arg(&report).arg(command.get_program()).args(command.get_args());
+    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    timed.current_dir(command.get_current_dir().unwrap_or(&scratch));
+    let started = Instant::now();
+    output_of(&mut timed);
+    let wall_seconds = started.elapsed().as_secs_f64();
+    let figures: Vec<f64> =
+        fs::read_to_string(report).unwrap().split_whitespace().map(|figure| figure.parse().unwrap()).collect();
+    Cost { wall_seconds, cpu_seconds: figures[0] + figures[1], peak_megabytes: figures[2] / 1024.0 }
+}
+
+/// A script that runs all the pipelines at once, and fails if any does.
+pub fn in_parallel(pipelines: impl IntoIterator<Item = String>) -> String {
+    let started: String = pipelines.into_iter().map(|pipeline| format!("({pipeline}) & started+=($!)\n")).collect();
+    format!("{started}for process in \"${{started[@]}}\"; do wait \"$process\"; done")
+}
+
+pub fn cpu_seconds_of(process: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+pub fn peak_megabytes_of(process: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}

@@ -1,0 +1,109 @@
+//! Workers that speak the real protocol and move no rows, to load a coordinator.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use drover_common::client::Coordinators;
+use drover_proto::report_request::Result as Reported;
+use drover_proto::{
+    Ack, AskToCommitRequest, Counts, JoinRequest, Lease, Outcome, PollRequest, ReportRequest, WorkerRef,
+};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+use tonic::Status;
+
+use crate::servers::postgres::Database;
+use crate::{Cluster, job};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A job that plans at least `splits` splits, on tables that it creates in `database`.
+pub fn job_of_splits(database: &Database, splits: u64, channels: u64) -> Value {
+    const TABLES: u64 = 20;
+    let channels_per_table = channels.div_ceil(TABLES);
+    let factor = splits.div_ceil(TABLES * channels_per_table) + 1;
+    let rows = 2 * factor * channels_per_table;
+    for table in 0..TABLES {
+        database.sql(&format!(
+            "create table t_{table} (id int primary key); insert into t_{table} select generate_series(1, {rows})"
+        ));
+    }
+    database.sql("create table target (id int); analyze");
+    let reader = database.reader(&format!("t_[0-{}]", TABLES - 1), json!({"splitPk": "id", "splitFactor": factor}));
+    job(reader, database.writer("target", json!({})), json!({"speed": {"channel": channels}}))
+}
+
+/// They stop when this is dropped.
+pub struct Workers {
+    grants: Arc<AtomicU64>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Workers {
+    /// Each has a connection of its own.
+    pub fn start(cluster: &Cluster, count: usize, slots: u32) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let grants = Arc::new(AtomicU64::new(0));
+        for _ in 0..count {
+            let (addresses, grants) = (cluster.addresses.clone(), grants.clone());
+            runtime.spawn(async move {
+                let coordinators = Coordinators::remote(&addresses).unwrap();
+                // A lease may expire on a busy machine.
+                while work(&coordinators, slots, &grants).await.code() == tonic::Code::NotFound {}
+            });
+        }
+        Self { grants, _runtime: runtime }
+    }
+
+    pub fn grants(&self) -> u64 {
+        self.grants.load(Ordering::Relaxed)
+    }
+}
+
+async fn work(coordinators: &Coordinators, slots: u32, grants: &AtomicU64) -> Status {
+    let join = &JoinRequest { name: "simulated".to_owned(), slots, allowed_paths: Vec::new() };
+    let joined = coordinators.insist(TIMEOUT, |to| async { to.membership().join(join.clone()).await }).await.unwrap();
+    let worker_id = joined.worker_id;
+    tokio::select! {
+        Err(status) = renew(coordinators, worker_id, Duration::from_millis(joined.lease_ttl_millis / 4)) => status,
+        Err(status) = poll(coordinators, worker_id, grants) => status,
+    }
+}
+
+async fn renew(coordinators: &Coordinators, worker_id: u64, interval: Duration) -> Result<(), Status> {
+    loop {
+        tokio::time::sleep(interval).await;
+        coordinators.insist(TIMEOUT, |to| async move { to.membership().renew(WorkerRef { worker_id }).await }).await?;
+    }
+}
+
+async fn poll(coordinators: &Coordinators, worker_id: u64, grants: &AtomicU64) -> Result<(), Status> {
+    let request = &PollRequest { worker_id, ..PollRequest::default() };
+    loop {
+        let response = coordinators.insist(TIMEOUT, |to| async { to.tasks().poll(request.clone()).await }).await?;
+        try_join_all(response.start.into_iter().map(|lease| finish(coordinators, lease, grants))).await?;
+    }
+}
+
+async fn finish(coordinators: &Coordinators, lease: Lease, grants: &AtomicU64) -> Result<(), Status> {
+    let counts = Some(Counts { rows_read: 1, rows_written: 1, ..Counts::default() });
+    let mut result = Reported::Settled(Outcome::Aborted.into());
+    if lease.settle.is_none() {
+        let ask = &AskToCommitRequest {
+            lease: lease.lease.clone(),
+            receipt: "1234567".to_owned(),
+            counts: counts.clone(),
+            dirty_rows: Vec::new(),
+        };
+        let answer = coordinators.insist(TIMEOUT, |to| async { to.tasks().ask_to_commit(ask.clone()).await }).await?;
+        grants.fetch_add(answer.granted.into(), Ordering::Relaxed);
+        result = if answer.granted {
+            Reported::Done(Ack {})
+        } else {
+            Reported::Failed(drover_common::Error::transient("refused").into())
+        };
+    }
+    let report = &ReportRequest { lease: lease.lease, counts, dirty_rows: Vec::new(), result: Some(result) };
+    coordinators.insist(TIMEOUT, |to| async { to.tasks().report(report.clone()).await }).await.map(drop)
+}
