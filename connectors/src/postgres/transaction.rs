@@ -9,13 +9,8 @@ use super::net::Record;
 use crate::convert::Zone;
 
 /// No limit may end a long copy, or a transaction that waits for one.
-const NO_TIMEOUTS: [&str; 5] = [
-    "statement_timeout",
-    "idle_in_transaction_session_timeout",
-    "transaction_timeout",
-    "session_timeout",
-    "idle_in_transaction_timeout",
-];
+const NO_TIMEOUTS: [&str; 4] =
+    ["statement_timeout", "idle_in_transaction_session_timeout", "transaction_timeout", "session_timeout"];
 
 /// Text that any other server reads back as the same value.
 const FORMATS: [(&str, &str); 6] = [
@@ -27,7 +22,7 @@ const FORMATS: [(&str, &str); 6] = [
     ("array_nulls", "on"),
 ];
 
-/// One statement that applies settings, passing over those that the server does not have.
+/// One statement that applies settings, passing over those that the server lacks or keeps to its administrator.
 #[derive(Clone, Default)]
 pub struct Settings(Vec<(&'static str, String)>);
 
@@ -54,7 +49,7 @@ impl Settings {
     }
 
     pub fn with_lock_timeout(self, patience: Duration) -> Self {
-        self.with("lock_timeout", patience.as_millis()).with("lockwait_timeout", patience.as_millis())
+        self.with("lock_timeout", patience.as_millis())
     }
 
     pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -69,7 +64,8 @@ impl Settings {
         // A stricter kind of synchronous commit stays, and so does row security that the job itself turned on.
         format!(
             "SELECT count(set_config(name, wanted, {local})) FROM (VALUES {}) AS drover(name, wanted) \
-             JOIN pg_settings USING (name) WHERE (name <> 'synchronous_commit' OR setting = 'off') \
+             JOIN pg_settings USING (name) WHERE context = 'user' \
+             AND (name <> 'synchronous_commit' OR setting = 'off') \
              AND (name <> 'row_security' OR source NOT IN ('client', 'session'))",
             values.join(", ")
         )

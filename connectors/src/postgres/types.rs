@@ -224,8 +224,8 @@ fn gauss_kind(type_: &Type) -> Option<(Kind, (&'static str, &'static str))> {
         "int1" => (Kind::Int2, ("", "::int2")),
         "int16" => (Kind::Numeric, ("", "::numeric")),
         "nvarchar2" | "clob" => (Kind::Text, ("", "::text")),
-        "smalldatetime" => (Kind::Timestamp, ("", "::timestamp")),
-        "raw" | "blob" => (Kind::Raw, ("rawsend(", ")")),
+        "smalldatetime" => (Kind::Timestamp, ("", "::text::timestamp")),
+        "raw" | "blob" => (Kind::Raw, ("decode(", "::text, 'hex')")),
         _ => return None,
     })
 }

@@ -166,6 +166,10 @@ impl Connection {
         self
     }
 
+    pub(super) fn process_id(&self) -> i32 {
+        self.link.wire.lock().process_id()
+    }
+
     pub fn endpoint(&self) -> &Arc<Endpoint> {
         &self.link.endpoint
     }

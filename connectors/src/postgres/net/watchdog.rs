@@ -1,7 +1,7 @@
 //! Tells a stalled socket from a slow statement.
 //!
 //! Silence alone proves nothing: an index may take hours to build. So after a while of it a second connection asks
-//! the server what the session is doing. If the server is waiting for us while we wait for it, the way is blocked.
+//! the server what the session is doing. If it is gone, or is waiting for us while we wait for it, the way is blocked.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +29,8 @@ pub async fn stalled(endpoint: Arc<Endpoint>, wire: SharedWire, may_ask: bool) -
             let mut bad_signs = 0;
             while bad_signs < BAD_SIGNS {
                 sleep(PATIENCE).await;
-                let key = wire.lock().cancel_key.clone();
-                bad_signs = if may_ask && looks_stalled(endpoint.clone(), key).await { bad_signs + 1 } else { 0 };
+                let pid = wire.lock().process_id();
+                bad_signs = if may_ask && looks_stalled(endpoint.clone(), pid).await { bad_signs + 1 } else { 0 };
             }
         };
         let stirred = async {
@@ -52,14 +52,17 @@ pub async fn stalled(endpoint: Arc<Endpoint>, wire: SharedWire, may_ask: bool) -
 }
 
 /// Boxed, since a connection's future holds this one.
-fn looks_stalled(endpoint: Arc<Endpoint>, cancel_key: Vec<u8>) -> BoxFuture<'static, bool> {
+fn looks_stalled(endpoint: Arc<Endpoint>, pid: i32) -> BoxFuture<'static, bool> {
     let ask = async move {
-        let pid = cancel_key.first_chunk().map_or(0, |pid| i32::from_be_bytes(*pid));
         let mut connection = Connection::open(endpoint).await?.unwatched();
         let waits = if connection.is_at_least(10) { "wait_event_type = 'Client'" } else { "state LIKE 'idle%'" };
-        // A session that is not listed may be behind a pooler, which makes up process ids.
-        let sql = format!("SELECT 1 FROM pg_stat_activity WHERE pid = {pid} AND usename = session_user AND {waits}");
-        Ok::<_, Fault>(!connection.query(&sql).await?.rows.is_empty())
+        // A pooler makes up process ids, and GaussDB has others. Then all that can be told is that the server answers.
+        let sql = format!(
+            "SELECT pg_backend_pid() = {} AND NOT EXISTS \
+             (SELECT 1 FROM pg_stat_activity WHERE pid = {pid} AND ({waits}) IS NOT TRUE)",
+            connection.process_id()
+        );
+        Ok::<_, Fault>(connection.query(&sql).await?.last()?.flag(0))
     };
     timeout(3 * PATIENCE, ask)
         .map(|asked| match asked {

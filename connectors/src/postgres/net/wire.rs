@@ -78,6 +78,10 @@ impl Wire {
         }
     }
 
+    pub fn process_id(&self) -> i32 {
+        self.cancel_key.first_chunk().map_or(0, |id| i32::from_be_bytes(*id))
+    }
+
     pub fn queue(&mut self, tag: u8, body: Bytes) {
         let length = (body.len() as u32 + 4).to_be_bytes();
         self.outbox.push_back([&[tag][..], &length].concat().into());

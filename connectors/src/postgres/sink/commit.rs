@@ -8,9 +8,9 @@ use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::postgres::literal;
 use crate::postgres::net::{Connection, Endpoint, Fault, Server};
 use crate::postgres::transaction::Settings;
+use crate::postgres::{Dialect, literal};
 
 /// `txid_status` came with this version.
 const STATUS_SINCE: u32 = 10;
@@ -137,18 +137,22 @@ async fn end_session(server: &Server, attempt: &Attempt) -> Result<Connection> {
 
 async fn status(connection: &mut Connection, ticket: &Ticket) -> Result<Outcome> {
     const ID_IN_THE_FUTURE: &str = "22023";
-    let Some(xid) = ticket.xid.filter(|_| connection.is_at_least(STATUS_SINCE)) else { return Ok(Outcome::Unknown) };
-    let answer = match connection.query(&format!("SELECT txid_status({xid}), {}", crash_epoch(connection))).await {
+    const MISSING_OR_FORBIDDEN: [&str; 3] = ["42883", "42501", "0A000"];
+    let status = match (ticket.xid, connection.endpoint().dialect()) {
+        (Some(xid), Dialect::Postgres) if connection.is_at_least(STATUS_SINCE) => format!("txid_status({xid})"),
+        (Some(xid), Dialect::Gauss) => format!("pgxc_is_committed('{xid}'::xid)"),
+        _ => return Ok(Outcome::Unknown),
+    };
+    let answer = match connection.query(&format!("SELECT {status}, {}", crash_epoch(connection))).await {
         Err(fault) if fault.code() == ID_IN_THE_FUTURE => return Ok(Outcome::Aborted),
+        Err(fault) if MISSING_OR_FORBIDDEN.contains(&fault.code()) => return Ok(Outcome::Unknown),
         answer => answer?,
     };
     let is_ours = ticket.durable || answer.last()?.text(1) == ticket.epoch;
     match answer.last()?.text(0) {
-        "committed" if is_ours => Ok(Outcome::Committed),
-        "aborted" => Ok(Outcome::Aborted),
-        "in progress" => {
-            Err(Error::transient(format!("{}: transaction {xid} has not ended yet", connection.endpoint())))
-        }
+        "committed" | "t" if is_ours => Ok(Outcome::Committed),
+        "aborted" | "f" => Ok(Outcome::Aborted),
+        "in progress" => Err(Error::transient(format!("{}: the transaction has not ended yet", connection.endpoint()))),
         _ => Ok(Outcome::Unknown),
     }
 }

@@ -105,20 +105,22 @@ impl Mode {
             names.iter().map(|name| form(identifier(name))).collect::<Vec<_>>().join(separator)
         };
         let key_list = each(key, ", ", &|name| name);
-        let assignments = each(&updated, ", ", &|name| format!("{name} = excluded.{name}"));
+        // GaussDB reserves the word `excluded`.
+        let new_row = if dialect == Dialect::Gauss { "incoming" } else { "excluded" };
+        let assignments = each(&updated, ", ", &|name| format!("{name} = {new_row}.{name}"));
         // One row for each key: the last for an update, else the first. Keys with a NULL never conflict.
         let survivors = format!(
             "(SELECT {columns} FROM (SELECT *, row_number() OVER (PARTITION BY {key_list} ORDER BY ctid {}) AS drover_rank \
-             FROM {STAGE}) AS ranked WHERE drover_rank = 1 OR {}) AS excluded",
+             FROM {STAGE}) AS ranked WHERE drover_rank = 1 OR {}) AS incoming",
             if self.updates() { "DESC" } else { "ASC" },
             each(key, " OR ", &|name| format!("{name} IS NULL")),
         );
         if dialect == Dialect::Gauss {
-            let same = each(key, " AND ", &|name| format!("drover.{name} = excluded.{name}"));
+            let same = each(key, " AND ", &|name| format!("drover.{name} = incoming.{name}"));
             let update =
                 if updated.is_empty() { String::new() } else { format!("WHEN MATCHED THEN UPDATE SET {assignments}") };
             let written: Vec<String> = table.written().map(|written| written.column.name.clone()).collect();
-            let values = each(&written, ", ", &|name| format!("excluded.{name}"));
+            let values = each(&written, ", ", &|name| format!("incoming.{name}"));
             return simply(format!(
                 "MERGE INTO {name} drover USING {survivors} ON ({same}) {update} \
                  WHEN NOT MATCHED THEN INSERT ({columns}) VALUES ({values})"
@@ -129,7 +131,7 @@ impl Mode {
         Ok(Some(Merge {
             create,
             apply: upsert(STAGE),
-            apply_repeats: Some(upsert(&survivors.replace(") AS excluded", ") AS latest"))),
+            apply_repeats: Some(upsert(&survivors.replace(") AS incoming", ") AS latest"))),
         }))
     }
 

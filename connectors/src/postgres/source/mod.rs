@@ -106,7 +106,9 @@ impl Origin {
         }
         if let SplitKey::Column(key) = &self.keys.split_key.value {
             let ordered = |input: &&Input| match &input.relation {
-                Relation::Table(table) => Some(format!("SELECT {key} FROM {table} WHERE ({key}) < ({key}) ORDER BY 1")),
+                Relation::Table(table) => {
+                    Some(format!("SELECT ({key}) FROM {table} WHERE ({key}) < ({key}) ORDER BY 1"))
+                }
                 Relation::Query(_) => None,
             };
             for statement in connection.describe(&inputs.iter().filter_map(ordered).collect::<Vec<_>>()).await? {

@@ -13,9 +13,9 @@ use tokio::sync::Mutex;
 
 use super::{LOCK_PATIENCE, Origin};
 use crate::Snapshot;
-use crate::postgres::literal;
-use crate::postgres::net::{Connection, Fault};
+use crate::postgres::net::{Answer, Connection, Fault};
 use crate::postgres::transaction::Locale;
+use crate::postgres::{Dialect, literal};
 use crate::sql::Input;
 
 const BEGIN: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -79,7 +79,7 @@ impl View {
             connection.send(&format!("{BEGIN}; {import} {settings}; {facts}"));
             inputs.iter().for_each(|input| connection.send(&origin.touch(input)));
             connection.send(REWRITTEN);
-            let mut answers = connection.answers().await?.into_iter();
+            let mut answers = locking(&mut connection, inputs, patience).await?.into_iter();
             let mut next = || answers.next().unwrap_or_else(|| Err(Error::internal("an answer is missing").into()));
             let opening = match next() {
                 Err(fault) if id.is_some() && matches!(fault.code(), "22023" | "42704" | "55000") => None,
@@ -106,8 +106,9 @@ impl View {
 
     /// Locks one more input of a view that has been joined.
     pub async fn lock(&mut self, origin: &Origin, input: &Input) -> Result<()> {
-        let sql = format!("{}; {REWRITTEN}", origin.touch(input));
-        let answer = self.connection.query(&sql).await.map_err(|fault| not_locked(input, fault))?;
+        self.connection.send(&format!("{}; {REWRITTEN}", origin.touch(input)));
+        let answer = locking(&mut self.connection, &[input], JOIN_LOCK_PATIENCE).await?.remove(0);
+        let answer = answer.map_err(|fault| not_locked(input, fault))?;
         match answer.rows.iter().find(|table| !table.flag(1)) {
             Some(table) => {
                 Err(Error::new(ErrorKind::SnapshotLost, format!("{} was truncated or altered", table.text(0))))
@@ -121,14 +122,28 @@ impl View {
     }
 }
 
+/// The answers to statements that lock `inputs`. GaussDB lets no user limit the wait for a lock, so that is done here.
+async fn locking(
+    connection: &mut Connection,
+    inputs: &[&Input],
+    patience: Duration,
+) -> Result<Vec<Result<Answer, Fault>>> {
+    let limit = match connection.endpoint().dialect() {
+        Dialect::Postgres => Duration::MAX,
+        Dialect::Gauss => 2 * patience + Duration::from_millis(100) * inputs.len() as u32,
+    };
+    let name = if let [input] = inputs { &input.name } else { "the tables" };
+    Ok(tokio::time::timeout(limit, connection.answers()).await.map_err(|_| blocked(name))??)
+}
+
 fn not_locked(input: &Input, fault: Fault) -> Error {
-    if fault.code() != "55P03" {
-        return fault.at(&input.place);
-    }
+    if fault.code() == "55P03" { blocked(&input.name) } else { fault.at(&input.place) }
+}
+
+fn blocked(table: &str) -> Error {
     Error::transient(format!(
-        "cannot lock {} for reading: a TRUNCATE, ALTER or other DDL holds it, or waits for this job to end; \
-         cancel the one or the other",
-        input.name
+        "cannot lock {table} for reading: a TRUNCATE, ALTER or other DDL holds it, or waits for this job to end; \
+         cancel the one or the other"
     ))
 }
 
