@@ -1,6 +1,8 @@
 //! One module for each kind of server.
 
+pub mod certificates;
 pub mod dolphindb;
 pub mod etcd;
+pub mod gaussdb;
 pub mod mysql;
 pub mod postgres;

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod conversions;
+mod gaussdb;
 mod job_files;
 mod launcher;
 mod mysql;
+mod postgres;
 mod postgres_conformance;
 mod stream;
