@@ -8,6 +8,8 @@ use drover_common::Secret;
 use drover_proto::Assumption;
 use jiff::SignedDuration;
 
+use crate::security::{CoordinatorFlags, TlsFlags};
+
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
 
 /// Copies tables between databases and files, in bulk. Runs DataX jobs on one machine or across a cluster.
@@ -147,12 +149,17 @@ pub struct Cluster {
     #[arg(long = "coordinator", env = "DROVER_COORDINATOR", value_name = "URL,...")]
     #[arg(value_delimiter = ',', default_value = DEFAULT_ADDRESS)]
     pub coordinators: Vec<String>,
+    #[command(flatten)]
+    pub tls: TlsFlags,
 }
 
 #[derive(Args)]
 pub struct Client {
     #[command(flatten)]
     pub cluster: Cluster,
+    /// The cluster's token for clients; prefer the variable, which other users cannot see
+    #[arg(long, env = "DROVER_TOKEN", hide_env_values = true)]
+    pub token: Option<Secret>,
     /// Print JSON on standard output
     #[arg(long)]
     pub json: bool,
@@ -171,6 +178,9 @@ pub struct Coordinator {
     /// Where to serve gRPC
     #[arg(long, env = "DROVER_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     pub listen: SocketAddr,
+    /// Where to serve the web console, probes and metrics
+    #[arg(long, env = "DROVER_HTTP", value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
     /// Where the other coordinators reach this one [default: the address it listens on]
     #[arg(long, env = "DROVER_ADVERTISE", value_name = "URL")]
     pub advertise: Option<String>,
@@ -194,12 +204,20 @@ pub struct Coordinator {
     pub secret_key: Option<Secret>,
     #[command(flatten)]
     pub datasources: DatasourceFile,
+    #[command(flatten)]
+    pub security: CoordinatorFlags,
 }
 
 #[derive(Args)]
 pub struct Worker {
     #[command(flatten)]
     pub cluster: Cluster,
+    /// The cluster's token for workers; prefer the variable, which other users cannot see
+    #[arg(long, env = "DROVER_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    pub worker_token: Option<Secret>,
+    /// Where to serve probes and metrics
+    #[arg(long, env = "DROVER_HTTP", value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
     /// How many tasks to run at once [default: two for each core]
     #[arg(long, env = "DROVER_SLOTS", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub slots: Option<u32>,

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use drover_common::Result;
+use drover_common::Secret;
 use drover_common::client::{Connection, Coordinators, is_passing};
 use drover_proto::{
     CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListJobsRequest, ListSplitsRequest, ListWorkersRequest,
@@ -23,8 +24,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const FAILOVER_TRIES: u32 = 60;
 
 impl Cluster {
-    pub fn connect(&self) -> Result<Coordinators> {
-        Coordinators::remote(&self.coordinators)
+    pub fn connect(&self, token: Option<&Secret>) -> Result<Coordinators> {
+        Coordinators::remote(&self.coordinators, &self.tls.tls())?.with_token(token)
     }
 }
 
@@ -36,7 +37,7 @@ impl Api {
     }
 
     fn of(client: &Client) -> Result<Self> {
-        client.cluster.connect().map(Self)
+        client.cluster.connect(client.token.as_ref()).map(Self)
     }
 
     /// Waits out an election, but not a cluster of which no coordinator answers at all.

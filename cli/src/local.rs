@@ -39,6 +39,8 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         lease_ttl: LEASE_TTL,
         policy: Policy { single_run: true, ..Policy::default() },
         datasources: options.datasources,
+        tokens: Default::default(),
+        tls: Default::default(),
     });
     let coordinators = Coordinators::local(coordinator.routes());
     let worker = drover_worker::Config {

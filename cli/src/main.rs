@@ -7,6 +7,7 @@ mod job_file;
 mod local;
 mod output;
 mod progress;
+mod security;
 mod servers;
 mod signals;
 

@@ -1,34 +1,40 @@
 //! `drover coordinator` and `drover worker`.
 
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use drover_common::listener::{Listener, Protocol};
 use drover_common::seal::SealingKey;
+use drover_common::telemetry::probes;
+use drover_common::tls::Tls;
 use drover_common::{Error, Result, state};
 use drover_connectors::FileAccess;
 use drover_coordinator::Coordinator;
 use drover_coordinator::scheduler::Policy;
 use drover_coordinator::store::{EtcdStore, LocalStore, Store};
-use tokio::net::TcpListener;
+use futures::future::OptionFuture;
 
 use crate::{arguments, signals};
 
 pub async fn coordinator(arguments: arguments::Coordinator) -> Result<ExitCode> {
     let shutdown = signals::termination()?;
-    let listen = arguments.listen;
-    if !listen.ip().is_loopback() {
-        return Err(Error::user(format!("--listen {listen}: the API has no login, so it is served on loopback only")));
+    let tls = arguments.security.tls();
+    let tokens = arguments.security.tokens([arguments.listen].into_iter().chain(arguments.http))?;
+    if arguments.listen.ip().is_unspecified() && !arguments.etcd.is_empty() && arguments.advertise.is_none() {
+        return Err(Error::user(format!("other coordinators cannot call {}: give --advertise", arguments.listen)));
     }
-    let cannot_listen = |error| Error::user(format!("cannot listen on {listen}: {error}"));
-    let listener = TcpListener::bind(listen).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
+    let http = bind_http(arguments.http, &tls).await?;
+    let listener = Listener::bind(arguments.listen, Protocol::Grpc, &tls).await?;
+    // A follower must not find out only at an election that it cannot call the leader.
+    arguments.advertise.iter().try_for_each(|address| tls.endpoint(address).map(drop))?;
     let config = drover_coordinator::Config {
         store: open_store(&arguments).await?,
         key: match &arguments.secret_key {
             Some(secret) => SealingKey::new(secret)?,
             None => SealingKey::kept_in(&state::folder("")?)?,
         },
-        address: arguments.advertise.unwrap_or_else(|| format!("http://{address}")),
+        address: arguments.advertise.unwrap_or_else(|| listener.url()),
         lease_ttl: arguments.lease_ttl.unsigned_abs(),
         policy: Policy {
             max_running_jobs: arguments.max_jobs.into(),
@@ -36,16 +42,26 @@ pub async fn coordinator(arguments: arguments::Coordinator) -> Result<ExitCode> 
             single_run: false,
         },
         datasources: arguments.datasources.load()?,
+        tokens,
+        tls,
     };
-    tracing::info!("listening on {address}");
-    Coordinator::new(config).serve(listener, shutdown).await?;
+    tracing::info!("listening on {}", listener.address());
+    let coordinator = Coordinator::new(config);
+    tokio::select! {
+        result = coordinator.serve(listener, shutdown) => result?,
+        Some(result) = OptionFuture::from(http.map(|http| coordinator.serve_http(http))) => result?,
+    }
     Ok(signals::TERMINATED.into())
+}
+
+async fn bind_http(address: Option<SocketAddr>, tls: &Tls) -> Result<Option<Listener>> {
+    OptionFuture::from(address.map(|address| Listener::bind(address, Protocol::Http, tls))).await.transpose()
 }
 
 async fn open_store(arguments: &arguments::Coordinator) -> Result<Arc<dyn Store>> {
     if !arguments.etcd.is_empty() {
-        let options = etcd_client::ConnectOptions::new();
-        return Ok(Arc::new(EtcdStore::connect(&arguments.etcd, &arguments.etcd_prefix, options).await?));
+        let (urls, options) = arguments.security.etcd(&arguments.etcd)?;
+        return Ok(Arc::new(EtcdStore::connect(&urls, &arguments.etcd_prefix, options).await?));
     }
     let path = state::folder("")?.join("coordinator.redb");
     let in_use =
@@ -60,7 +76,7 @@ pub async fn worker(arguments: arguments::Worker) -> Result<ExitCode> {
     };
     let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
     let config = drover_worker::Config {
-        coordinators: arguments.cluster.connect()?,
+        coordinators: arguments.cluster.connect(arguments.worker_token.as_ref())?,
         name: arguments.name.unwrap_or_else(|| format!("{}-{}", host(), std::process::id())),
         slots: arguments
             .slots
@@ -69,6 +85,11 @@ pub async fn worker(arguments: arguments::Worker) -> Result<ExitCode> {
         holds_spares: true,
         dirty_folder: None,
     };
-    drover_worker::run(config, drain).await?;
+    let http = bind_http(arguments.http, &arguments.cluster.tls.tls()).await?;
+    let probes = http.map(|http| probes::serve(http, Arc::new(drover_worker::Probes), Default::default()));
+    tokio::select! {
+        result = drover_worker::run(config, drain) => result?,
+        Some(result) = OptionFuture::from(probes) => result?,
+    }
     Ok(signals::TERMINATED.into())
 }

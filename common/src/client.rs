@@ -7,15 +7,18 @@ use std::time::Duration;
 use drover_proto::jobs_client::JobsClient;
 use drover_proto::membership_client::MembershipClient;
 use drover_proto::tasks_client::TasksClient;
+use http::HeaderValue;
+use http::header::AUTHORIZATION;
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 use crate::error::with_causes;
-use crate::{Error, Result};
+use crate::tls::Tls;
+use crate::{Error, Result, Secret};
 
 /// A lease may carry a receipt for each of a million splits.
 const MOST_REPLY_BYTES: usize = 256 * 1024 * 1024;
@@ -52,12 +55,21 @@ pub struct Coordinators {
 }
 
 /// A channel that connects on first use, and notices a frozen peer.
-pub fn channel(address: &str) -> Result<Channel> {
-    let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let endpoint =
-        Endpoint::from_shared(url).map_err(|_| Error::user(format!("{address:?} is not a coordinator's URL")))?;
+pub fn channel(address: &str, tls: &Tls) -> Result<Channel> {
+    let endpoint = tls.endpoint(address)?;
     let pinged = endpoint.http2_keep_alive_interval(Duration::from_secs(5)).keep_alive_timeout(Duration::from_secs(10));
     Ok(pinged.connect_timeout(Duration::from_secs(3)).connect_lazy())
+}
+
+/// The `authorization` header for a token. The line end that a file or `echo` leaves is no part of it.
+pub fn bearer(token: &Secret) -> Result<HeaderValue> {
+    let token = token.expose().trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Error::user("a token must be one word of ASCII letters, digits and signs"));
+    }
+    let mut header = HeaderValue::try_from(format!("Bearer {token}")).map_err(Error::internal)?;
+    header.set_sensitive(true);
+    Ok(header)
 }
 
 /// Whether the same call may succeed later, or at another coordinator. A broken connection shows as any of these.
@@ -74,9 +86,9 @@ pub fn awaits_leader(status: &Status) -> bool {
 }
 
 impl Coordinators {
-    pub fn remote(addresses: &[String]) -> Result<Self> {
+    pub fn remote(addresses: &[String], tls: &Tls) -> Result<Self> {
         let connect = |address: &String| {
-            let service = channel(address)?.map_err(|error| Status::unavailable(with_causes(&error)));
+            let service = channel(address, tls)?.map_err(|error| Status::unavailable(with_causes(&error)));
             Ok(Connection { address: address.as_str().into(), service: Service::new(service) })
         };
         Ok(Self { connections: addresses.iter().map(connect).collect::<Result<_>>()?, preferred: Arc::default() })
@@ -89,6 +101,20 @@ impl Coordinators {
             connections: Arc::new([Connection { address: "this process".into(), service }]),
             preferred: Arc::default(),
         }
+    }
+
+    /// Sends `token`, if there is one, with every call.
+    pub fn with_token(self, token: Option<&Secret>) -> Result<Self> {
+        let Some(header) = token.map(bearer).transpose()? else { return Ok(self) };
+        let sign = move |mut request: http::Request<Body>| {
+            request.headers_mut().insert(AUTHORIZATION, header.clone());
+            request
+        };
+        let signing = self.connections.iter().cloned().map(|Connection { address, service }| Connection {
+            address,
+            service: Service::new(service.map_request(sign.clone())),
+        });
+        Ok(Self { connections: signing.collect(), preferred: self.preferred })
     }
 
     /// Makes a call that is safe to repeat, giving each coordinator in turn `timeout` to answer.

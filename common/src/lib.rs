@@ -4,11 +4,13 @@ pub mod client;
 pub mod error;
 pub mod failpoint;
 pub mod job;
+pub mod listener;
 pub mod pacer;
 pub mod seal;
 pub mod secret;
 pub mod state;
 pub mod telemetry;
+pub mod tls;
 pub mod work;
 
 pub use error::{Error, ErrorKind, Result};

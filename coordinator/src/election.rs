@@ -79,9 +79,10 @@ async fn follow(coordinator: &Coordinator) -> Result<Infallible> {
                 Some(Candidate { address, .. }) => {
                     if !matches!(&*coordinator.role.borrow(), Role::Follower { leader, .. } if *leader == address) {
                         tracing::info!("following the leader at {address}");
-                        coordinator
-                            .role
-                            .send_replace(Role::Follower { channel: client::channel(&address)?, leader: address });
+                        coordinator.role.send_replace(Role::Follower {
+                            channel: client::channel(&address, &config.tls)?,
+                            leader: address,
+                        });
                     }
                 }
                 None if matches!(*coordinator.role.borrow(), Role::Undecided) => {}

@@ -4,7 +4,9 @@
 
 mod api;
 mod election;
+mod http;
 mod leader;
+mod metrics;
 pub mod scheduler;
 pub mod store;
 
@@ -12,15 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_common::error::with_causes;
+use drover_common::listener::Listener;
 use drover_common::seal::SealingKey;
+use drover_common::tls::Tls;
 use drover_common::{Error, Result};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
+pub use crate::api::Tokens;
 use crate::election::Role;
 use crate::scheduler::Policy;
 use crate::store::Store;
@@ -35,20 +38,24 @@ pub struct Config {
     pub policy: Policy,
     /// What jobs may name in place of an address and a login.
     pub datasources: drover_common::job::Datasources,
+    pub tokens: Tokens,
+    /// For calls to the leader.
+    pub tls: Tls,
 }
 
 #[derive(Clone)]
 pub struct Coordinator {
     config: Arc<Config>,
     role: watch::Sender<Role>,
+    counters: metrics::Counters,
 }
 
 impl Coordinator {
     pub fn new(config: Config) -> Self {
-        Self { config: Arc::new(config), role: watch::Sender::new(Role::Undecided) }
+        Self { config: Arc::new(config), role: watch::Sender::new(Role::Undecided), counters: Default::default() }
     }
 
-    /// The gRPC services. They answer while [`Self::run`] runs.
+    /// The gRPC services, each behind its token. They answer while [`Self::run`] runs.
     pub fn routes(&self) -> Routes {
         api::routes(self.clone())
     }
@@ -59,9 +66,11 @@ impl Coordinator {
     }
 
     /// Runs, and serves the API with health and reflection.
-    pub async fn serve(&self, listener: TcpListener, shutdown: CancellationToken) -> Result<()> {
+    pub async fn serve(&self, listener: Listener, shutdown: CancellationToken) -> Result<()> {
         let routes = api::with_introspection(self.routes()).await?;
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let incoming = futures::stream::unfold(listener, |mut listener| async {
+            Some((Ok::<_, std::convert::Infallible>(listener.next().await), listener))
+        });
         let server = Server::builder().http2_keepalive_interval(Some(Duration::from_secs(30))).add_routes(routes);
         tokio::select! {
             result = self.run(shutdown) => result,

@@ -4,6 +4,7 @@
 
 pub mod dirty_files;
 mod membership;
+mod metrics;
 mod open_job;
 mod pipeline;
 mod polling;
@@ -19,6 +20,8 @@ use drover_connectors::FileAccess;
 use tokio_util::sync::CancellationToken;
 
 use crate::membership::Membership;
+use crate::metrics::METRICS;
+pub use crate::metrics::Probes;
 use crate::polling::Worker;
 
 pub struct Config {
@@ -38,10 +41,12 @@ pub async fn run(config: Config, drain: CancellationToken) -> Result<()> {
     let config = Arc::new(config);
     let mut worker = Worker::new(config.clone());
     while let Some(membership) = drain.run_until_cancelled(Membership::join(&config)).await.transpose()? {
+        METRICS.joined.set(1);
         let has_drained = tokio::select! {
             result = worker.poll(membership.worker_id, &drain) => result?,
             result = membership.renew_until_expired() => result.map(|()| false)?,
         };
+        METRICS.joined.set(0);
         if has_drained {
             membership.leave().await;
             break;

@@ -11,6 +11,7 @@ use drover_proto::{Counts, ThrottleRequest};
 use tokio::sync::watch;
 
 use crate::dirty_files::DirtyFiles;
+use crate::metrics::METRICS;
 use crate::open_job::Spare;
 use crate::slot::Sessions;
 use crate::task::{CALL_TIMEOUT, Task};
@@ -66,6 +67,9 @@ pub async fn copy(
     };
     flow.spend(|counts| &mut counts.target_micros);
     flow.publish_progress();
+    if result.is_ok() {
+        METRICS.committed(&flow.counts);
+    }
     if !flow.has_sent_dirty_rows {
         task.unsent_dirty_rows = flow.rejects.sample().to_vec();
     }
@@ -197,7 +201,7 @@ impl Flow<'_> {
         counts.rows_dirty = self.rejects.count();
         counts.rows_written = counts.rows_read.saturating_sub(counts.rows_dirty + counts.rows_filtered);
         counts.tallies.clone_from(self.rejects.tallies());
-        self.task.progress.send_replace(counts.clone());
+        METRICS.progress(&self.task.progress.send_replace(counts.clone()), counts);
     }
 }
 

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::metrics::METRICS;
 use crate::open_job::Spare;
 use crate::slot::Sessions;
 use crate::{Config, pipeline};
@@ -76,6 +77,7 @@ impl Task {
     pub async fn run(mut self, sessions: &mut Sessions) {
         let span =
             tracing::info_span!("task", job = %self.attempt.job, task = self.attempt.task, lease = self.attempt.number);
+        METRICS.running.inc();
         let work = AssertUnwindSafe(self.work(sessions).instrument(span.clone())).catch_unwind();
         let result = match work.await.unwrap_or_else(|_| Err(Error::internal("the worker panicked; see its log"))) {
             Ok(result) => result,
@@ -86,11 +88,13 @@ impl Task {
                     ErrorKind::TooManyDirtyRows => tracing::info!(parent: &span, "too many dirty rows"),
                     _ => tracing::info!(parent: &span, "failed: {error}"),
                 }
+                METRICS.failures.inc_by(u64::from(error.kind() != ErrorKind::Stopped));
                 *sessions = Sessions::default();
                 wind_down().await;
                 Reported::Failed(error.into())
             }
         };
+        METRICS.running.dec();
         self.handle.finished.cancel();
         let report = &ReportRequest {
             lease: Some(self.handle.lease.clone()),

@@ -3,8 +3,10 @@
 mod forward;
 mod jobs;
 mod submission;
+mod tokens;
 mod workers;
 
+use axum::middleware::from_fn_with_state;
 use drover_common::{Error, ErrorKind, Result};
 use drover_proto::jobs_server::JobsServer;
 use drover_proto::membership_server::MembershipServer;
@@ -13,15 +15,22 @@ use jiff::Timestamp;
 use tonic::Status;
 use tonic::service::Routes;
 
+pub use self::tokens::Tokens;
 use crate::Coordinator;
 use crate::election::Role;
 use crate::leader::{Leader, LeaderHandle, deposed};
 
 pub fn routes(coordinator: Coordinator) -> Routes {
-    let leader_only =
-        Routes::new(JobsServer::new(coordinator.clone())).add_service(TasksServer::new(coordinator.clone()));
-    let to_leader = axum::middleware::from_fn_with_state(coordinator.clone(), forward::to_leader);
-    Routes::from(leader_only.into_axum_router().route_layer(to_leader)).add_service(MembershipServer::new(coordinator))
+    let Tokens { client, worker } = coordinator.config.tokens.clone();
+    let to_leader = from_fn_with_state(coordinator.clone(), forward::to_leader);
+    let on_leader = |routes: Routes| routes.into_axum_router().route_layer(to_leader.clone());
+    let for_clients = on_leader(Routes::new(JobsServer::new(coordinator.clone())));
+    let for_workers = Routes::from(on_leader(Routes::new(TasksServer::new(coordinator.clone()))))
+        .add_service(MembershipServer::new(coordinator))
+        .into_axum_router();
+    let for_clients = for_clients.route_layer(from_fn_with_state(client, tokens::check));
+    let for_workers = for_workers.route_layer(from_fn_with_state(worker, tokens::check));
+    Routes::from(for_clients.merge(for_workers.reset_fallback()))
 }
 
 /// Adds health, and reflection in both versions, since clients differ in which they ask for.
@@ -55,7 +64,7 @@ impl Coordinator {
         }
     }
 
-    async fn on_leader<T: Send + 'static>(
+    pub(crate) async fn on_leader<T: Send + 'static>(
         &self,
         act: impl FnOnce(&mut Leader, Timestamp) -> T + Send + 'static,
     ) -> Result<T, Status> {

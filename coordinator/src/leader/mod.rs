@@ -93,6 +93,7 @@ pub async fn lead(coordinator: &Coordinator, term: &mut dyn Term) -> Result<Infa
         if !changes.is_empty() {
             let changes_a_job = changes.iter().any(|change| matches!(change, Change::Job(_)));
             log_jobs(&changes);
+            changes.iter().for_each(|change| coordinator.counters.count(change));
             term.commit(layout::writes(changes)?).await?;
             if changes_a_job {
                 job_changes.send_replace(());
@@ -143,7 +144,8 @@ fn log_jobs(changes: &[Change]) {
         if let Change::Job(record) = change
             && record.status.has_ended()
         {
-            tracing::info!(job = %record.id, status = ?record.status, error = record.error, "job ended");
+            // Its error may quote a row, and logs hold no values.
+            tracing::info!(job = %record.id, status = ?record.status, "job ended");
         }
     }
 }

@@ -21,6 +21,10 @@ impl Scheduler {
         (jobs.into_iter().take(count).map(|job| self.view(job)).collect(), next)
     }
 
+    pub fn unfinished_jobs(&self) -> Vec<api::Job> {
+        self.active.iter().chain(self.queue.values()).filter_map(|id| self.job(id)).collect()
+    }
+
     /// Up to `count` splits from task number `first` on, and where the next page starts.
     pub fn splits(&self, id: &JobId, first: u32, count: usize) -> Option<(Vec<api::Split>, Option<u32>)> {
         let job = self.jobs.get(id)?;

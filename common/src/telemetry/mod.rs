@@ -1,4 +1,6 @@
-//! Logs.
+//! Logs, traces, metrics and probes.
+
+pub mod probes;
 
 use std::io::IsTerminal;
 
