@@ -6,21 +6,21 @@ Schedulers start it with whichever Python they have, so it runs on 2.7 and 3, an
 """
 
 import calendar
-import collections
 import ctypes
+import errno
 import json
 import optparse
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 if sys.version_info[0] >= 3:
-    from typing import IO, Any  # noqa: F401
+    from typing import Any, Iterator  # noqa: F401
     from urllib.request import urlopen
 else:
     from urllib2 import urlopen
@@ -48,8 +48,6 @@ CORE_KEYS = {
     "core.container.task.failOver.maxRetryTimes": 1,
 }
 
-output_lock = threading.Lock()
-
 
 class Failure(Exception):
     pass
@@ -58,12 +56,12 @@ class Failure(Exception):
 def write(descriptor, data):
     # type: (int, bytes) -> None
     """Writes bytes, so that the labels are UTF-8 in any locale. A reader that has left is no reason to stop a job."""
-    with output_lock:
+    while data:
         try:
-            while data:
-                data = data[os.write(descriptor, data) :]
-        except OSError:
-            pass
+            data = data[os.write(descriptor, data) :]
+        except OSError as error:
+            if error.errno != errno.EINTR:
+                return
 
 
 def say(text):
@@ -128,7 +126,8 @@ def core_defaults():
         if value not in (None, shipped):
             text = u"%s=%s" % (name, json.dumps(value) if isinstance(value, list) else value)
             # Whatever the locale, Drover must get UTF-8.
-            found.append(getattr(os, "fsdecode", bytes)(text.encode("utf-8")))
+            as_argument = getattr(os, "fsdecode", bytes)  # type: Any
+            found.append(as_argument(text.encode("utf-8")))
     return found
 
 
@@ -176,22 +175,37 @@ def detach():
         ctypes.CDLL(None).prctl(set_parent_death_signal, int(signal.SIGTERM))
 
 
-def relay_log(pipe, tail):
-    # type: (IO[bytes], collections.deque[bytes]) -> None
-    for line in iter(pipe.readline, b""):
-        write(1, line)
-        tail.append(line)
+def lines_from(descriptors):
+    # type: (list[int]) -> Iterator[tuple[int, bytes]]
+    """Whole lines from each pipe as they come. With a thread for each, a killed launcher would signal Drover twice."""
+    partial = dict((descriptor, bytearray()) for descriptor in descriptors)
+    while partial:
+        try:
+            ready = select.select(list(partial), [], [])[0]
+        except select.error:
+            continue  # Python 2 stops waiting at a signal.
+        for descriptor in ready:
+            chunk = os.read(descriptor, 1 << 16)
+            lines, newline, rest = chunk.rpartition(b"\n")
+            if newline or not chunk:
+                yield descriptor, bytes(partial.pop(descriptor)) + lines + newline
+            if chunk:
+                partial.setdefault(descriptor, bytearray()).extend(rest)
 
 
-def relay_rows(pipe):
-    # type: (IO[bytes]) -> dict[str, Any] | None
-    """Passes on what streamwriter prints, and returns the report on the last line."""
-    held = b""
-    for chunk in iter(lambda: pipe.readlines(1 << 16), []):
-        last = chunk.pop() if chunk[-1].startswith(REPORT_START) else b""
-        write(1, held + b"".join(chunk))
-        held = last
-    return json.loads(held.decode("utf-8")) if held else None
+def relay(rows, log):
+    # type: (int, int) -> tuple[dict[str, Any] | None, bytes]
+    """Passes rows and log on to standard output. Returns the report on the last line of rows, and the log's end."""
+    report, tail = b"", b""
+    for descriptor, lines in lines_from([rows, log]):
+        if descriptor == log:
+            tail = (tail + lines)[-(1 << 16) :]
+        elif lines:
+            last = lines.rfind(b"\n", 0, -1) + 1
+            end = last if lines.startswith(REPORT_START, last) else len(lines)
+            lines, report = report + lines[:end], lines[end:]
+        write(1, lines)
+    return json.loads(report.decode("utf-8")) if report else None, tail
 
 
 def run(arguments, job):
@@ -210,25 +224,15 @@ def run(arguments, job):
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, cancel)
     assert drover.stdin and drover.stdout and drover.stderr
-    tail = collections.deque(maxlen=20)  # type: collections.deque[bytes]
-    reports = []  # type: list[dict[str, Any] | None]
-    rows = drover.stdout
-    relays = [
-        threading.Thread(target=relay_log, args=(drover.stderr, tail)),
-        threading.Thread(target=lambda: reports.append(relay_rows(rows))),
-    ]
-    for relay in relays:
-        relay.start()
     try:
         drover.stdin.write(job)
         drover.stdin.close()
     except (IOError, OSError):
         pass  # Drover has ended already, and its log says why.
+    report, log = relay(drover.stdout.fileno(), drover.stderr.fileno())
     drover.wait()
-    for relay in relays:
-        relay.join()
     status = 0 if drover.returncode == 0 else TERMINATED if signals or drover.returncode == TERMINATED else FAILED
-    return status, reports[0] if reports else None, b"".join(tail)
+    return status, report, log
 
 
 def seconds_of(timestamp):
@@ -250,10 +254,11 @@ def print_summary(report, job_number, has_transformers):
     start, end = seconds_of(report["startedAt"]), seconds_of(report["endedAt"])
     read, dirty, seconds = counts["rowsRead"] - counts["rowsFiltered"], counts["rowsDirty"], max(end - start, 1)
     byte_rate, row_rate = size(counts["bytes"] // seconds) + "/s", read // seconds
+    target_time, source_time = counts["targetMicros"] / 1e6, counts["sourceMicros"] / 1e6
     say(
         "Total %d records, %d bytes | Speed %s, %d records/s | Error %d records, 0 bytes | "
         " All Task WaitWriterTime %.3fs |  All Task WaitReaderTime %.3fs | Percentage 100.00%%"
-        % (read, counts["bytes"], byte_rate, row_rate, dirty, counts["targetMicros"] / 1e6, counts["sourceMicros"] / 1e6)
+        % (read, counts["bytes"], byte_rate, row_rate, dirty, target_time, source_time)
     )
     say("DataX jobId [%s] completed successfully." % job_number)
     lines = [

@@ -1,5 +1,12 @@
 //! The `drover` binary: arguments and terminal output.
 
+/// The standard one panics if nobody reads any more, which would cut a job, or its cancel, short.
+macro_rules! eprintln {
+    ($($argument:tt)*) => {{
+        let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($argument)*)));
+    }};
+}
+
 mod arguments;
 mod check;
 mod client;
