@@ -140,7 +140,8 @@ impl<'a> Key<'a> {
     ) -> Result<(Vec<String>, u64)> {
         let key = &self.sql;
         let passing = self.keys.select_from(key, self.table, Some(&format!("{key} IS NOT NULL")));
-        let indexed = format!("SELECT {key} FROM {} FORCE INDEX ({})", self.table, quote::name(&index.name));
+        // Under FORCE INDEX, MySQL makes no estimate.
+        let indexed = format!("SELECT {key} FROM {} USE INDEX ({})", self.table, quote::name(&index.name));
         let between = |first: i128, last: i128| format!("{indexed} WHERE {key} BETWEEN {first} AND {last}");
         let Some(all) = self.piece(client, &passing, &between).await? else { return Ok((Vec::new(), 0)) };
         // The server never guesses a range at more than half of its table.

@@ -8,6 +8,7 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field, i256};
 use drover_common::{Error, Result};
 use mysql_common::io::ParseBuf;
 
+use super::bits::BitForm;
 use super::moments::{Moments, Odd};
 use crate::convert::{Faults, parse};
 
@@ -19,7 +20,7 @@ pub enum Values {
     Fixed8(Vec<u64>),
     Decimal128(Vec<i128>, u8, i8),
     Decimal256(Vec<i256>, u8, i8),
-    Bits(Vec<u64>),
+    Bits(Vec<u64>, BitForm),
     Bytes {
         bytes: Vec<u8>,
         ends: Vec<i32>,
@@ -75,8 +76,8 @@ impl Decoder {
                     parse::decimal256(text, *precision, *scale).ok_or_else(|| note_text(text)).unwrap_or_default(),
                 );
             }
-            Values::Bits(values) => {
-                values.push(take_counted(cells)?.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+            Values::Bits(values, form) => {
+                values.push(form.decode(take_counted(cells)?).map_err(note).unwrap_or_default());
             }
             Values::Bytes { bytes, ends } => {
                 bytes.extend_from_slice(take_counted(cells)?);
@@ -96,7 +97,7 @@ impl Decoder {
             Values::Fixed1(values) => values.push(0),
             Values::Fixed2(values) => values.push(0),
             Values::Fixed4(values) => values.push(0),
-            Values::Fixed8(values) | Values::Bits(values) => values.push(0),
+            Values::Fixed8(values) | Values::Bits(values, _) => values.push(0),
             Values::Decimal128(values, ..) => values.push(0),
             Values::Decimal256(values, ..) => values.push(i256::ZERO),
             Values::Bytes { bytes, ends } => ends.push(bytes.len() as i32),
@@ -104,8 +105,8 @@ impl Decoder {
         }
     }
 
-    /// Deals with this batch's zero dates, and returns how many became NULL.
-    pub fn settle_zero_dates(&mut self, rule: ZeroDates, column: &str, faults: &mut Faults) -> u64 {
+    /// Deals with this batch's zero dates and unreadable cells, and returns how many dates became NULL.
+    pub fn settle(&mut self, rule: ZeroDates, column: &str, faults: &mut Faults) -> u64 {
         let before = self.null_rows.len();
         self.odd.retain(|(row, odd)| {
             match (odd, rule) {
@@ -116,6 +117,7 @@ impl Decoder {
                 (Odd::Zero(_), ZeroDates::Dirty) => {
                     faults.add(*row, column, "is a zero date, which the URL's zeroDateTimeBehavior refuses");
                 }
+                (Odd::Unreadable(reason), _) => faults.add(*row, column, *reason),
                 _ => {}
             }
             true
@@ -140,13 +142,13 @@ impl Decoder {
             NullBuffer::new(valid.finish())
         });
         let buffers = match (&mut self.values, field.data_type()) {
-            (Values::Bits(values), DataType::Boolean) => {
+            (Values::Bits(values, _), DataType::Boolean) => {
                 return Ok(Arc::new(BooleanArray::new(values.drain(..).map(|bits| bits != 0).collect(), nulls)));
             }
             (Values::Fixed1(values), _) => vec![buffer(values)],
             (Values::Fixed2(values), _) => vec![buffer(values)],
             (Values::Fixed4(values), _) => vec![buffer(values)],
-            (Values::Fixed8(values) | Values::Bits(values), _) => vec![buffer(values)],
+            (Values::Fixed8(values) | Values::Bits(values, _), _) => vec![buffer(values)],
             (Values::Decimal128(values, ..), _) => vec![buffer(values)],
             (Values::Decimal256(values, ..), _) => vec![buffer(values)],
             (Values::Moments(moments), DataType::Date32) => {

@@ -1,5 +1,6 @@
 //! `mysqlreader`.
 
+mod bits;
 mod boundaries;
 mod columns;
 mod moments;

@@ -37,6 +37,8 @@ pub struct Moments {
 pub enum Odd {
     Zero(&'static str),
     Text(String),
+    /// With the reason, which makes the row dirty.
+    Unreadable(&'static str),
 }
 
 impl Moments {
@@ -121,6 +123,7 @@ pub fn as_text(field: &Field, array: &ArrayRef, odd: impl Iterator<Item = (usize
         match odd.next_if(|(odd_row, _)| *odd_row == row) {
             Some((_, Odd::Zero(zero))) => texts.append_value(zero),
             Some((_, Odd::Text(text))) => texts.append_value(text),
+            Some((_, Odd::Unreadable(_))) => texts.append_null(),
             None if printer.is_null(row) => texts.append_null(),
             None => {
                 text.clear();

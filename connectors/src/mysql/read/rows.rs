@@ -90,7 +90,7 @@ impl<'a> Rows<'a> {
             let place = cell.checked_sub(width).map_or(cell, |extra| self.resent[extra]);
             let field = &fields[place];
             if !self.resent.contains(&cell) {
-                let nulled = decoder.settle_zero_dates(zero_dates, field.name(), &mut faults);
+                let nulled = decoder.settle(zero_dates, field.name(), &mut faults);
                 rejects.tally("zero dates written as NULL", nulled);
                 rejects.tally("timestamps in a repeated hour, read as its second pass", decoder.take_ambiguous());
             }

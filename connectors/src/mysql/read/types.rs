@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, Field};
 use drover_common::Result;
 use mysql_common::constants::{ColumnFlags, ColumnType::*};
 
+use super::bits::BitForm;
 use super::columns::Values;
 use super::moments::{Form, Moments};
 use crate::convert::{TIME, WALL_CLOCK, Zone, decimal_type, field, instant_type, number_field};
@@ -56,7 +57,7 @@ pub fn describe(column: &Column, zones: &Zones) -> (Field, Values) {
         MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => return decimal(column, unsigned),
         MYSQL_TYPE_BIT => {
             let data_type = if column.column_length() == 1 { DataType::Boolean } else { DataType::UInt64 };
-            (data_type, format!("bit({})", column.column_length()), Values::Bits(Vec::new()))
+            (data_type, format!("bit({})", column.column_length()), Values::Bits(Vec::new(), BitForm::of(column)))
         }
         MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => moment("date", DataType::Date32, Form::Date),
         MYSQL_TYPE_TIME => moment("time", TIME, Form::Time),

@@ -33,6 +33,7 @@ pub struct TargetColumn {
     pub is_utf8: bool,
     pub generated: bool,
     pub invisible: bool,
+    pub auto_increment: bool,
 }
 
 impl TargetColumn {
@@ -46,6 +47,7 @@ impl TargetColumn {
             nullable: get("Null") == "YES",
             is_utf8: get("Collation").starts_with("utf8"),
             generated: ["VIRTUAL", "STORED", "PERSISTENT"].iter().any(|word| extra.contains(word)),
+            auto_increment: extra.contains("auto_increment"),
             invisible: extra.contains("INVISIBLE"),
         }
     }

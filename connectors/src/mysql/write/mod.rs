@@ -99,8 +99,8 @@ impl Shared {
             (!has_xa).then(|| format!("the target server keeps no XA transactions: a commit that is cut off {if_cut_off}")),
             (!link.is_durable).then(|| "the target's innodb_flush_log_at_trx_commit is not 1: its crash can lose rows".into()),
             (!link.can_load).then(|| "rows are written by INSERT; with local_infile on, LOAD DATA would be faster".into()),
-            (self.mode != Mode::Insert && !described.is_keyed).then(|| {
-                "writeMode needs a key, and the columns written hold no whole unique key that is NOT NULL".into()
+            (self.mode != Mode::Insert && described.transactional && !described.has_unique_key).then(|| {
+                "a target has no unique key, so writeMode only adds rows to it".into()
             }),
         ];
         target.notes.extend(notes.into_iter().flatten());

@@ -20,6 +20,7 @@ pub struct Table {
     /// Whether writes can be rolled back. Nothing tells that of a view.
     pub transactional: bool,
     pub refers_to_itself: bool,
+    pub has_unique_key: bool,
     /// Whether every row written has a value of some unique key.
     pub is_keyed: bool,
 }
@@ -57,8 +58,10 @@ impl Table {
             None => false,
         };
         let own_name = quote::name(created.get(0, "Table").unwrap_or_default());
+        let (has_unique_key, is_keyed) = unique_keys(client, &name, &columns).await?;
         Ok(Self {
-            is_keyed: is_keyed(client, &name, &columns).await?,
+            has_unique_key,
+            is_keyed,
             refers_to_itself: definition.contains(&format!(" REFERENCES {own_name} (")),
             columns_place: listed.place.clone(),
             lists_all: listed.value.is_none(),
@@ -94,14 +97,15 @@ fn pick(all: &[TargetColumn], names: &[String]) -> Result<Vec<TargetColumn>> {
     names.iter().map(find).collect()
 }
 
-async fn is_keyed(client: &mut Client, table: &str, written: &[TargetColumn]) -> Result<bool> {
+/// Whether the table has a unique key at all, and whether it has one that the columns written always fill.
+async fn unique_keys(client: &mut Client, table: &str, written: &[TargetColumn]) -> Result<(bool, bool)> {
     let parts = optional(client.query(&format!("SHOW INDEX FROM {table}")).await)?.unwrap_or_default();
-    // NULL in an AUTO_INCREMENT column becomes a new key each time; see the manual.
-    let is_given =
-        |row| written.iter().any(|column| Some(&*column.name) == parts.get(row, "Column_name") && !column.nullable);
+    // A NULL in such a column is a new key each time.
+    let given = || written.iter().filter(|column| !column.nullable && !column.auto_increment);
+    let is_given = |row: &usize| given().any(|column| Some(&*column.name) == parts.get(*row, "Column_name"));
     let rows: Vec<usize> = (0..parts.rows.len()).filter(|row| parts.get(*row, "Non_unique") == Some("0")).collect();
     let mut keys = rows.chunk_by(|a, b| parts.get(*a, "Key_name") == parts.get(*b, "Key_name"));
-    Ok(keys.any(|key| key.iter().copied().all(is_given)))
+    Ok((!rows.is_empty(), keys.any(|key| key.iter().all(is_given))))
 }
 
 /// The SQL for one table, mode and list of columns.

@@ -34,7 +34,7 @@ fn any_ordered_key_gives_every_row_once(flavor: Flavor) {
     let words = r"concat(elt(1 + n % 9, 'a''b', 'A\\b', 'ä', '中文', '', ' ', 'a\t', 'Z', '2001-01-01 00:00'), if(n % 2, n % 7, ''))";
     let keys = [
         ("int", "nullif(n % 100, 5) - 50"),
-        ("decimal(30,10)", "1e18 + n / 7"),
+        ("decimal(30,10)", "1000000000000000000 + n / 7"),
         ("float", "n / 7"),
         ("year", "1950 + n % 100"),
         ("bit(10)", "n"),

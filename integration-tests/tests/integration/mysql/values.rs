@@ -4,7 +4,12 @@ use drover_integration_tests::servers::postgres;
 
 use super::*;
 
-on_both!(every_type_is_copied_unchanged, every_type_is_read_as_the_server_shows_it, a_row_of_several_frames_is_copied);
+on_both!(
+    a_computed_bit_value_is_right_or_dirty,
+    every_type_is_copied_unchanged,
+    every_type_is_read_as_the_server_shows_it,
+    a_row_of_several_frames_is_copied
+);
 
 /// A type, and values of it as SQL.
 const TYPES: &[(&str, [&str; 3])] = &[
@@ -85,6 +90,19 @@ fn every_type_is_read_as_the_server_shows_it(flavor: Flavor) {
         printed(database.query(computed)),
         "4|100000000.00|1023|false|9999-12-31|2155|null|0.3333|2037-01-01 12:00:00"
     );
+}
+
+fn a_computed_bit_value_is_right_or_dirty(flavor: Flavor) {
+    let database = flavor.with(
+        "create table s (b bit(16)); insert into s values (0), (10), (255), (12592), (65535); create table t (a int, b int)",
+    );
+    for computed in ["if(b > 1, b, b)", "coalesce(b)", "(select max(b) from s x where x.b = s.b)"] {
+        let reader = database.query(&format!("select b, {computed} from s"));
+        let (_, dirty) = run_leniently(reader, database.writer("t", json!({})));
+        assert!(dirty.is_empty() || flavor == Flavor::Mysql && dirty.len() < 5);
+        assert!(dirty.iter().all(|row| row["reason"].as_str().unwrap().contains("+ 0")));
+    }
+    assert_eq!(database.sql("select count(*) from t where not a <=> b"), "0");
 }
 
 fn a_row_of_several_frames_is_copied(flavor: Flavor) {
