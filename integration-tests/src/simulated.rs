@@ -48,7 +48,7 @@ impl Workers {
         for _ in 0..count {
             let (addresses, grants) = (cluster.addresses.clone(), grants.clone());
             runtime.spawn(async move {
-                let coordinators = Coordinators::remote(&addresses).unwrap();
+                let coordinators = Coordinators::remote(&addresses, &Default::default()).unwrap();
                 // A lease may expire on a busy machine.
                 while work(&coordinators, slots, &grants).await.code() == tonic::Code::NotFound {}
             });
