@@ -7,6 +7,7 @@ pub mod batch;
 pub mod context;
 pub mod convert;
 pub mod dolphindb;
+pub mod files;
 pub mod mysql;
 pub mod postgres;
 pub mod registry;

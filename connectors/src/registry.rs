@@ -12,6 +12,9 @@ pub const READERS: &[(&str, MakeSource)] = &[
     ("mysqlreader", crate::mysql::source),
     ("gaussdbreader", |params, context| crate::postgres::Dialect::Gauss.source(params, context)),
     ("postgresqlreader", |params, context| crate::postgres::Dialect::Postgres.source(params, context)),
+    ("hdfsreader", crate::files::hdfs_reader),
+    ("parquetreader", crate::files::parquet_reader),
+    ("txtfilereader", crate::files::text_reader),
     ("streamreader", crate::stream::source),
 ];
 
@@ -21,5 +24,8 @@ pub const WRITERS: &[(&str, MakeSink)] = &[
     ("gaussdbwriter", |params, context| crate::postgres::Dialect::Gauss.sink(params, context)),
     ("postgresqlwriter", |params, context| crate::postgres::Dialect::Postgres.sink(params, context)),
     ("dolphindbwriter", crate::dolphindb::sink),
+    ("hdfswriter", crate::files::hdfs_writer),
+    ("parquetwriter", crate::files::parquet_writer),
+    ("txtfilewriter", crate::files::text_writer),
     ("streamwriter", crate::stream::sink),
 ];

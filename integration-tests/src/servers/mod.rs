@@ -4,5 +4,7 @@ pub mod certificates;
 pub mod dolphindb;
 pub mod etcd;
 pub mod gaussdb;
+pub mod hadoop;
 pub mod mysql;
 pub mod postgres;
+pub mod s3;

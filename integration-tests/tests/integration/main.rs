@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod conversions;
+mod files;
 mod gaussdb;
 mod job_files;
 mod launcher;

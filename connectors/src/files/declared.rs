@@ -1,0 +1,110 @@
+//! A writer's `column`: names with Hive types.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field};
+use drover_common::Params;
+
+use crate::convert::{self, Faults};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    pub name: String,
+    pub data_type: DataType,
+    pub length: Option<Length>,
+}
+
+/// The most characters of a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Length {
+    Varchar(u32),
+    Char(u32),
+}
+
+impl Declared {
+    /// Hive would cut such a text when it reads it.
+    pub fn refuse_long_texts(&self, array: &ArrayRef, faults: &mut Faults) {
+        let (Some(length), Some(texts)) = (self.length, array.as_string_opt::<i32>()) else { return };
+        let (Length::Varchar(most) | Length::Char(most)) = length;
+        for (row, text) in texts.iter().enumerate() {
+            let text = text.unwrap_or_default();
+            let text = if length == Length::Char(most) { text.trim_end_matches(' ') } else { text };
+            if text.len() > most as usize && text.chars().count() > most as usize {
+                faults.add(row, &self.name, format!("the text is longer than the column's {most} characters"));
+            }
+        }
+    }
+}
+
+/// Empty if the columns are to be those of the source.
+pub fn columns(params: &Params) -> Vec<Declared> {
+    if matches!(params.values("column"), [only] if only == "*") {
+        return Vec::new();
+    }
+    let declare = |column: &Params| {
+        let text = column.required_text("type");
+        let (data_type, length) = hive_type(&text).unwrap_or_else(|| {
+            column.refuse("type", format!("{text:?} is not one of {HIVE_TYPES}"));
+            (DataType::Utf8, None)
+        });
+        Declared { name: column.required_text("name"), data_type, length }
+    };
+    params.objects("column").iter().map(declare).collect()
+}
+
+const HIVE_TYPES: &str = "tinyint, smallint, int, bigint, float, double, decimal(p,s), string, varchar(n), char(n), \
+                          boolean, date, timestamp, binary, or array<one of those>";
+
+pub fn hive_type(text: &str) -> Option<(DataType, Option<Length>)> {
+    let text: String = text.split_whitespace().collect::<String>().to_ascii_lowercase();
+    if let Some(item) = text.strip_prefix("array<").and_then(|rest| rest.strip_suffix('>')) {
+        let (item, _) = hive_type(item).filter(|(item, length)| !item.is_nested() && length.is_none())?;
+        return Some((DataType::List(Arc::new(Field::new_list_field(item, true))), None));
+    }
+    let (name, sizes) = match text.split_once('(') {
+        Some((name, rest)) => {
+            (name, rest.strip_suffix(')')?.split(',').map(|size| size.parse().ok()).collect::<Option<Vec<u32>>>()?)
+        }
+        None => (text.as_str(), Vec::new()),
+    };
+    let data_type = match (name, sizes.as_slice()) {
+        ("varchar", &[most]) => return Some((DataType::Utf8, Some(Length::Varchar(most)))),
+        ("char", &[most]) => return Some((DataType::Utf8, Some(Length::Char(most)))),
+        ("string" | "varchar" | "char", []) => DataType::Utf8,
+        ("tinyint", []) => DataType::Int8,
+        ("smallint", []) => DataType::Int16,
+        ("int" | "integer", []) => DataType::Int32,
+        ("bigint" | "long", []) => DataType::Int64,
+        ("float", []) => DataType::Float32,
+        ("double", []) => DataType::Float64,
+        ("decimal" | "numeric", &[precision @ ..=38]) => convert::decimal_type(precision, 0)?,
+        ("decimal" | "numeric", &[precision @ ..=38, scale]) => {
+            convert::decimal_type(precision, scale.try_into().ok()?)?
+        }
+        ("boolean" | "bool", []) => DataType::Boolean,
+        ("date", []) => DataType::Date32,
+        ("timestamp", []) => convert::WALL_CLOCK,
+        ("binary" | "bytes", []) => DataType::Binary,
+        _ => return None,
+    };
+    Some((data_type, None))
+}
+
+/// The Hive type that holds every value of a source's type.
+pub fn nearest_hive_type(source: &DataType) -> DataType {
+    match source {
+        DataType::UInt8 => DataType::Int16,
+        DataType::UInt16 => DataType::Int32,
+        DataType::UInt32 => DataType::Int64,
+        DataType::UInt64 => DataType::Decimal128(20, 0),
+        DataType::Timestamp(..) => convert::WALL_CLOCK,
+        DataType::Null | DataType::Decimal256(..) | DataType::Time64(_) | DataType::FixedSizeBinary(_) => {
+            DataType::Utf8
+        }
+        DataType::List(item) => {
+            DataType::List(Arc::new(Field::new_list_field(nearest_hive_type(item.data_type()), true)))
+        }
+        other => other.clone(),
+    }
+}

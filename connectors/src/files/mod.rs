@@ -1,0 +1,90 @@
+//! The file connector. Formats (text, Parquet, ORC) are on one side, stores (local, S3, HDFS) on the other,
+//! and each plugin is a choice of format and defaults.
+
+mod declared;
+mod find;
+mod folder;
+mod format;
+mod orc;
+mod parquet;
+mod selection;
+mod sink;
+mod source;
+mod store;
+mod text;
+
+use std::sync::Arc;
+
+use drover_common::{Params, Result};
+
+use self::find::Wildcards;
+use self::format::{ReadFormat, WriteFormat};
+use self::orc::{OrcIn, OrcOut};
+use self::parquet::{Audience, ParquetIn, ParquetOut};
+use self::sink::FileSink;
+use self::source::FileSource;
+use self::text::{TextIn, TextOut};
+use crate::{Context, Sink, Source};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FileType {
+    Text,
+    Csv,
+    Orc,
+    Parquet,
+}
+
+pub fn text_reader(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
+    params.choice("fileFormat", &[("text", ()), ("csv", ())]);
+    FileSource::make(params, context, Arc::new(TextIn::new(params)), None, Wildcards::AcrossFolders)
+}
+
+pub fn text_writer(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
+    let is_csv = params.choice("fileFormat", &[("text", false), ("csv", true)]).unwrap_or_default();
+    FileSink::make(params, context, Box::new(TextOut::plain(params, is_csv)), None, Vec::new())
+}
+
+pub fn parquet_reader(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
+    params.accept(&["compress"]);
+    FileSource::make(params, context, Arc::new(ParquetIn), None, Wildcards::Hadoop)
+}
+
+pub fn parquet_writer(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
+    let format = Box::new(ParquetOut::new(params, Audience::Anyone));
+    FileSink::make(params, context, format, None, declared::columns(params))
+}
+
+pub fn hdfs_reader(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
+    params.accept(&["compress", "encoding", "fieldDelimiter", "nullFormat", "skipEmptyOrcFile", "orcFileEmptySize"]);
+    let format: Arc<dyn ReadFormat> = match file_type(params) {
+        FileType::Text | FileType::Csv => Arc::new(TextIn::new(params)),
+        FileType::Orc => Arc::new(OrcIn),
+        FileType::Parquet => Arc::new(ParquetIn),
+    };
+    FileSource::make(params, context, format, default_fs(params).as_deref(), Wildcards::Hadoop)
+}
+
+pub fn hdfs_writer(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
+    params.accept(&["encoding", "fieldDelimiter", "nullFormat"]);
+    let format: Box<dyn WriteFormat> = match file_type(params) {
+        FileType::Orc => Box::new(OrcOut::new(params)),
+        FileType::Parquet => Box::new(ParquetOut::new(params, Audience::Hive)),
+        text => Box::new(TextOut::for_hive(params, text == FileType::Csv)),
+    };
+    FileSink::make(params, context, format, default_fs(params).as_deref(), declared::columns(params))
+}
+
+fn file_type(params: &Params) -> FileType {
+    use FileType::{Csv, Orc, Parquet, Text};
+    params.required_text("fileType");
+    params.choice("fileType", &[("text", Text), ("csv", Csv), ("orc", Orc), ("parquet", Parquet)]).unwrap_or(Text)
+}
+
+/// Required, unless every path is a URL.
+fn default_fs(params: &Params) -> Option<String> {
+    let default_fs = params.text("defaultFS");
+    if default_fs.is_none() && !params.texts("path").iter().all(|path| path.contains("://")) {
+        params.refuse("defaultFS", "is required");
+    }
+    default_fs
+}

@@ -1,0 +1,102 @@
+//! Reads ORC, with the wanted columns of one stripe in memory at a time.
+
+use std::io;
+
+use arrow::datatypes::Fields;
+use bytes::Bytes;
+use drover_common::{Error, Result};
+use orc_rust::projection::ProjectionMask;
+use orc_rust::reader::ChunkReader;
+use orc_rust::stripe::StripeMetadata;
+use orc_rust::{ArrowReader, ArrowReaderBuilder, TimestampPrecision};
+
+use crate::BatchLimit;
+use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat, decoded, group_units, project};
+use crate::files::store::{Input, Stream, read_error};
+
+/// A stripe tells only its compressed size.
+const LIKELY_COMPRESSION: u64 = 4;
+
+pub struct OrcIn;
+
+struct Chunks(Input);
+
+impl ChunkReader for Chunks {
+    type T = Stream;
+
+    fn len(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn get_read(&self, start: u64) -> io::Result<Stream> {
+        Ok(self.0.stream(start..self.0.size()))
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        self.0.read(start..start.saturating_add(length))
+    }
+}
+
+fn open(file: &Input) -> Result<ArrowReaderBuilder<Chunks>> {
+    if !file.read(0..file.size().min(3)).map_err(read_error)?.starts_with(b"ORC") {
+        return Err(Error::user("this is not an ORC file; check fileType"));
+    }
+    let builder = ArrowReaderBuilder::try_new(Chunks(file.clone())).map_err(read_error)?;
+    // In nanoseconds, a date such as 9999-12-31 would overflow.
+    Ok(builder.with_timestamp_precision(TimestampPrecision::Microsecond))
+}
+
+impl ReadFormat for OrcIn {
+    fn parts(&self, file: &Input, bytes: u64) -> Result<Vec<Part>> {
+        let builder = open(file)?;
+        let stripes = builder.file_metadata().stripe_metadatas().iter();
+        Ok(group_units(stripes.map(|stripe| (stripe.data_length(), stripe.number_of_rows())), bytes))
+    }
+
+    fn decoder(&self, file: &Input, part: Part, projection: Projection) -> Result<Option<Box<dyn Decoder>>> {
+        let builder = open(file)?;
+        let (schema, metadata) = (builder.schema(), builder.file_metadata());
+        // Hive and Spark leave such a file for an empty bucket.
+        if schema.fields().is_empty() {
+            return Ok(None);
+        }
+        if schema.fields().iter().map(|field| field.name()).take(2).eq(["operation", "originalTransaction"]) {
+            return Err(Error::user("the file belongs to a transactional Hive table; copy it to a plain table first"));
+        }
+        let (places, fields) = project(schema.fields(), projection)?;
+        let root = metadata.root_data_type();
+        let mask =
+            ProjectionMask::roots(root, places.iter().map(|&place| root.children()[place].data_type().column_index()));
+        let stripes = &metadata.stripe_metadatas()[part.start as usize..part.end as usize];
+        let offset = |stripe: Option<&StripeMetadata>| stripe.map_or(0, |stripe| stripe.offset() as usize);
+        let range = offset(stripes.first())..offset(stripes.last()) + 1;
+        let width =
+            |stripe: &StripeMetadata| LIKELY_COMPRESSION * stripe.data_length() / stripe.number_of_rows().max(1);
+        let bytes_per_row = (stripes.iter().map(width).max().unwrap_or(0) as usize).max(8 * fields.len());
+        let builder = Some(builder.with_projection(mask).with_file_byte_range(range));
+        Ok(Some(Box::new(OrcDecoder { fields, bytes_per_row, builder, reader: None })))
+    }
+}
+
+struct OrcDecoder {
+    fields: Fields,
+    bytes_per_row: usize,
+    /// It waits for the first call, which tells the size of a batch.
+    builder: Option<ArrowReaderBuilder<Chunks>>,
+    reader: Option<ArrowReader<Chunks>>,
+}
+
+impl Decoder for OrcDecoder {
+    fn fields(&self) -> Fields {
+        self.fields.clone()
+    }
+
+    fn next(&mut self, limit: BatchLimit) -> Result<Option<Decoded>> {
+        if let Some(builder) = self.builder.take() {
+            let rows = (limit.bytes / self.bytes_per_row).min(limit.rows).max(1);
+            self.reader = Some(builder.with_batch_size(rows).build());
+        }
+        let batch = self.reader.as_mut().and_then(Iterator::next).transpose().map_err(read_error)?;
+        batch.map(|batch| decoded(&batch, &self.fields)).transpose()
+    }
+}

@@ -1,0 +1,9 @@
+//! Parquet.
+
+mod read;
+mod schema;
+mod write;
+
+pub use read::ParquetIn;
+pub use schema::Audience;
+pub use write::ParquetOut;

@@ -1,0 +1,211 @@
+//! Writes Parquet, one row group in memory at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use drover_common::{Error, Params, Result};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, Type as Physical};
+use parquet::data_type::{Int96, Int96Type};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+
+use super::schema::{Audience, file_schema, stored_field};
+use crate::Rejects;
+use crate::convert::{self, Faults, Rules};
+use crate::files::declared::{Declared, nearest_hive_type};
+use crate::files::format::{Encoder, WriteFormat};
+
+/// A row group ends at either size. Large enough for scans, and small enough to share among readers.
+const GROUP_ROWS: usize = 512 * 1024;
+const GROUP_BYTES: usize = 64 * 1024 * 1024;
+/// A column with more distinct values gains little from a dictionary, and building one is the main cost of writing.
+const DICTIONARY_BYTES: usize = 128 * 1024;
+const JULIAN_DAY_OF_1970: i64 = 2_440_588;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+pub struct ParquetOut {
+    audience: Audience,
+    /// With its part of the file's name.
+    compression: (Compression, &'static str),
+}
+
+impl ParquetOut {
+    pub fn new(params: &Params, audience: Audience) -> Self {
+        let snappy = (Compression::SNAPPY, ".snappy");
+        let choices = [
+            ("snappy", snappy),
+            ("zstd", (Compression::ZSTD(Default::default()), ".zstd")),
+            ("gzip", (Compression::GZIP(Default::default()), ".gz")),
+            ("none", (Compression::UNCOMPRESSED, "")),
+            ("uncompressed", (Compression::UNCOMPRESSED, "")),
+        ];
+        if params.text("parquetSchema").is_some() {
+            params.refuse("parquetSchema", "is not supported; give the names and types in column");
+        }
+        Self { audience, compression: params.choice("compress", &choices).unwrap_or(snappy) }
+    }
+}
+
+impl WriteFormat for ParquetOut {
+    fn extension(&self) -> String {
+        format!("{}.parquet", self.compression.1)
+    }
+
+    fn is_text(&self) -> bool {
+        false
+    }
+
+    fn natural_type(&self, source: &DataType) -> DataType {
+        match source {
+            _ if self.audience == Audience::Hive => nearest_hive_type(source),
+            DataType::Null => DataType::Utf8,
+            DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+            DataType::List(item) => DataType::new_list(self.natural_type(item.data_type()), true),
+            other => other.clone(),
+        }
+    }
+
+    fn encoder(&self, columns: &[Declared], schema: &SchemaRef, _rules: &Rules) -> Result<Box<dyn Encoder>> {
+        let timestamps = DataType::new_list(convert::WALL_CLOCK, true);
+        if let Some(list) =
+            columns.iter().find(|column| self.audience == Audience::Hive && column.data_type == timestamps)
+        {
+            return Err(Error::user(format!(
+                "column {} is an array of timestamps; declare it string, or write orc",
+                list.name
+            )));
+        }
+        let fields: Fields = schema.fields().iter().map(|field| stored_field(field)).collect();
+        let schema = Arc::new(Schema::new(fields.clone()));
+        let properties = WriterProperties::builder()
+            .set_compression(self.compression.0)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_write_batch_size(4096)
+            .build();
+        let refusal = |error| Error::user(format!("Parquet cannot hold the columns: {error}"));
+        let file = file_schema(&schema, self.audience)
+            .and_then(|stored| SerializedFileWriter::new(Vec::new(), stored, Arc::new(properties)))
+            .map_err(refusal)?;
+        let factory = ArrowRowGroupWriterFactory::new(&file, schema);
+        let mut encoder = ParquetEncoder { file, factory, fields, columns: Vec::new(), rows: 0 };
+        encoder.start_group().map_err(refusal)?;
+        Ok(Box::new(encoder))
+    }
+}
+
+enum Column {
+    Arrow(Box<ArrowColumnWriter>),
+    /// The library writes INT96 only from its own values, and only straight into the file.
+    Int96 {
+        values: Vec<Int96>,
+        is_present: Vec<i16>,
+    },
+}
+
+impl Column {
+    fn write(&mut self, field: &Field, array: &ArrayRef) -> Result<(), ParquetError> {
+        match self {
+            // With one level of lists at most, a column has one leaf.
+            Self::Arrow(writer) => compute_leaves(field, array)?.iter().try_for_each(|leaf| writer.write(leaf))?,
+            Self::Int96 { values, is_present } => {
+                let timestamps = array.as_primitive::<TimestampMicrosecondType>();
+                is_present.extend(timestamps.iter().map(|micros| i16::from(micros.is_some())));
+                values.extend(timestamps.iter().flatten().map(int96));
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Arrow(writer) => writer.memory_size(),
+            Self::Int96 { values, .. } => size_of_val(values.as_slice()),
+        }
+    }
+
+    fn close(self, group: &mut SerializedRowGroupWriter<Vec<u8>>) -> Result<(), ParquetError> {
+        match self {
+            Self::Arrow(writer) => writer.close()?.append_to_row_group(group),
+            Self::Int96 { values, is_present } => {
+                let mut column = group.next_column()?.ok_or(ParquetError::General("a column is missing".into()))?;
+                column.typed::<Int96Type>().write_batch(&values, Some(&is_present), None)?;
+                column.close()
+            }
+        }
+    }
+}
+
+/// The nanoseconds of the day, and the Julian day.
+fn int96(micros: i64) -> Int96 {
+    let nanos = micros.rem_euclid(MICROS_PER_DAY) * 1000;
+    let mut value = Int96::new();
+    value.set_data(nanos as u32, (nanos >> 32) as u32, (micros.div_euclid(MICROS_PER_DAY) + JULIAN_DAY_OF_1970) as u32);
+    value
+}
+
+struct ParquetEncoder {
+    file: SerializedFileWriter<Vec<u8>>,
+    factory: ArrowRowGroupWriterFactory,
+    fields: Fields,
+    columns: Vec<Column>,
+    rows: usize,
+}
+
+impl ParquetEncoder {
+    fn start_group(&mut self) -> Result<(), ParquetError> {
+        let writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        let leaves = writers.into_iter().zip(self.file.schema_descr().columns());
+        let columns = leaves.map(|(writer, leaf)| match leaf.physical_type() {
+            Physical::INT96 => Column::Int96 { values: Vec::new(), is_present: Vec::new() },
+            _ => Column::Arrow(Box::new(writer)),
+        });
+        (self.columns, self.rows) = (columns.collect(), 0);
+        Ok(())
+    }
+
+    fn end_group(&mut self) -> Result<(), ParquetError> {
+        if self.rows > 0 {
+            let mut group = self.file.next_row_group()?;
+            self.columns.drain(..).try_for_each(|column| column.close(&mut group))?;
+            group.close()?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
+        for ((column, field), array) in self.columns.iter_mut().zip(&self.fields).zip(batch.columns()) {
+            column.write(field, array)?;
+        }
+        self.rows += batch.num_rows();
+        if self.rows >= GROUP_ROWS || self.columns.iter().map(Column::bytes).sum::<usize>() >= GROUP_BYTES {
+            self.end_group()?;
+            self.start_group()?;
+        }
+        Ok(())
+    }
+}
+
+impl Encoder for ParquetEncoder {
+    fn write(&mut self, batch: &RecordBatch, faults: &mut Faults, _rejects: &mut Rejects) -> Result<()> {
+        for (field, array) in self.fields.iter().zip(batch.columns()) {
+            let Some(times) = array.as_primitive_opt::<arrow::datatypes::Time64MicrosecondType>() else { continue };
+            let is_outside = |micros: i64| !(0..MICROS_PER_DAY).contains(&micros);
+            for (row, _) in times.iter().enumerate().filter(|(_, micros)| micros.is_some_and(is_outside)) {
+                faults.add(row, field.name(), "a Parquet time lies before 24:00:00; declare the column string");
+            }
+        }
+        self.add(&faults.drop_from(batch)?).map_err(Error::internal)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.end_group().and_then(|()| self.file.finish()).map(drop).map_err(Error::internal)
+    }
+
+    fn output(&mut self) -> &mut Vec<u8> {
+        self.file.inner_mut()
+    }
+}

@@ -1,0 +1,187 @@
+//! A reader's `column`: which of a file's columns are read, as what, and the constants beside them.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use drover_common::{Error, Params, Result};
+
+use super::declared::hive_type;
+use super::format::{Decoded, Projection};
+use crate::Rejects;
+use crate::convert::{self, Faults, Number, Parser, Rules};
+
+enum Origin {
+    /// A place in the file, and later in the projection.
+    Column(usize),
+    Constant(String),
+}
+
+struct Pick {
+    origin: Origin,
+    name: Option<String>,
+    data_type: Option<DataType>,
+    has_pattern: bool,
+    rules: Rules,
+}
+
+/// With no picks, all columns are read as they are.
+pub struct Selection {
+    picks: Vec<Pick>,
+    places: Vec<usize>,
+}
+
+impl Selection {
+    pub fn new(params: &Params, rules: &Rules) -> Self {
+        let is_all = matches!(params.values("column"), [only] if only == "*");
+        let columns = if is_all { Vec::new() } else { params.objects("column") };
+        let mut picks: Vec<Pick> = columns.iter().map(|column| Pick::new(column, rules)).collect();
+        let mut indexes: Vec<&mut usize> = picks
+            .iter_mut()
+            .filter_map(|pick| if let Origin::Column(index) = &mut pick.origin { Some(index) } else { None })
+            .collect();
+        let mut places: Vec<usize> = indexes.iter().map(|index| **index).collect();
+        places.sort_unstable();
+        places.dedup();
+        for index in &mut indexes {
+            **index = places.partition_point(|place| place < index);
+        }
+        // Constants alone still need the file's rows counted.
+        if places.is_empty() {
+            places.push(0);
+        }
+        Self { picks, places }
+    }
+
+    pub fn projection(&self) -> Projection<'_> {
+        (!self.picks.is_empty()).then_some(&self.places)
+    }
+
+    /// `fields` are the projected columns of a file.
+    pub fn schema(&self, fields: &Fields) -> SchemaRef {
+        if self.picks.is_empty() {
+            return Arc::new(Schema::new(fields.clone()));
+        }
+        let describe = |(place, pick): (usize, &Pick)| {
+            let stored = pick.stored(place, fields);
+            // DataX's types are coarse. They say how to read text, but a typed file knows better.
+            let data_type = match (&pick.data_type, stored.data_type()) {
+                (Some(wanted), DataType::Utf8) | (Some(wanted @ DataType::Utf8), _) => wanted,
+                (_, stored) => stored,
+            };
+            let name = pick.name.as_ref().unwrap_or(stored.name());
+            convert::field(name, data_type.clone(), &convert::type_name(data_type))
+        };
+        Arc::new(Schema::new(self.picks.iter().enumerate().map(describe).collect::<Fields>()))
+    }
+
+    pub fn apply(
+        &self,
+        fields: &Fields,
+        schema: &SchemaRef,
+        rows: Decoded,
+        rejects: &mut Rejects,
+    ) -> Result<RecordBatch> {
+        if self.picks.is_empty() {
+            return RecordBatch::try_new(schema.clone(), rows.columns).map_err(Error::internal);
+        }
+        let (mut faults, mut originals, mut converted) = (Faults::default(), Vec::new(), Vec::new());
+        for (pick, wanted) in self.picks.iter().zip(schema.fields()) {
+            let array: ArrayRef = match &pick.origin {
+                Origin::Column(index) => rows.columns[*index].clone(),
+                Origin::Constant(text) => Arc::new(StringArray::from_iter_values(std::iter::repeat_n(text, rows.rows))),
+            };
+            let stored = pick.stored(0, fields).with_name(wanted.name());
+            converted.push(pick.convert(&stored, &array, wanted.data_type(), &mut faults)?);
+            originals.push(array);
+        }
+        let batch_of = |columns: Vec<ArrayRef>| {
+            let fields = schema.fields().iter().zip(&columns);
+            let fields = fields.map(|(field, array)| field.as_ref().clone().with_data_type(array.data_type().clone()));
+            RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Fields>())), columns).map_err(Error::internal)
+        };
+        if !faults.is_empty() {
+            faults.reject(&batch_of(originals)?, rejects)?;
+        }
+        faults.drop_from(&batch_of(converted)?)
+    }
+}
+
+impl Pick {
+    fn new(column: &Params, rules: &Rules) -> Self {
+        let format = column.text("format");
+        let data_type = column.text("type").map(|name| match hive_type(&name) {
+            // DataX's `date` has a time of day too. With an offset in its pattern, it is an instant.
+            Some((DataType::Date32 | DataType::Timestamp(..), _)) => match &format {
+                Some(format) if format.split('\'').step_by(2).any(|part| part.contains(['X', 'Z', 'z'])) => {
+                    convert::instant_type("UTC")
+                }
+                _ => convert::WALL_CLOCK,
+            },
+            Some((data_type, _)) => data_type,
+            None => {
+                column.refuse("type", format!("{name:?} is not one of string, long, double, boolean, date, bytes"));
+                DataType::Utf8
+            }
+        });
+        let pattern = format.filter(|_| matches!(data_type, Some(DataType::Timestamp(..))));
+        let has_pattern = pattern.is_some();
+        let with_pattern = pattern.map(|pattern| rules.clone().with_pattern(&pattern)).transpose();
+        let rules =
+            with_pattern.map_err(|error| column.refuse("format", error)).ok().flatten().unwrap_or(rules.clone());
+        let origin = match (column.number("index"), column.exact_text("value")) {
+            (Some(index), None) => Origin::Column(index),
+            (None, Some(text)) => {
+                let parser = data_type.as_ref().and_then(|data_type| Parser::new(data_type, &rules).ok());
+                if let Some(Err(reason)) = parser.map(|mut parser| parser.push(text.as_bytes()))
+                    && !data_type.as_ref().is_some_and(|data_type| is_too_long_for(data_type, &text))
+                {
+                    column.refuse("value", reason);
+                }
+                Origin::Constant(text)
+            }
+            _ => {
+                column.refuse("index", "a column needs either index or value");
+                Origin::Column(0)
+            }
+        };
+        Self { origin, name: column.text("name"), data_type, has_pattern, rules }
+    }
+
+    fn stored(&self, place: usize, fields: &Fields) -> Field {
+        match self.origin {
+            Origin::Column(index) => fields[index].as_ref().clone(),
+            Origin::Constant(_) => Field::new(format!("constant{place}"), DataType::Utf8, true),
+        }
+    }
+
+    fn convert(&self, stored: &Field, array: &ArrayRef, wanted: &DataType, faults: &mut Faults) -> Result<ArrayRef> {
+        let mut failed = Faults::default();
+        let cast = convert::cast(stored, array, wanted, &self.rules, &mut failed)?;
+        let texts = array.as_string_opt::<i32>();
+        // Only the target knows whether it wants the clock or the instant of such a text.
+        let may_have_offsets = *wanted == convert::WALL_CLOCK && !self.has_pattern;
+        let mut travels_as_text = may_have_offsets && texts.is_some_and(|texts| texts.iter().flatten().any(has_offset));
+        for (row, column, reason) in failed.iter() {
+            match texts {
+                Some(texts) if is_too_long_for(wanted, texts.value(row)) => travels_as_text = true,
+                _ => faults.add(row, column, reason),
+            }
+        }
+        let Some(texts) = texts.filter(|_| travels_as_text) else { return Ok(cast) };
+        let trimmed = texts.iter().map(|text| text.map(str::trim).filter(|text| !text.is_empty()));
+        Ok(Arc::new(trimmed.collect::<StringArray>()))
+    }
+}
+
+/// DataX's `long` and `double` take any number of digits, which a decimal in the target may well hold.
+fn is_too_long_for(data_type: &DataType, text: &str) -> bool {
+    Number::scan(text.as_bytes()).is_some_and(|number| match data_type {
+        DataType::Int64 => number.scaled(0).is_some_and(|(_, is_exact)| is_exact),
+        other => *other == DataType::Float64,
+    })
+}
+
+fn has_offset(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(_, rest)| rest.contains(['+', '-', 'Z']))
+}

@@ -1,0 +1,154 @@
+//! The local disk, or a volume that is mounted on every worker.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use drover_common::{Error, Result};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::{Entry, Input, Output, Store, join};
+use crate::FileAccess;
+
+/// How much is written between two hints to start writing back.
+const WRITEBACK_BYTES: u64 = 4 * 1024 * 1024;
+
+pub struct Local(pub FileAccess);
+
+impl Local {
+    /// Every path that is opened or changed passes through here.
+    fn at<T>(&self, path: &str, action: &str, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+        self.0.permit(Path::new(path))?;
+        work(Path::new(path)).map_err(|error| failure(action, path, &error))
+    }
+}
+
+fn failure(action: &str, path: &str, error: &io::Error) -> Error {
+    let message = format!("cannot {action} {path}: {error}");
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::NotADirectory => Error::user(message),
+        ErrorKind::StaleNetworkFileHandle | ErrorKind::TimedOut => Error::transient(message),
+        _ => Error::system(message),
+    }
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn entry(path: String, metadata: &fs::Metadata) -> Entry {
+    let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+    Entry { path, is_folder: metadata.is_dir(), size: metadata.len(), modified }
+}
+
+/// Makes the name of a file durable.
+fn sync_parent(path: &Path) -> io::Result<()> {
+    match path.parent().filter(|parent| !parent.as_os_str().is_empty()) {
+        Some(parent) => File::open(parent)?.sync_all(),
+        None => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Store for Local {
+    async fn stat(&self, path: &str) -> Result<Option<Entry>> {
+        let metadata = self.at(path, "look at", |path| if_found(path.metadata()))?;
+        Ok(metadata.map(|metadata| entry(path.to_owned(), &metadata)))
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
+        self.at(folder, "list", |path| {
+            let mut entries = Vec::new();
+            for child in if_found(path.read_dir())?.into_iter().flatten() {
+                let child = child?;
+                // A link counts as what it points to. One that points nowhere fails only if it is opened.
+                if let Some(metadata) = if_found(child.path().metadata().or_else(|_| child.metadata()))? {
+                    entries.push(entry(join(folder, &child.file_name().to_string_lossy()), &metadata));
+                }
+            }
+            Ok(entries)
+        })
+    }
+
+    async fn open(&self, file: &Entry) -> Result<Input> {
+        self.at(&file.path, "read", |path| {
+            // Opening a pipe would wait for its writer, and a retry could not read it again.
+            if !path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            Ok(Input::local(File::open(path)?, file.size))
+        })
+    }
+
+    async fn make_folder(&self, folder: &str) -> Result<()> {
+        self.at(folder, "create", |path| fs::create_dir_all(path).and_then(|()| sync_parent(path)))
+    }
+
+    async fn put(&self, path: &str, contents: Vec<u8>) -> Result<()> {
+        self.at(path, "write", |path| {
+            let mut file = File::create(path)?;
+            file.write_all(&contents)?;
+            file.sync_all().and_then(|()| sync_parent(path))
+        })
+    }
+
+    async fn stage(&self, hidden: &str, _visible: &str) -> Result<Box<dyn Output>> {
+        let file = self.at(hidden, "create", |path| File::create_new(path))?;
+        Ok(Box::new(LocalOutput { file, path: hidden.to_owned(), written: 0, hinted: 0 }))
+    }
+
+    async fn reveal(&self, hidden: &str, visible: &str) -> Result<()> {
+        self.0.permit(Path::new(hidden))?;
+        self.at(visible, "publish", |visible| {
+            match renameat_with(CWD, hidden, CWD, visible, RenameFlags::NOREPLACE) {
+                // NFS lacks the flag. Only this job uses the name, so looking first is enough.
+                Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) if !visible.try_exists()? => {
+                    fs::rename(hidden, visible)?;
+                }
+                result => result?,
+            }
+            sync_parent(visible)
+        })
+    }
+
+    async fn remove(&self, path: &str) -> Result<()> {
+        self.at(path, "remove", |path| if_found(fs::remove_file(path).and_then(|()| sync_parent(path))).map(drop))
+    }
+
+    async fn discard_folder(&self, folder: &str) -> Result<()> {
+        self.at(folder, "remove", |path| if_found(fs::remove_dir_all(path)).map(drop))
+    }
+}
+
+struct LocalOutput {
+    file: File,
+    path: String,
+    written: u64,
+    hinted: u64,
+}
+
+#[async_trait]
+impl Output for LocalOutput {
+    async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|error| failure("write", &self.path, &error))?;
+        self.written += bytes.len() as u64;
+        if self.written - self.hinted >= WRITEBACK_BYTES {
+            // Linux answers by starting to write these pages, which leaves the final sync little to wait for.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&self.file, self.hinted, None, rustix::fs::Advice::DontNeed);
+            self.hinted = self.written;
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        let synced = self.file.sync_all().and_then(|()| sync_parent(Path::new(&self.path)));
+        synced.map_err(|error| failure("write", &self.path, &error))
+    }
+}

@@ -1,0 +1,78 @@
+//! Where files live: a local disk, S3 or HDFS. A store knows nothing of formats or jobs.
+//!
+//! A path is text with `/` between its parts. On S3 and HDFS it starts with `/`, and names no server.
+
+mod hdfs;
+mod input;
+mod local;
+mod location;
+mod s3;
+
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use drover_common::Result;
+
+pub use input::{Input, Stream, read_error};
+pub use location::Location;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub path: String,
+    pub is_folder: bool,
+    pub size: u64,
+    /// A folder on S3 has no time, and gives the epoch.
+    pub modified: SystemTime,
+}
+
+impl Entry {
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn stat(&self, path: &str) -> Result<Option<Entry>>;
+
+    /// What is directly in a folder, in any order. A missing folder is empty.
+    async fn list(&self, folder: &str) -> Result<Vec<Entry>>;
+
+    async fn open(&self, file: &Entry) -> Result<Input>;
+
+    /// Makes a folder and those above it, unless it exists.
+    async fn make_folder(&self, folder: &str) -> Result<()>;
+
+    /// Writes a small file durably, replacing any other.
+    async fn put(&self, path: &str, contents: Vec<u8>) -> Result<()>;
+
+    /// Starts a file that is known as `hidden` until `reveal` puts it at `visible`.
+    async fn stage(&self, hidden: &str, visible: &str) -> Result<Box<dyn Output>>;
+
+    /// Makes a finished file visible: whole, at once and durably. Fails if `visible` exists.
+    async fn reveal(&self, hidden: &str, visible: &str) -> Result<()>;
+
+    /// Removes a file, if it exists.
+    async fn remove(&self, path: &str) -> Result<()>;
+
+    /// Removes a staged file, finished or not, if it exists.
+    async fn discard(&self, hidden: &str) -> Result<()> {
+        self.remove(hidden).await
+    }
+
+    /// Removes a folder with the staged files in it, if it exists.
+    async fn discard_folder(&self, folder: &str) -> Result<()>;
+}
+
+/// A staged file being written.
+#[async_trait]
+pub trait Output: Send {
+    async fn write(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Makes the file durable. It stays hidden.
+    async fn finish(&mut self) -> Result<()>;
+}
+
+pub fn join(folder: &str, name: &str) -> String {
+    format!("{}/{name}", folder.trim_end_matches('/'))
+}

@@ -1,0 +1,238 @@
+//! Finds the cells of one record. This is the only code that knows what quotes and delimiters mean.
+//!
+//! CSV libraries do not tell whether a cell was quoted, which is all that parts NULL from an empty text.
+
+use drover_common::Params;
+use memchr::{memchr, memchr2, memchr3};
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct Dialect {
+    pub delimiter: Vec<u8>,
+    pub quote: Option<u8>,
+    /// Either byte ends a record.
+    pub ends: [u8; 2],
+    /// Whether a backslash escapes the next byte. Otherwise a quote in quotes is doubled.
+    pub backslash: bool,
+    pub comment: Option<u8>,
+    /// Whether spaces and tabs around a cell are left out.
+    pub trim: bool,
+    pub skip_blank: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cell {
+    pub start: usize,
+    pub end: usize,
+    pub quoted: bool,
+    pub escaped: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// As in `"a"b`. Only this record is affected.
+    TextAfterQuote,
+    /// A quote has taken in the lines after it, so where the records end is unknown.
+    UnclosedQuote,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    /// Where the next one starts.
+    pub next: usize,
+    pub flaw: Option<Flaw>,
+}
+
+impl Dialect {
+    pub fn new(params: &Params) -> Self {
+        // Job generators often pass it as JSON inside a string.
+        let embedded = params.value("csvReaderConfig").and_then(Value::as_str).map(str::trim);
+        let embedded = embedded.map(|text| serde_json::from_str(if text.is_empty() { "{}" } else { text }));
+        let embedded: Option<Value> = embedded.map(Result::unwrap_or_default);
+        let config = params.nested("csvReaderConfig", embedded.as_ref().or(params.value("csvReaderConfig")));
+        config.accept(&["safetySwitch", "captureRawRecord", "caseSensitive"]);
+        let sign = |key| match super::delimiter(&config, key)?.as_bytes() {
+            &[byte] => Some(byte),
+            _ => {
+                config.refuse(key, "must be one ASCII character");
+                None
+            }
+        };
+        let delimiter = super::delimiter(&config, "delimiter").unwrap_or(super::field_delimiter(params)).into_bytes();
+        let uses_quotes = config.flag("useTextQualifier").or(params.flag("useTextQualifier")).unwrap_or(true);
+        let quote = Some(sign("textQualifier").unwrap_or(b'"')).filter(|_| uses_quotes);
+        if quote.is_some_and(|quote| delimiter.contains(&quote)) {
+            params.refuse("fieldDelimiter", "must not hold the quote character");
+        }
+        Self {
+            delimiter,
+            quote,
+            ends: sign("recordDelimiter").map_or(*b"\n\r", |end| [end, end]),
+            backslash: config.choice("escapeMode", &[("1", false), ("2", true)]).unwrap_or_default(),
+            comment: Some(sign("comment").unwrap_or(b'#')).filter(|_| config.flag("useComments").unwrap_or_default()),
+            trim: config.flag("trimWhitespace").unwrap_or(true),
+            skip_blank: config.flag("skipEmptyRecords").unwrap_or(true),
+        }
+    }
+
+    /// The record at `start`, with its untrimmed cells. A comment has none.
+    /// `None` if it may go on past the end of `text`, which cannot be if `is_last`.
+    #[inline]
+    pub fn record(&self, text: &[u8], start: usize, is_last: bool, cells: &mut Vec<Cell>) -> Option<Record> {
+        cells.clear();
+        let [lf, cr] = self.ends;
+        if self.comment.is_some() && text.get(start).copied() == self.comment {
+            return Some(Record { next: self.after_line(text, start, is_last)?, flaw: None });
+        }
+        if let (&[delimiter], false) = (self.delimiter.as_slice(), self.backslash)
+            && let Some(length) = memchr3(lf, cr, self.quote.unwrap_or(lf), &text[start..])
+            && Some(text[start + length]) != self.quote
+        {
+            split(text, start, start + length, delimiter, cells);
+            return Some(Record { next: self.after_end(text, start + length, is_last)?, flaw: None });
+        }
+        self.record_with_quotes(text, start, is_last, cells)
+    }
+
+    fn record_with_quotes(&self, text: &[u8], start: usize, is_last: bool, cells: &mut Vec<Cell>) -> Option<Record> {
+        let (mut at, mut flaw) = (start, None);
+        loop {
+            let is_padding = |byte: &&u8| self.trim && is_space(**byte) && **byte != self.delimiter[0];
+            let opening = at + text[at..].iter().take_while(is_padding).count();
+            let mut end;
+            if let Some(quote) = self.quote.filter(|quote| text.get(opening) == Some(quote)) {
+                let Some(cell) = self.quoted(text, opening + 1, quote) else {
+                    return is_last.then_some(Record { next: text.len(), flaw: Some(Flaw::UnclosedQuote) });
+                };
+                cells.push(cell);
+                end = self.unquoted(text, cell.end + 1).end;
+                if !text[cell.end + 1..end].iter().copied().all(is_space) {
+                    let spans_lines = memchr2(self.ends[0], self.ends[1], &text[cell.start..cell.end]).is_some();
+                    flaw = if spans_lines { Some(Flaw::UnclosedQuote) } else { flaw.or(Some(Flaw::TextAfterQuote)) };
+                }
+            } else {
+                let cell = self.unquoted(text, at);
+                cells.push(cell);
+                end = cell.end;
+            }
+            if !text[end..].starts_with(&self.delimiter) {
+                return Some(Record { next: self.after_end(text, end, is_last)?, flaw });
+            }
+            end += self.delimiter.len();
+            at = end;
+        }
+    }
+
+    fn quoted(&self, text: &[u8], start: usize, quote: u8) -> Option<Cell> {
+        let escape = if self.backslash { b'\\' } else { quote };
+        let (mut at, mut escaped) = (start, false);
+        loop {
+            at += memchr2(quote, escape, text.get(at..)?)?;
+            if text[at] == quote && (self.backslash || text.get(at + 1) != Some(&quote)) {
+                return Some(Cell { start, end: at, quoted: true, escaped });
+            }
+            (at, escaped) = (at + 2, true);
+        }
+    }
+
+    fn unquoted(&self, text: &[u8], start: usize) -> Cell {
+        let (mut at, mut escaped) = (start, false);
+        while let Some(&byte) = text.get(at) {
+            if self.backslash && byte == b'\\' {
+                (at, escaped) = (at + 1, true);
+            } else if self.ends.contains(&byte)
+                || (byte == self.delimiter[0] && (self.delimiter.len() == 1 || text[at..].starts_with(&self.delimiter)))
+            {
+                break;
+            }
+            at += 1;
+        }
+        Cell { start, end: at.min(text.len()), quoted: false, escaped }
+    }
+
+    /// The start of the line after the one that `at` is in, whatever quotes it has.
+    pub fn after_line(&self, text: &[u8], at: usize, is_last: bool) -> Option<usize> {
+        let end = memchr2(self.ends[0], self.ends[1], &text[at..]).map_or(text.len(), |length| at + length);
+        self.after_end(text, end, is_last)
+    }
+
+    #[inline]
+    fn after_end(&self, text: &[u8], end: usize, is_last: bool) -> Option<usize> {
+        match text[end..] {
+            [b'\r', b'\n', ..] if self.ends[0] == b'\n' => Some(end + 2),
+            [] | [b'\r'] => is_last.then_some(text.len()),
+            _ => Some(end + 1),
+        }
+    }
+
+    /// A cell's text, with its escapes still in it.
+    #[inline]
+    pub fn raw<'a>(&self, text: &'a [u8], cell: &Cell) -> &'a [u8] {
+        let mut raw = &text[cell.start..cell.end];
+        if self.trim && !cell.quoted {
+            while let [b' ' | b'\t', rest @ ..] | [rest @ .., b' ' | b'\t'] = raw {
+                raw = rest;
+            }
+        }
+        raw
+    }
+
+    pub fn unescape(&self, mut raw: &[u8], out: &mut Vec<u8>) {
+        let escape = if self.backslash { b'\\' } else { self.quote.unwrap_or_default() };
+        while let Some(at) = memchr(escape, raw).filter(|at| at + 1 < raw.len()) {
+            out.extend_from_slice(&raw[..at]);
+            let known = b"ntrbfv".iter().position(|&letter| self.backslash && letter == raw[at + 1]);
+            out.push(known.map_or(raw[at + 1], |place| b"\n\t\r\x08\x0c\x0b"[place]));
+            raw = &raw[at + 2..];
+        }
+        out.extend_from_slice(raw);
+    }
+
+    /// A cell for a message or a name.
+    pub fn show(&self, text: &[u8], cell: &Cell) -> String {
+        let mut value = Vec::new();
+        if cell.escaped {
+            self.unescape(self.raw(text, cell), &mut value);
+        } else {
+            value.extend_from_slice(self.raw(text, cell));
+        }
+        String::from_utf8_lossy(&value).into_owned()
+    }
+
+    /// Whether a record is no row: a comment, an empty line, or the end-of-file mark of DOS.
+    #[inline]
+    pub fn is_blank(&self, text: &[u8], cells: &[Cell]) -> bool {
+        match cells {
+            [] => true,
+            [only] => self.skip_blank && !only.quoted && matches!(self.raw(text, only), [] | [0x1a]),
+            _ => false,
+        }
+    }
+}
+
+fn is_space(byte: u8) -> bool {
+    byte == b' ' || byte == b'\t'
+}
+
+/// Splits a line without quotes. Cells are too short for `memchr` to pay, so this looks at eight bytes at a time.
+#[inline]
+fn split(text: &[u8], mut start: usize, end: usize, delimiter: u8, cells: &mut Vec<Cell>) {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    let mut at = start;
+    let mut cut = |end| {
+        cells.push(Cell { start, end, quoted: false, escaped: false });
+        start = end + 1;
+    };
+    let (words, tail) = text[at..end].as_chunks::<8>();
+    for word in words {
+        let differences = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([delimiter; 8]);
+        let mut matches = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        while matches != 0 {
+            cut(at + matches.trailing_zeros() as usize / 8);
+            matches &= matches - 1;
+        }
+        at += 8;
+    }
+    tail.iter().enumerate().filter(|(_, byte)| **byte == delimiter).for_each(|(offset, _)| cut(at + offset));
+    cut(end);
+}
