@@ -30,16 +30,19 @@ impl Cluster {
         let mut cluster = Self {
             workers: Vec::new(),
             coordinators: Vec::new(),
-            addresses: (0..coordinators).map(|_| format!("127.0.0.1:{}", free_port())).collect(),
+            addresses: Vec::new(),
             coordinator_flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
             etcd: Etcd::start(),
             user: Drover::default(),
             started: 0,
         };
-        for index in 0..coordinators {
-            cluster.start_coordinator(index, None);
-        }
+        (0..coordinators).for_each(|_| cluster.add_coordinator(None));
         cluster
+    }
+
+    pub fn add_coordinator(&mut self, failpoint: Option<&str>) {
+        self.addresses.push(format!("127.0.0.1:{}", free_port()));
+        self.start_coordinator(self.addresses.len() - 1, failpoint);
     }
 
     /// Starts the coordinator for an address, killing the one that has it, and waits until it knows the leader.

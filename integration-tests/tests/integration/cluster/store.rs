@@ -1,0 +1,74 @@
+//! One suite for both stores.
+
+use std::time::Duration;
+
+use drover_coordinator::store::{EtcdStore, LocalStore, Store, Write};
+use drover_integration_tests::process::Scratch;
+use drover_integration_tests::servers::etcd::Etcd;
+
+const LONG: Duration = Duration::from_secs(120);
+
+fn put(key: &str, value: impl Into<Vec<u8>>) -> Write {
+    Write::Put(key.to_owned(), value.into())
+}
+
+async fn conforms(store: &dyn Store) {
+    assert_eq!(store.list("").await.unwrap(), []);
+    let mut term = store.campaign(b"me".to_vec(), LONG).await.unwrap();
+    let forget = Write::DeletePrefix("a/".to_owned());
+    term.commit(vec![put("a/1", "old"), put("ab", "1"), put("ab", "2"), forget, put("a/2", "new")]).await.unwrap();
+    assert_eq!(store.list("a/").await.unwrap(), [("a/2".to_owned(), b"new".to_vec())]);
+    assert_eq!((store.get("ab").await.unwrap(), store.get("a").await.unwrap()), (Some(b"2".to_vec()), None));
+
+    // More operations and more bytes than one etcd transaction takes, and more keys than one page.
+    let many: Vec<_> = (0..2500).map(|n| (format!("many/{n:04}"), vec![7; if n < 8 { 900_000 } else { 9 }])).collect();
+    term.commit(many.iter().map(|(key, value)| put(key, value.clone())).collect()).await.unwrap();
+    assert!(store.list("many/").await.unwrap() == many);
+
+    let staying = store.add_worker(b"staying".to_vec(), LONG).await.unwrap();
+    let silent = store.add_worker(b"silent".to_vec(), Duration::from_secs(1)).await.unwrap();
+    while store.worker(silent).await.unwrap().is_some() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert!(store.renew_worker(staying).await.unwrap() && !store.renew_worker(silent).await.unwrap());
+    assert_eq!(store.workers().await.unwrap(), [(staying, b"staying".to_vec())]);
+    for _ in 0..2 {
+        store.remove_worker(staying).await.unwrap();
+    }
+    assert_eq!(store.workers().await.unwrap(), []);
+}
+
+async fn connect(etcd: &Etcd) -> EtcdStore {
+    EtcdStore::connect(std::slice::from_ref(&etcd.url), "/test", Default::default()).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_local_store_conforms_and_has_one_owner() {
+    let folder = Scratch::default();
+    let store = LocalStore::open(&folder.join("state")).unwrap().unwrap();
+    conforms(&store).await;
+    assert!(LocalStore::open(&folder.join("state")).unwrap().is_none());
+}
+
+#[tokio::test]
+async fn the_etcd_store_conforms() {
+    let etcd = Etcd::start();
+    conforms(&connect(&etcd).await).await;
+}
+
+#[tokio::test]
+async fn a_deposed_leader_cannot_write_even_before_it_knows() {
+    let etcd = Etcd::start();
+    let store = connect(&etcd).await;
+    let mut old = store.campaign(b"old".to_vec(), LONG).await.unwrap();
+    etcd.etcdctl(&["del", "--prefix", "/test/leader/"]);
+    assert!(old.commit(vec![put("key", "old")]).await.is_err());
+
+    let mut new = store.campaign(b"new".to_vec(), LONG).await.unwrap();
+    new.commit(vec![put("key", "new")]).await.unwrap();
+    assert!(old.commit(vec![put("key", "old")]).await.is_err());
+    assert_eq!(
+        (store.get("key").await.unwrap(), store.leader().await.unwrap()),
+        (Some(b"new".to_vec()), Some(b"new".to_vec()))
+    );
+}
