@@ -29,6 +29,10 @@ impl JdbcUrl {
     pub fn parse(text: &str, schemes: &[&str], default_port: u16) -> Result<Self> {
         let usual = schemes.first().unwrap_or(&"");
         let malformed = |why: &str| Error::user(format!("{why}; write it as jdbc:{usual}://host:port/database"));
+        // PostgreSQL's driver reads `jdbc:postgresql:name` as a database on this host.
+        let local = text.trim().strip_prefix("jdbc:postgresql:").filter(|rest| !rest.starts_with('/'));
+        let local = local.map(|database| format!("postgresql://localhost/{database}"));
+        let text = local.as_deref().unwrap_or(text);
         let (prefix, rest) = text.trim().split_once("://").ok_or_else(|| malformed("the URL has no ://"))?;
         let prefix = prefix.to_ascii_lowercase();
         let scheme = prefix.trim_start_matches("jdbc:").split(':').next().unwrap_or_default();
@@ -129,6 +133,8 @@ mod tests {
         assert_eq!(url.option("zone"), Some("GMT+8"));
         assert_eq!(url.number("x"), Ok(Some(2)));
         assert_eq!(parse("mariadb://a?x=1").unwrap().database, None);
+        let local = JdbcUrl::parse("jdbc:postgresql:shop", &["postgresql"], 5432).unwrap();
+        assert_eq!(local.to_string(), "postgresql://localhost:5432/shop");
     }
 
     #[test]
