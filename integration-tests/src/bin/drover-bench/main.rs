@@ -5,6 +5,7 @@ mod coordinator;
 mod postgres;
 mod race;
 mod shapes;
+mod transformers;
 
 use std::cell::OnceCell;
 
@@ -20,6 +21,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("postgres-shapes", postgres::other_shapes),
     ("postgres-delay", postgres::delayed_link),
     ("one-row", postgres::one_row),
+    ("transformers", transformers::with_and_without),
     ("coordinator", coordinator::grants),
 ];
 
