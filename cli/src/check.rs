@@ -2,17 +2,14 @@
 
 use std::process::ExitCode;
 
-use drover_common::work::Stage;
 use drover_common::{Error, Job, Result};
-use drover_connectors::convert::{source_type, type_name};
-use drover_connectors::route::Checked;
-use drover_connectors::{FileAccess, Moment, Route};
+use drover_connectors::inspection::inspect;
+use drover_connectors::{FileAccess, Route};
+use drover_proto::{ColumnPair, Excerpt, Fit};
 use indicatif::HumanCount;
 
 use crate::arguments::Check;
 use crate::output::{print, table};
-
-const MOST_LISTED: usize = 20;
 
 pub async fn check(arguments: Check) -> Result<ExitCode> {
     let (job, route) = read(&arguments)?;
@@ -20,23 +17,19 @@ pub async fn check(arguments: Check) -> Result<ExitCode> {
         print(format!("The job is valid: {} to {}. No server was asked.", job.reader.name, job.writer.name))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let checked = route.check(Moment::BeforePreparing).await?;
-    let plan = route.plan(&checked).await?;
+    let report = inspect(&job, &route).await?;
     print(format!(
         "The job is valid: {} to {}, on at most {} channels.\n",
-        job.reader.name, job.writer.name, checked.channels
+        report.reader, report.writer, report.channels
     ))?;
-    print_columns(&checked)?;
+    print_columns(&report.columns)?;
 
-    print_steps("Before the copy", &checked.target.before)?;
-    let rows = plan.splits.iter().fold(0_u64, |rows, split| rows.saturating_add(split.estimated_rows));
+    print_list("Before the copy", report.before)?;
+    let (rows, splits) = (report.estimated_rows, report.splits.as_ref().map_or(0, |splits| splits.total));
     let estimate = if rows > 0 { format!(", of about {} rows in all", HumanCount(rows)) } else { String::new() };
-    print_list(
-        &format!("Splits: {}{estimate}", plan.splits.len()),
-        plan.splits.iter().map(|split| split.label.as_str()),
-    )?;
-    print_steps("After the copy", &checked.target.after)?;
-    print_list("Notes", checked.target.notes.iter().chain(&plan.notes).map(String::as_str))?;
+    print_list(&format!("Splits: {splits}{estimate}"), report.splits)?;
+    print_list("After the copy", report.after)?;
+    print_list("Notes", report.notes)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -51,32 +44,40 @@ fn read(arguments: &Check) -> Result<(Job, Route)> {
     job.zip(route?).ok_or_else(|| Error::internal("a job failed without a message"))
 }
 
-fn print_columns(checked: &Checked) -> Result<()> {
-    let Some(first) = checked.tables.first() else { return Ok(()) };
-    let mut rows = vec![["SOURCE", "TYPE", "TARGET", "TYPE"].map(str::to_owned).to_vec()];
-    for (index, field) in first.schema.fields().iter().enumerate() {
-        let (name, kind) = checked.target.columns.get(index).cloned().unwrap_or_default();
-        rows.push(vec![
-            field.name().clone(),
-            source_type(field).map_or_else(|| type_name(field.data_type()), str::to_owned),
-            name,
-            kind,
-        ]);
+fn print_columns(pairs: &[ColumnPair]) -> Result<()> {
+    if pairs.is_empty() {
+        return Ok(());
     }
-    table(&rows)
+    let mut rows = vec![["SOURCE", "TYPE", "TARGET", "TYPE"].map(str::to_owned).to_vec()];
+    for ColumnPair { source, source_type, target, target_type, .. } in pairs {
+        rows.push([source, source_type, target, target_type].map(String::clone).to_vec());
+    }
+    table(&rows)?;
+    let doubts = pairs.iter().filter_map(|pair| Some(format!("{}: {}", pair.target, doubt(pair.fit())?)));
+    let first: Vec<String> = doubts.collect();
+    print_list("Types that differ", Some(Excerpt { total: first.len() as u64, first }))
 }
 
-fn print_steps(title: &str, stages: &[Stage]) -> Result<()> {
-    print_list(title, stages.iter().flat_map(|stage| &stage.tasks).map(|task| task.label()))
+fn doubt(fit: Fit) -> Option<&'static str> {
+    Some(match fit {
+        Fit::Unspecified | Fit::Exact => return None,
+        Fit::Narrower => "values that the target cannot hold become dirty rows",
+        Fit::Shorter => "values that are too long become dirty rows",
+        Fit::Parsed => "values that are not of the target's form become dirty rows",
+        Fit::Rounded => "values are rounded to the target's scale",
+        Fit::Inexact => "the target is floating-point, with too few digits for some values",
+        Fit::Zoned => "values are converted through a time zone",
+        Fit::Impossible => "no value can be converted",
+    })
 }
 
-fn print_list<'a>(title: &str, items: impl Iterator<Item = &'a str>) -> Result<()> {
-    let items: Vec<&str> = items.collect();
-    if !items.is_empty() {
+fn print_list(title: &str, list: Option<Excerpt>) -> Result<()> {
+    let Excerpt { first, total } = list.unwrap_or_default();
+    if total > 0 {
         print(format!("\n{title}"))?;
     }
-    items.iter().take(MOST_LISTED).try_for_each(|item| print(format!("  {item}")))?;
-    match items.len().saturating_sub(MOST_LISTED) {
+    first.iter().try_for_each(|item| print(format!("  {item}")))?;
+    match total - first.len() as u64 {
         0 => Ok(()),
         more => print(format!("  and {more} more")),
     }

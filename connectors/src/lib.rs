@@ -4,10 +4,12 @@
 //! do local file I/O in place, but must not block on the network: that would hold up a cancel.
 
 pub mod batch;
+pub mod catalog;
 pub mod context;
 pub mod convert;
 pub mod dolphindb;
 pub mod files;
+pub mod inspection;
 pub mod mysql;
 pub mod postgres;
 pub mod registry;

@@ -29,3 +29,7 @@ pub const WRITERS: &[(&str, MakeSink)] = &[
     ("txtfilewriter", crate::files::text_writer),
     ("streamwriter", crate::stream::sink),
 ];
+
+/// The systems whose tables can be listed.
+pub const CATALOGS: &[crate::catalog::System] =
+    &[crate::postgres::catalog::POSTGRES, crate::mysql::catalog::MYSQL, crate::postgres::catalog::GAUSS];

@@ -50,6 +50,8 @@ pub struct Target {
     pub max_channels: Option<u32>,
     /// The name and type of the column that takes each source column, for `drover check`.
     pub columns: Vec<(String, String)>,
+    /// Those of `columns` that it can describe as a source would, to warn of types that do not fit.
+    pub fields: Vec<arrow::datatypes::Field>,
     /// For the report.
     pub notes: Vec<String>,
 }

@@ -2,7 +2,11 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::{JobState, SplitState};
+use crate::{Fit, JobState, SplitState};
+
+pub fn fit<S: Serializer>(fit: &i32, serializer: S) -> Result<S::Ok, S::Error> {
+    Fit::try_from(*fit).unwrap_or_default().as_str_name().serialize(serializer)
+}
 
 pub fn job_state<S: Serializer>(state: &i32, serializer: S) -> Result<S::Ok, S::Error> {
     JobState::try_from(*state).unwrap_or_default().as_str_name().serialize(serializer)

@@ -31,15 +31,21 @@ impl AddAssign<&Counts> for Counts {
     }
 }
 
-// These two carry passwords, so they print no fields.
+// These carry passwords, so they print no fields.
 impl std::fmt::Debug for Lease {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Lease").field("lease", &self.lease).finish_non_exhaustive()
     }
 }
 
-impl std::fmt::Debug for SubmitJobRequest {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SubmitJobRequest").finish_non_exhaustive()
-    }
+macro_rules! debug_without_fields {
+    ($($message:ident),*) => {$(
+        impl std::fmt::Debug for $message {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($message)).finish_non_exhaustive()
+            }
+        }
+    )*};
 }
+
+debug_without_fields!(SubmitJobRequest, Database, CheckJobRequest);

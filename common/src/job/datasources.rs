@@ -49,6 +49,15 @@ impl Datasources {
         Ok(Self { entries, folder: path.parent().unwrap_or(path).to_owned() })
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// One key of a datasource, as its file has it.
+    pub fn written(&self, name: &str, key: &str) -> Option<&Value> {
+        self.entries.get(name)?.get(key)
+    }
+
     /// Replaces each `datasource` in a plugin with the keys that it stands for.
     pub(super) fn resolve(&self, plugin: &mut Plugin, findings: &Findings) -> Result<()> {
         let path = format!("{}.parameter", plugin.key);
@@ -108,7 +117,8 @@ impl Datasources {
         }
     }
 
-    fn fetch(&self, name: &str) -> Result<Keys, String> {
+    /// A datasource's keys, with its password.
+    pub fn fetch(&self, name: &str) -> Result<Keys, String> {
         let Some(keys) = self.entries.get(name) else {
             return Err(match nearest(name, self.entries.keys().map(String::as_str)) {
                 _ if self.entries.is_empty() => {

@@ -29,6 +29,7 @@
 mod calendar;
 mod cast;
 mod faults;
+pub mod fit;
 mod number;
 pub mod parse;
 mod parser;

@@ -1,6 +1,7 @@
 //! `mysqlreader` and `mysqlwriter`, for MySQL and MariaDB.
 
 mod address;
+pub mod catalog;
 mod quote;
 mod read;
 mod server;

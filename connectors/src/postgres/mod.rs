@@ -1,5 +1,6 @@
 //! PostgreSQL, and GaussDB as a dialect of it. Rows travel by COPY in both directions.
 
+pub mod catalog;
 mod codec;
 pub mod net;
 mod sink;

@@ -167,7 +167,7 @@ impl Column {
         }
     }
 
-    fn field(&self, locale: &Locale) -> Field {
+    pub fn field(&self, locale: &Locale) -> Field {
         let mut field = match self.data_type(locale) {
             DataType::Utf8 if self.kind == Kind::Numeric => convert::number_field(&self.name, &self.type_name()),
             data_type => convert::field(&self.name, data_type, &self.type_name()),

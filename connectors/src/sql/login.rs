@@ -32,7 +32,7 @@ pub struct Login {
 }
 
 impl Login {
-    pub(super) fn read(params: &Params) -> Self {
+    pub(crate) fn read(params: &Params) -> Self {
         Self {
             username: params.required_text("username"),
             password: params.secret("password").unwrap_or_default(),
@@ -52,7 +52,7 @@ pub(super) fn connections<'a>(params: &Params<'a>) -> Vec<Params<'a>> {
 }
 
 /// The `jdbcUrl` or URLs of one connection.
-pub(super) fn addresses<A>(connection: &Params, parse: &impl Fn(&str) -> Result<A>) -> Located<Vec<A>> {
+pub fn addresses<A>(connection: &Params, parse: &impl Fn(&str) -> Result<A>) -> Located<Vec<A>> {
     let urls = connection.texts("jdbcUrl");
     if urls.is_empty() {
         connection.refuse("jdbcUrl", "is required");

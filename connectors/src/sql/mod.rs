@@ -13,9 +13,9 @@ pub mod tls;
 mod url;
 mod writer;
 
-pub use login::{Located, Login, first_reachable};
+pub use login::{Located, Login, addresses, first_reachable};
 pub use ranges::KeyRange;
-pub use reader::{Input, ReaderKeys, Relation, SplitKey};
+pub use reader::{Input, ReaderKeys, Relation, SplitKey, trim_end};
 pub use splitting::{Size, Splitting};
 pub use tables::{name_parts, unquote};
 pub use url::{Host, JdbcUrl};

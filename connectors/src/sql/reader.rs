@@ -146,7 +146,8 @@ fn read_inputs(connection: &Params, index: usize, known: usize) -> Vec<Input> {
     queries.into_iter().enumerate().map(input).collect()
 }
 
-fn trim_end(sql: &str) -> String {
+/// SQL without the semicolon that people put after it.
+pub fn trim_end(sql: &str) -> String {
     sql.trim().trim_end_matches(|c: char| c == ';' || c == '；' || c.is_whitespace()).to_owned()
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_common::work::JobId;
 use drover_proto::jobs_server::Jobs;
 use drover_proto::{
-    CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListDirtyRowsResponse, ListJobsRequest,
+    self as api, CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListDirtyRowsResponse, ListJobsRequest,
     ListJobsResponse, ListSplitsRequest, ListSplitsResponse, ListWorkersRequest, ListWorkersResponse, ResumeJobRequest,
     SubmitJobRequest, SubmitJobResponse, WatchJobRequest,
 };
@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 use tonic::{Request, Response, Status};
 
-use super::{status, submission};
+use super::{authoring, status, submission};
 use crate::Coordinator;
 use crate::store::layout;
 
@@ -143,6 +143,42 @@ impl Jobs for Coordinator {
     async fn list_workers(&self, _: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
         let workers = self.on_leader(|leader, _| leader.scheduler.workers()).await?;
         Ok(Response::new(ListWorkersResponse { workers }))
+    }
+
+    async fn get_split_map(&self, request: Request<api::GetSplitMapRequest>) -> Reply<api::SplitMap> {
+        let id = JobId(request.into_inner().job_id);
+        let map = self.on_leader(move |leader, _| leader.scheduler.split_map(&id).ok_or_else(|| not_found(&id)));
+        map.await?.map(Response::new)
+    }
+
+    async fn get_throughput(&self, request: Request<api::GetThroughputRequest>) -> Reply<api::Throughput> {
+        let id = JobId(request.into_inner().job_id);
+        let past = self.on_leader(move |leader, _| leader.scheduler.throughput(&id).ok_or_else(|| not_found(&id)));
+        past.await?.map(Response::new)
+    }
+
+    async fn list_datasources(&self, _: Request<api::ListDatasourcesRequest>) -> Reply<api::ListDatasourcesResponse> {
+        Ok(Response::new(authoring::datasources(&self.config)))
+    }
+
+    async fn list_tables(&self, request: Request<api::ListTablesRequest>) -> Reply<api::ListTablesResponse> {
+        self.author(|author| author.tables(request.into_inner())).await
+    }
+
+    async fn describe_table(&self, request: Request<api::DescribeTableRequest>) -> Reply<api::DescribeTableResponse> {
+        self.author(|author| author.describe(request.into_inner())).await
+    }
+
+    async fn preview_rows(&self, request: Request<api::PreviewRowsRequest>) -> Reply<api::PreviewRowsResponse> {
+        self.author(|author| author.preview(request.into_inner())).await
+    }
+
+    async fn match_columns(&self, request: Request<api::MatchColumnsRequest>) -> Reply<api::MatchColumnsResponse> {
+        self.author(|author| author.match_columns(request.into_inner())).await
+    }
+
+    async fn check_job(&self, request: Request<api::CheckJobRequest>) -> Reply<api::CheckJobResponse> {
+        self.author(|author| author.check(request.into_inner())).await
     }
 }
 

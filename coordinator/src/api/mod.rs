@@ -1,5 +1,6 @@
 //! The gRPC services.
 
+mod authoring;
 mod forward;
 mod jobs;
 mod submission;

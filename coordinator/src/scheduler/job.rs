@@ -45,6 +45,7 @@ pub struct Job {
     pub fresh: u32,
     pub sums: Sums,
     pub pacer: Pacer,
+    pub history: super::pictures::History,
 }
 
 #[derive(Default)]
@@ -75,6 +76,7 @@ impl Job {
             parked: BTreeSet::new(),
             fresh: 0,
             sums: Sums::default(),
+            history: Default::default(),
         }
     }
 

@@ -6,6 +6,7 @@
 mod job;
 mod leasing;
 mod lifecycle;
+mod pictures;
 mod planning;
 pub mod records;
 mod reports;
@@ -104,6 +105,7 @@ impl Scheduler {
         self.admit(now);
         self.lease_tasks(now);
         self.expire_jobs(now);
+        self.take_readings(now);
     }
 
     /// What must be stored, in order.

@@ -6,7 +6,7 @@ mod columns;
 mod moments;
 mod plan;
 mod rows;
-mod types;
+pub(super) mod types;
 
 use std::sync::Arc;
 use std::time::Duration;

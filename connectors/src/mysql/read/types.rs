@@ -43,7 +43,10 @@ pub fn describe(column: &Column, zones: &Zones) -> (Field, Values) {
         true => (unsigned_type, format!("{name} unsigned"), values),
         false => (signed_type, name.to_owned(), values),
     };
-    let moment = |name: &str, data_type, form| (data_type, name.to_owned(), Values::Moments(Moments::new(form)));
+    let moment = |name: &str, data_type, form| {
+        let digits = if name == "date" { String::new() } else { format!("({})", column.decimals().min(6)) };
+        (data_type, format!("{name}{digits}"), Values::Moments(Moments::new(form)))
+    };
     let bytes = |name: &str, data_type| (data_type, name.to_owned(), Values::bytes());
     let (data_type, name, values) = match column.column_type() {
         MYSQL_TYPE_TINY => integer("tinyint", DataType::Int8, DataType::UInt8, Values::Fixed1(Vec::new())),
@@ -70,11 +73,16 @@ pub fn describe(column: &Column, zones: &Zones) -> (Field, Values) {
         MYSQL_TYPE_GEOMETRY => bytes("geometry", DataType::Binary),
         _ if column.flags().contains(ColumnFlags::ENUM_FLAG) => bytes("enum", DataType::Utf8),
         _ if column.flags().contains(ColumnFlags::SET_FLAG) => bytes("set", DataType::Utf8),
-        MYSQL_TYPE_STRING if is_binary(column) => bytes("binary", DataType::Binary),
-        MYSQL_TYPE_VAR_STRING if is_binary(column) => bytes("varbinary", DataType::Binary),
+        MYSQL_TYPE_STRING if is_binary(column) => {
+            bytes(&format!("binary({})", column.column_length()), DataType::Binary)
+        }
+        MYSQL_TYPE_VAR_STRING if is_binary(column) => {
+            bytes(&format!("varbinary({})", column.column_length()), DataType::Binary)
+        }
         _ if is_binary(column) => bytes("blob", DataType::Binary),
-        MYSQL_TYPE_STRING => bytes("char", DataType::Utf8),
-        MYSQL_TYPE_VAR_STRING => bytes("varchar", DataType::Utf8),
+        // The length counts the bytes of utf8mb4, which sessions are pinned to.
+        MYSQL_TYPE_STRING => bytes(&format!("char({})", column.column_length() / 4), DataType::Utf8),
+        MYSQL_TYPE_VAR_STRING => bytes(&format!("varchar({})", column.column_length() / 4), DataType::Utf8),
         _ => bytes("text", DataType::Utf8),
     };
     (field(&column.name_str(), data_type, &name), values)

@@ -1,8 +1,8 @@
 //! A column of a target table, from what `SHOW FULL COLUMNS` says of it.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 
-use crate::convert::{TIME, WALL_CLOCK, decimal_type};
+use crate::convert::{TIME, WALL_CLOCK, decimal_type, field, instant_type};
 use crate::mysql::wire::Reply;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +50,17 @@ impl TargetColumn {
             auto_increment: extra.contains("auto_increment"),
             invisible: extra.contains("INVISIBLE"),
         }
+    }
+
+    /// As the reader would describe it, but for the zone.
+    pub fn field(&self) -> Field {
+        let data_type = match self.kind {
+            Kind::Instant => instant_type("UTC"),
+            Kind::Bits if self.declared == "bit(1)" => DataType::Boolean,
+            _ => self.kind.data_type(),
+        };
+        let digits = if ["time", "datetime", "timestamp"].contains(&self.declared.as_str()) { "(0)" } else { "" };
+        field(&self.name, data_type, &format!("{}{digits}", self.declared))
     }
 }
 

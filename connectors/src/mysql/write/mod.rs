@@ -1,7 +1,7 @@
 //! `mysqlwriter`.
 
 mod chunk;
-mod column;
+pub(super) mod column;
 mod commit;
 mod encode;
 mod link;
@@ -84,6 +84,7 @@ impl Shared {
         if target.columns.is_empty() {
             target.columns =
                 described.columns().iter().map(|column| (column.name.clone(), column.declared.clone())).collect();
+            target.fields = described.columns().iter().map(column::TargetColumn::field).collect();
         }
         if described.refers_to_itself {
             // A row's parent must be committed, or in its own transaction.

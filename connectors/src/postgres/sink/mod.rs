@@ -117,6 +117,7 @@ impl Destination {
                 columns
                     .iter()
                     .for_each(|(place, column)| target.columns[*place] = (column.name.clone(), column.type_name()));
+                target.fields = columns.iter().map(|(_, column)| column.field(&facts.locale)).collect();
             }
         }
         self.mode.merge(&facts, self.dialect)?;

@@ -1,0 +1,130 @@
+//! The calls of `drover.v1.Jobs` that help to write a job. They only read, and only from the job's own servers.
+
+use std::time::Duration;
+
+use drover_common::job::{ParseOptions, Parsed};
+use drover_common::{Error, ErrorKind, Job, Result};
+use drover_connectors::catalog::{self, Catalog, ListedColumn, Mapper};
+use drover_connectors::inspection::{inspect, type_of};
+use drover_connectors::registry::CATALOGS;
+use drover_connectors::{FileAccess, Route};
+use drover_proto::{
+    CheckJobRequest, CheckJobResponse, Database, Datasource, DescribeTableRequest, DescribeTableResponse,
+    ListDatasourcesResponse, ListTablesRequest, ListTablesResponse, MatchColumnsRequest, MatchColumnsResponse,
+    PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, System, TableColumn,
+};
+use tonic::{Response, Status};
+
+use crate::{Config, Coordinator};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Above the most columns that any database allows in a table.
+const MOST_MAPPINGS: usize = 5000;
+
+pub struct Author<'a> {
+    config: &'a Config,
+    files: FileAccess,
+}
+
+impl Coordinator {
+    /// A database's fault is never `UNAVAILABLE`: that would send the client to another coordinator.
+    pub(super) async fn author<'a, T, F>(&'a self, work: impl FnOnce(Author<'a>) -> F) -> Result<Response<T>, Status>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let allowed = self.on_leader(|leader, _| leader.scheduler.allowed_paths()).await?;
+        let author = Author { config: &self.config, files: FileAccess::Below(allowed.unwrap_or_default()) };
+        match tokio::time::timeout(PATIENCE, work(author)).await {
+            Ok(Ok(reply)) => Ok(Response::new(reply)),
+            Ok(Err(error)) if error.kind() == ErrorKind::Internal => Err(Status::internal(error.to_string())),
+            Ok(Err(error)) => Err(Status::failed_precondition(error.to_string())),
+            Err(_) => Err(Status::deadline_exceeded(format!("a server gave no answer in {PATIENCE:?}"))),
+        }
+    }
+}
+
+pub fn datasources(config: &Config) -> ListDatasourcesResponse {
+    let listed = |name: &str| {
+        let system = catalog::system_of(&config.datasources, name)?;
+        Some(Datasource { name: name.to_owned(), system: system.name.to_owned() })
+    };
+    let system = |system: &catalog::System| System {
+        name: system.name.to_owned(),
+        title: system.title.to_owned(),
+        example_url: system.example_url.to_owned(),
+    };
+    ListDatasourcesResponse {
+        datasources: config.datasources.names().filter_map(listed).collect(),
+        systems: CATALOGS.iter().map(system).collect(),
+    }
+}
+
+impl Author<'_> {
+    async fn open(&self, database: Option<Database>) -> Result<Box<dyn Catalog>> {
+        catalog::open(&database.unwrap_or_default(), &self.config.datasources, self.files.clone())?.await
+    }
+
+    async fn table(&self, database: Option<Database>, table: &str) -> Result<(Box<dyn Catalog>, Vec<ListedColumn>)> {
+        if drover_connectors::sql::name_parts(table).is_none() {
+            return Err(Error::user(format!("{table:?} is not the name of a table")));
+        }
+        let mut catalog = self.open(database).await?;
+        let columns = catalog.columns(table).await?;
+        Ok((catalog, columns))
+    }
+
+    pub async fn tables(self, request: ListTablesRequest) -> Result<ListTablesResponse> {
+        Ok(ListTablesResponse { tables: self.open(request.database).await?.tables().await? })
+    }
+
+    pub async fn describe(self, request: DescribeTableRequest) -> Result<DescribeTableResponse> {
+        let (_, columns) = self.table(request.database, &request.table).await?;
+        let view = |column: &ListedColumn| TableColumn {
+            name: column.field.name().clone(),
+            sql: column.sql.clone(),
+            r#type: type_of(&column.field),
+            required: column.is_required,
+            generated: column.is_generated,
+        };
+        Ok(DescribeTableResponse {
+            columns: columns.iter().map(view).collect(),
+            split_key: catalog::split_key(&columns).map(|column| column.sql.clone()).unwrap_or_default(),
+        })
+    }
+
+    pub async fn preview(self, request: PreviewRowsRequest) -> Result<PreviewRowsResponse> {
+        let (mut catalog, columns) = self.table(request.database, &request.table).await?;
+        let filter = drover_connectors::sql::trim_end(&request.filter);
+        let rows = catalog.sample(&request.table, &columns, &filter).await?.into_iter();
+        let row =
+            |row: catalog::Row| PreviewRow { values: row.into_iter().map(|text| PreviewValue { text }).collect() };
+        Ok(PreviewRowsResponse {
+            columns: columns.iter().map(|column| column.field.name().clone()).collect(),
+            rows: rows.map(row).collect(),
+        })
+    }
+
+    pub async fn match_columns(self, request: MatchColumnsRequest) -> Result<MatchColumnsResponse> {
+        if request.mappings.len() > MOST_MAPPINGS {
+            return Err(Error::user(format!("at most {MOST_MAPPINGS} columns can be matched")));
+        }
+        let ((mut catalog, columns), (_, targets)) = tokio::try_join!(
+            self.table(request.source, &request.source_table),
+            self.table(request.target, &request.target_table)
+        )?;
+        let mut mapper = Mapper { catalog: &mut *catalog, table: &request.source_table, columns: &columns };
+        let mut pairs = Vec::new();
+        for mapping in request.mappings {
+            pairs.push(mapper.pair(mapping, &targets).await?);
+        }
+        Ok(MatchColumnsResponse { pairs })
+    }
+
+    pub async fn check(self, request: CheckJobRequest) -> Result<CheckJobResponse> {
+        let options = ParseOptions { variables: request.params, datasources: self.config.datasources.clone() };
+        let Parsed { job, warnings } = Job::parse(&request.job_text, &options)?;
+        let route = Route::new(&job, self.files)?;
+        let report = inspect(&job, &route).await?;
+        Ok(CheckJobResponse { warnings: [warnings, route.warnings].concat(), ..report })
+    }
+}
