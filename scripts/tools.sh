@@ -65,6 +65,18 @@ from_pypi() {
   find_tools
 }
 
+# from_npm FOLDER PACKAGE...: their programs are in $DROVER_TOOLS/FOLDER/node_modules/.bin.
+from_npm() {
+  local prefix=$DROVER_TOOLS/$1
+  shift
+  has npm || need npm "nodejs npm" nodejs
+  [[ $(cat "$prefix/.installed" 2>/dev/null) != "$*" ]] || return 0
+  echo "Installing $*" >&2
+  rm -rf "$prefix"
+  npm install --prefix "$prefix" --silent --ignore-scripts --no-audit --no-fund --no-package-lock "$@"
+  echo "$*" >"$prefix/.installed"
+}
+
 # need PROGRAM "DEBIAN PACKAGES" CONDA_PACKAGE
 need() {
   if has "$1"; then return; fi

@@ -9,6 +9,7 @@ use drover_common::listener::Listener;
 use drover_common::telemetry::probes::{self, Probed};
 use prometheus_client::registry::Registry;
 
+use crate::console::{self, Hosts};
 use crate::election::Role;
 use crate::{Coordinator, metrics};
 
@@ -20,7 +21,7 @@ impl Coordinator {
 
     /// All but the probes and metrics. A page gets its data through [`Self::routes`], which checks the token.
     fn pages(&self) -> Router {
-        Router::new()
+        console::router(self.routes(), if self.config.tokens.are_set() { Hosts::Any } else { Hosts::Loopback })
     }
 }
 

@@ -3,6 +3,7 @@
 //! `api` turns calls into events for the `leader`, which runs the pure `scheduler` and writes to the `store`.
 
 mod api;
+mod console;
 mod election;
 mod http;
 mod leader;

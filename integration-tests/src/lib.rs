@@ -4,6 +4,7 @@
 //! failure, never a skipped test: `scripts/install-tools` installs them all.
 #![allow(clippy::unwrap_used, reason = "a harness fails by panicking")]
 
+pub mod browser;
 pub mod cluster;
 pub mod conformance;
 pub mod drover;

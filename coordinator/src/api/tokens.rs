@@ -33,6 +33,10 @@ impl Tokens {
         }
         Ok(Self { client: Guard::new("DROVER_TOKEN", client)?, worker: Guard::new("DROVER_WORKER_TOKEN", worker)? })
     }
+
+    pub fn are_set(&self) -> bool {
+        self.client.digest.is_some()
+    }
 }
 
 impl Guard {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod cluster;
+mod console;
 mod conversions;
 mod files;
 mod gaussdb;

@@ -1,0 +1,82 @@
+// The list of jobs.
+
+/** @import {Job, Reading} from "./messages.js" */
+import { call } from "./api.js";
+import { h } from "./dom.js";
+import { elapsed, fractionDone, paceOf, routeOf, stateBadge, toneOf } from "./job/status.js";
+import { duration, moment, percent, short, t, whole } from "./language.js";
+import { bar, button, empty, heading, icon, table } from "./parts.js";
+
+const PAGE_SIZE = 50;
+const KEPT_READINGS = 6;
+
+/** @returns {import("./main.js").Page} */
+export function jobsPage() {
+  /** @type {{jobs: Job[], nextPageToken: string} | null} */
+  let list = null;
+  let pageTokens = [""];
+  /** @type {Map<string, Reading[]>} */
+  let readings = new Map();
+
+  async function refresh() {
+    const asked = pageTokens;
+    const reply = await call("ListJobs", { pageSize: PAGE_SIZE, pageToken: asked[asked.length - 1] });
+    if (asked !== pageTokens) return;
+    list = reply;
+    /** @param {Job} job */
+    const extended = ({ jobId, counts: { rowsRead: rows, bytes } }) =>
+      [...(readings.get(jobId) ?? []), { unixMillis: Date.now(), rows, bytes }].slice(-KEPT_READINGS);
+    readings = new Map(list.jobs.map((job) => [job.jobId, extended(job)]));
+  }
+
+  /** @param {Job} job */
+  function row(job) {
+    const [pace, fraction] = [paceOf(job, readings.get(job.jobId) ?? []), fractionDone(job)];
+    const dirty =
+      job.counts.rowsDirty > 0 && h("small", { class: "warning" }, t("{0} dirty", whole(job.counts.rowsDirty)));
+    return [
+      [h("a", { href: `#/jobs/${job.jobId}`, class: "name" }, job.name || job.jobId), h("small", {}, routeOf(job))],
+      stateBadge(job),
+      h("div", { class: "gauge" }, bar(toneOf(job), fraction, t("Progress")), h("span", {}, percent(fraction))),
+      [whole(job.counts.rowsWritten), dirty],
+      pace.rows > 0 ? t("{0} rows/s", short(pace.rows)) : "–",
+      job.startedAt ? duration(elapsed(job)) : "–",
+      h("span", { class: "muted" }, moment(job.submittedAt)),
+    ];
+  }
+
+  /** @param {string[]} tokens */
+  function turnTo(tokens) {
+    pageTokens = tokens;
+    return refresh();
+  }
+
+  /** @param {string} next */
+  function pager(next) {
+    return h(
+      "div",
+      { class: "actions pager" },
+      button({ disabled: pageTokens.length === 1, onclick: () => turnTo(pageTokens.slice(0, -1)) }, t("Newer")),
+      button({ disabled: !next, onclick: () => turnTo([...pageTokens, next]) }, t("Older")),
+    );
+  }
+
+  function view() {
+    const create = h("a", { class: "button primary", href: "#/new" }, icon("plus"), t("New job"));
+    const head = heading(t("Jobs"), t("Newest first."), create);
+    if (!list) return [head];
+    if (list.jobs.length === 0 && pageTokens.length === 1) {
+      return [head, empty(t("No jobs yet"), t("Build one in the wizard, or paste a DataX or DataWorks job file."))];
+    }
+    const numbers = [t("Rows written"), t("Rate"), t("Duration")].map((number) => ({ number }));
+    const columns = [t("Job"), t("State"), t("Progress"), ...numbers, { number: t("Submitted") }];
+    const isPaged = pageTokens.length > 1 || list.nextPageToken !== "";
+    return [
+      head,
+      h("div", { class: "card list" }, table(t("Jobs"), columns, list.jobs.map(row))),
+      isPaged && pager(list.nextPageToken),
+    ];
+  }
+
+  return { section: "jobs", title: () => t("Jobs"), refresh, view };
+}
