@@ -14,7 +14,7 @@ fn a_hundred_thousand_splits_and_a_thousand_queued_jobs_fit_a_default_etcd() {
     let mut cluster = Cluster::start_with(1, &["--max-jobs", "1", "--lease-ttl", "10s"]);
     let id = cluster.submit(&simulated::job_of_splits(&Database::with("select 1"), 100_000, 100));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let coordinators = Coordinators::remote(&cluster.addresses).unwrap();
+        let coordinators = Coordinators::remote(&cluster.addresses, &Default::default()).unwrap();
         let request =
             &SubmitJobRequest { job_text: stream_job(1, json!({})).to_string(), ..SubmitJobRequest::default() };
         let submit =
