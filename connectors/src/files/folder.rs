@@ -232,7 +232,11 @@ impl Folder {
         let visible: &BTreeSet<&str> = &visible.iter().map(Entry::name).collect();
         let reveal = |file: Staged| async move {
             if !visible.contains(&*file.name) {
-                self.store.reveal(&join(staging, &file.hidden), &self.path(&file.name)).await?;
+                let path = self.path(&file.name);
+                // A lost reply or another publisher can make a call fail whose work is done.
+                if let Err(error) = self.store.reveal(&join(staging, &file.hidden), &path).await {
+                    self.store.stat(&path).await?.ok_or(error)?;
+                }
                 failpoint::reach("mid-publish");
             }
             Ok::<_, Error>(())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -130,11 +130,29 @@ fn travelling_type(field: &Field) -> Option<DataType> {
     })
 }
 
-/// A typed file's batch, in the types that [`project`] gave.
-pub fn decoded(batch: &RecordBatch, fields: &Fields) -> Result<Decoded> {
+/// Hive's timestamps have nanoseconds and years up to 9999, and no Arrow type holds both. So they are read as
+/// microseconds, and a batch that has any nanoseconds `beyond` those travels as text.
+pub fn with_nanoseconds(micros: TimestampMicrosecondArray, beyond: impl Fn(usize) -> i64) -> ArrayRef {
+    if (0..micros.len()).all(|row| micros.is_null(row) || beyond(row) == 0) {
+        return Arc::new(micros);
+    }
+    let print = |row: usize, value: i64| {
+        let mut clock = Vec::new();
+        convert::print::timestamp(value - value.rem_euclid(1_000_000), &mut clock);
+        let (clock, nanos) = (String::from_utf8_lossy(&clock), value.rem_euclid(1_000_000) * 1000 + beyond(row));
+        let (clock, era) = clock.strip_suffix(" BC").map_or((&*clock, ""), |clock| (clock, " BC"));
+        format!("{clock}.{nanos:09}{}{era}", if micros.timezone().is_some() { "+00" } else { "" })
+    };
+    Arc::new(micros.iter().enumerate().map(|(row, value)| Some(print(row, value?))).collect::<StringArray>())
+}
+
+/// A typed file's columns, in the types that [`project`] gave unless they travel as text.
+pub fn decoded(columns: &[ArrayRef], fields: &Fields) -> Result<Decoded> {
     let options = arrow::compute::CastOptions { safe: false, ..Default::default() };
-    let columns = batch.columns().iter().zip(fields).map(|(array, field)| {
-        arrow::compute::cast_with_options(array, field.data_type(), &options).map_err(Error::user)
+    let rows = columns.first().map_or(0, Array::len);
+    let columns = columns.iter().zip(fields).map(|(array, field)| match array.data_type() {
+        DataType::Utf8 => Ok(array.clone()),
+        _ => arrow::compute::cast_with_options(array, field.data_type(), &options).map_err(Error::user),
     });
-    Ok(Decoded { columns: columns.collect::<Result<_>>()?, rows: batch.num_rows(), ..Decoded::default() })
+    Ok(Decoded { columns: columns.collect::<Result<_>>()?, rows, ..Decoded::default() })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use drover_common::{Error, Params, Result};
 
 use super::declared::hive_type;
@@ -83,7 +83,7 @@ impl Selection {
         rejects: &mut Rejects,
     ) -> Result<RecordBatch> {
         if self.picks.is_empty() {
-            return RecordBatch::try_new(schema.clone(), rows.columns).map_err(Error::internal);
+            return batch_of(schema, rows.columns);
         }
         let (mut faults, mut originals, mut converted) = (Faults::default(), Vec::new(), Vec::new());
         for (pick, wanted) in self.picks.iter().zip(schema.fields()) {
@@ -95,16 +95,22 @@ impl Selection {
             converted.push(pick.convert(&stored, &array, wanted.data_type(), &mut faults)?);
             originals.push(array);
         }
-        let batch_of = |columns: Vec<ArrayRef>| {
-            let fields = schema.fields().iter().zip(&columns);
-            let fields = fields.map(|(field, array)| field.as_ref().clone().with_data_type(array.data_type().clone()));
-            RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Fields>())), columns).map_err(Error::internal)
-        };
+
         if !faults.is_empty() {
-            faults.reject(&batch_of(originals)?, rejects)?;
+            faults.reject(&batch_of(schema, originals)?, rejects)?;
         }
-        faults.drop_from(&batch_of(converted)?)
+        faults.drop_from(&batch_of(schema, converted)?)
     }
+}
+
+/// A batch of the layout's columns, any of which may be text.
+fn batch_of(layout: &SchemaRef, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    let retype = |(field, array): (&FieldRef, &ArrayRef)| {
+        let is_same = field.data_type() == array.data_type();
+        if is_same { field.clone() } else { Arc::new(Field::clone(field).with_data_type(array.data_type().clone())) }
+    };
+    let fields: Fields = layout.fields().iter().zip(&columns).map(retype).collect();
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(Error::internal)
 }
 
 impl Pick {
@@ -156,15 +162,21 @@ impl Pick {
     }
 
     fn convert(&self, stored: &Field, array: &ArrayRef, wanted: &DataType, faults: &mut Faults) -> Result<ArrayRef> {
+        if stored.data_type() == wanted {
+            return Ok(array.clone());
+        }
         let mut failed = Faults::default();
         let cast = convert::cast(stored, array, wanted, &self.rules, &mut failed)?;
         let texts = array.as_string_opt::<i32>();
         // Only the target knows whether it wants the clock or the instant of such a text.
-        let may_have_offsets = *wanted == convert::WALL_CLOCK && !self.has_pattern;
-        let mut travels_as_text = may_have_offsets && texts.is_some_and(|texts| texts.iter().flatten().any(has_offset));
+        let lacks_pattern = *wanted == convert::WALL_CLOCK && !self.has_pattern;
+        let mut travels_as_text = lacks_pattern && texts.is_some_and(|texts| texts.iter().flatten().any(has_offset));
         for (row, column, reason) in failed.iter() {
             match texts {
                 Some(texts) if is_too_long_for(wanted, texts.value(row)) => travels_as_text = true,
+                _ if lacks_pattern => {
+                    faults.add(row, column, format!("{reason}; the column's format can give its pattern"))
+                }
                 _ => faults.add(row, column, reason),
             }
         }

@@ -1,8 +1,10 @@
 //! Reads ORC, with the wanted columns of one stripe in memory at a time.
 
 use std::io;
+use std::sync::Arc;
 
-use arrow::datatypes::Fields;
+use arrow::array::{AsArray, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, Decimal128Type, Fields, Schema};
 use bytes::Bytes;
 use drover_common::{Error, Result};
 use orc_rust::projection::ProjectionMask;
@@ -11,11 +13,16 @@ use orc_rust::stripe::StripeMetadata;
 use orc_rust::{ArrowReader, ArrowReaderBuilder, TimestampPrecision};
 
 use crate::BatchLimit;
-use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat, decoded, group_units, project};
+use crate::files::format::{
+    Decoded, Decoder, Part, Projection, ReadFormat, decoded, group_units, project, with_nanoseconds,
+};
 use crate::files::store::{Input, Stream, read_error};
 
 /// A stripe tells only its compressed size.
 const LIKELY_COMPRESSION: u64 = 4;
+
+/// The type in which the library gives a timestamp whole.
+const NANOSECONDS: DataType = DataType::Decimal128(38, 9);
 
 pub struct OrcIn;
 
@@ -73,7 +80,12 @@ impl ReadFormat for OrcIn {
         let width =
             |stripe: &StripeMetadata| LIKELY_COMPRESSION * stripe.data_length() / stripe.number_of_rows().max(1);
         let bytes_per_row = (stripes.iter().map(width).max().unwrap_or(0) as usize).max(8 * fields.len());
-        let builder = Some(builder.with_projection(mask).with_file_byte_range(range));
+        let stored = |place: &usize| match schema.field(*place) {
+            field if matches!(field.data_type(), DataType::Timestamp(..)) => field.clone().with_data_type(NANOSECONDS),
+            field => field.clone(),
+        };
+        let stored = Arc::new(Schema::new(places.iter().map(stored).collect::<Fields>()));
+        let builder = Some(builder.with_projection(mask).with_schema(stored).with_file_byte_range(range));
         Ok(Some(Box::new(OrcDecoder { fields, bytes_per_row, builder, reader: None })))
     }
 }
@@ -97,6 +109,16 @@ impl Decoder for OrcDecoder {
             self.reader = Some(builder.with_batch_size(rows).build());
         }
         let batch = self.reader.as_mut().and_then(Iterator::next).transpose().map_err(read_error)?;
-        batch.map(|batch| decoded(&batch, &self.fields)).transpose()
+        let Some(batch) = batch else { return Ok(None) };
+        let columns = batch.columns().iter().zip(&self.fields).map(|(array, field)| match field.data_type() {
+            DataType::Timestamp(_, zone) => {
+                let nanos = array.as_primitive::<Decimal128Type>();
+                let micros = nanos.try_unary(|nanos| i64::try_from(nanos.div_euclid(1000))).map_err(read_error)?;
+                let micros = TimestampMicrosecondArray::with_timezone_opt(micros, zone.clone());
+                Ok(with_nanoseconds(micros, |row| nanos.value(row).rem_euclid(1000) as i64))
+            }
+            _ => Ok(array.clone()),
+        });
+        decoded(&columns.collect::<Result<Vec<_>>>()?, &self.fields).map(Some)
     }
 }

@@ -15,9 +15,10 @@ pub struct Dialect {
     /// Whether a backslash escapes the next byte. Otherwise a quote in quotes is doubled.
     pub backslash: bool,
     pub comment: Option<u8>,
-    /// Whether spaces and tabs around a cell are left out.
-    pub trim: bool,
-    pub skip_blank: bool,
+    /// Whether spaces and tabs around a cell are left out. `None` leaves that to the look of the file.
+    pub trim: Option<bool>,
+    /// `None` skips empty lines, and leaves it open what a line of bare delimiters is.
+    pub skip_blank: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,8 +71,8 @@ impl Dialect {
             ends: sign("recordDelimiter").map_or(*b"\n\r", |end| [end, end]),
             backslash: config.choice("escapeMode", &[("1", false), ("2", true)]).unwrap_or_default(),
             comment: Some(sign("comment").unwrap_or(b'#')).filter(|_| config.flag("useComments").unwrap_or_default()),
-            trim: config.flag("trimWhitespace").unwrap_or(true),
-            skip_blank: config.flag("skipEmptyRecords").unwrap_or(true),
+            trim: config.flag("trimWhitespace"),
+            skip_blank: config.flag("skipEmptyRecords"),
         }
     }
 
@@ -97,7 +98,7 @@ impl Dialect {
     fn record_with_quotes(&self, text: &[u8], start: usize, is_last: bool, cells: &mut Vec<Cell>) -> Option<Record> {
         let (mut at, mut flaw) = (start, None);
         loop {
-            let is_padding = |byte: &&u8| self.trim && is_space(**byte) && **byte != self.delimiter[0];
+            let is_padding = |byte: &&u8| self.trim != Some(false) && is_space(**byte) && **byte != self.delimiter[0];
             let opening = at + text[at..].iter().take_while(is_padding).count();
             let mut end;
             if let Some(quote) = self.quote.filter(|quote| text.get(opening) == Some(quote)) {
@@ -167,9 +168,9 @@ impl Dialect {
 
     /// A cell's text, with its escapes still in it.
     #[inline]
-    pub fn raw<'a>(&self, text: &'a [u8], cell: &Cell) -> &'a [u8] {
+    pub fn raw<'a>(text: &'a [u8], cell: &Cell, trim: bool) -> &'a [u8] {
         let mut raw = &text[cell.start..cell.end];
-        if self.trim && !cell.quoted {
+        if trim && !cell.quoted {
             while let [b' ' | b'\t', rest @ ..] | [rest @ .., b' ' | b'\t'] = raw {
                 raw = rest;
             }
@@ -189,22 +190,24 @@ impl Dialect {
     }
 
     /// A cell for a message or a name.
-    pub fn show(&self, text: &[u8], cell: &Cell) -> String {
-        let mut value = Vec::new();
+    pub fn show(&self, text: &[u8], cell: &Cell, trim: bool) -> String {
+        let (raw, mut value) = (Self::raw(text, cell, trim), Vec::new());
         if cell.escaped {
-            self.unescape(self.raw(text, cell), &mut value);
+            self.unescape(raw, &mut value);
         } else {
-            value.extend_from_slice(self.raw(text, cell));
+            value.extend_from_slice(raw);
         }
         String::from_utf8_lossy(&value).into_owned()
     }
 
     /// Whether a record is no row: a comment, an empty line, or the end-of-file mark of DOS.
     #[inline]
-    pub fn is_blank(&self, text: &[u8], cells: &[Cell]) -> bool {
+    pub fn is_blank(&self, text: &[u8], cells: &[Cell], trim: bool) -> bool {
         match cells {
             [] => true,
-            [only] => self.skip_blank && !only.quoted && matches!(self.raw(text, only), [] | [0x1a]),
+            [only] => {
+                self.skip_blank != Some(false) && !only.quoted && matches!(Self::raw(text, only, trim), [] | [0x1a])
+            }
             _ => false,
         }
     }

@@ -13,6 +13,8 @@ pub struct Head {
     first_line: usize,
     rows: Vec<Vec<String>>,
     pub bytes_per_row: usize,
+    /// Whether a space follows every delimiter, as in `1, a, b`. It is then no part of the values.
+    pub is_padded: bool,
 }
 
 impl Head {
@@ -22,13 +24,23 @@ impl Head {
             return Ok(None);
         }
         refuse_other_formats(records.line())?;
-        let (first_line, mut rows, mut bytes) = (records.line_number(), vec![records.values()], records.line().len());
-        while rows.len() < SAMPLE_ROWS && bytes < SAMPLE_BYTES && records.advance_to_row()? {
-            rows.push(records.values());
+        let (first_line, mut rows, mut bytes, mut padded, mut bare) = (records.line_number(), Vec::new(), 0, 0, 0);
+        loop {
+            rows.push(records.values(true));
             bytes += records.line().len();
+            if !has_header || rows.len() > 1 {
+                for cell in records.cells.iter().skip(1).filter(|cell| cell.start < cell.end) {
+                    let after_delimiter = if cell.quoted { cell.start - 2 } else { cell.start };
+                    *if records.text[after_delimiter] == b' ' { &mut padded } else { &mut bare } += 1;
+                }
+            }
+            if rows.len() >= SAMPLE_ROWS || bytes >= SAMPLE_BYTES || !records.advance_to_row()? {
+                break;
+            }
         }
+        let is_padded = padded > 1 && bare == 0 && !records.dialect.delimiter.ends_with(b" ");
         let bytes_per_row = bytes.div_ceil(rows.len()).max(1);
-        Ok(Some(Self { header: has_header.then(|| rows.remove(0)), first_line, rows, bytes_per_row }))
+        Ok(Some(Self { header: has_header.then(|| rows.remove(0)), first_line, rows, bytes_per_row, is_padded }))
     }
 
     /// How many fields the header has, or else most rows.

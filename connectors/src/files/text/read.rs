@@ -71,7 +71,7 @@ impl TextIn {
                 at = self.dialect.after_line(&text, at, false)?;
             }
             let mut cells = Vec::new();
-            while self.dialect.is_blank(&text, &cells) {
+            while self.dialect.is_blank(&text, &cells, self.dialect.trim != Some(false)) {
                 at = self.dialect.record(&text, at, false, &mut cells)?.next;
             }
             Some(at as u64)
@@ -124,6 +124,7 @@ impl ReadFormat for TextIn {
             null: self.null.clone(),
             encoding: self.encoding,
             width: head.width(),
+            trim: self.dialect.trim.unwrap_or(head.is_padded),
             reads_all: projection.is_none(),
         })))
     }
@@ -161,11 +162,29 @@ struct TextDecoder {
     /// How many fields the file's rows should have.
     width: usize,
     reads_all: bool,
+    trim: bool,
 }
 
 impl TextDecoder {
     fn has_extra_values(&self) -> bool {
         self.records.cells.iter().skip(self.width).any(|cell| cell.start < cell.end)
+    }
+
+    /// Spreadsheets save an empty row like this, and databases a row of NULLs.
+    #[inline]
+    fn has_only_delimiters(&self) -> bool {
+        let cells = &self.records.cells;
+        cells.len() > 1
+            && cells.iter().all(|cell| cell.start == cell.end && !cell.quoted)
+            && self.null != Some(Vec::new())
+    }
+
+    #[inline]
+    fn is_blank(&self) -> bool {
+        let Records { dialect, text, cells, .. } = &self.records;
+        // A line of spaces can be a value only in a file of one column.
+        dialect.is_blank(text, cells, self.trim || self.width > 1)
+            || (dialect.skip_blank == Some(true) && self.has_only_delimiters())
     }
 
     /// Why the current record cannot be a row.
@@ -177,6 +196,8 @@ impl TextDecoder {
             Some(format!("the text is not valid {}; set encoding to that of the file", self.encoding.name()))
         } else if self.records.flaw.is_some() {
             Some("text follows a closing quote; check fieldDelimiter and csvReaderConfig.useTextQualifier".to_owned())
+        } else if self.records.dialect.skip_blank.is_none() && self.has_only_delimiters() {
+            Some("every field is empty; set csvReaderConfig.skipEmptyRecords to true to skip such rows, or to false to copy them".to_owned())
         } else if given < needed || (self.reads_all && self.has_extra_values()) {
             Some(format!("the row has {given} fields, but {needed} are expected"))
         } else {
@@ -191,7 +212,7 @@ impl TextDecoder {
         let mut trimmed = 0;
         for column in &mut self.columns {
             let cell = &cells[column.place];
-            let raw = dialect.raw(text, cell);
+            let raw = Dialect::raw(text, cell, self.trim);
             trimmed += u64::from(raw.len() != cell.end - cell.start);
             let is_null = !cell.quoted && self.null.as_deref() == Some(raw);
             match (is_null, cell.escaped) {
@@ -217,10 +238,10 @@ impl Decoder for TextDecoder {
         let (mut bytes, mut blank, mut trimmed, mut wide) = (0, 0, 0, 0);
         while decoded.rows + decoded.dirty.len() < limit.rows && bytes < limit.bytes && self.records.advance()? {
             bytes += self.records.line().len();
-            if self.records.dialect.is_blank(&self.records.text, &self.records.cells) {
+            if self.is_blank() {
                 blank += 1;
             } else if let Some(fault) = self.fault() {
-                let values = self.records.values().into_iter().map(Some).collect();
+                let values = self.records.values(self.trim).into_iter().map(Some).collect();
                 decoded.dirty.push(DirtyRow {
                     column: None,
                     reason: format!("{}: {fault}", self.records.place()),

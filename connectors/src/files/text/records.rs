@@ -84,7 +84,7 @@ impl Records {
     /// Moves to the next record that is not blank.
     pub fn advance_to_row(&mut self) -> Result<bool> {
         while self.advance()? {
-            if !self.dialect.is_blank(&self.text, &self.cells) {
+            if !self.dialect.is_blank(&self.text, &self.cells, self.dialect.trim != Some(false)) {
                 return Ok(true);
             }
         }
@@ -109,8 +109,8 @@ impl Records {
         &self.text[self.start..self.next]
     }
 
-    pub fn values(&self) -> Vec<String> {
-        self.cells.iter().map(|cell| self.dialect.show(&self.text, cell)).collect()
+    pub fn values(&self, trim: bool) -> Vec<String> {
+        self.cells.iter().map(|cell| self.dialect.show(&self.text, cell, trim)).collect()
     }
 
     /// The current record's line in the stream, counted from 1.

@@ -86,6 +86,13 @@ fn what_pyarrow_wrote_is_read() {
         fs::write(drover.home.join(name), &whole[..whole.len() - 9]).unwrap();
         read(name, json!({})).failed_with(&[name]);
     }
+    for name in ["fine.orc", "fine.parquet"] {
+        assert_eq!(
+            printed(read(name, json!({}))),
+            ["1969-12-31 23:59:58.000000001", "1970-01-01 00:00:01.000000123"],
+            "{name}"
+        );
+    }
     read("rare.parquet", json!({})).failed_with(&["cannot read column pair"]);
     let columns: Value = (0..5).map(|index| json!({"index": index})).collect();
     let row = "00000000-0000-0000-0000-000000000001|a|01:02:03|1970-01-01 00:00:01.000000001|18446744073709551615";
@@ -150,6 +157,22 @@ fn a_value_that_a_typed_file_cannot_hold_is_dirty_and_a_type_is_refused_before_t
     let columns: Vec<Value> = drover.dirty_rows(&done).iter().map(|row| row["column"].clone()).collect();
     assert_eq!(columns, ["small", "price", "moment", "moment", "code"]);
     assert_eq!(place.by_pyarrow("orc")["rows"], json!([["1", "1.00", "2024-01-01 00:00:00", "ab"]]));
+}
+
+#[test]
+fn a_large_file_has_several_stripes_or_row_groups_and_is_read_in_parts() {
+    for (format, value, rows) in [("orc", "x".repeat(100_000), 800), ("parquet", "x".to_owned(), 600_000)] {
+        let drover = Drover::default();
+        let (place, one_channel) = (Place::local(&drover.home), json!({"speed": {"channel": 1}}));
+        let reader = plugin("streamreader", json!({"column": [{"value": value}], "sliceRecordCount": rows}), json!({}));
+        drover.run(&job(reader, place.writer("hdfswriter", json!({"fileType": format})), one_channel)).succeeded();
+        assert_eq!(place.visible().len(), 1);
+        let reader = place.reader("hdfsreader", json!({"fileType": format, "splitSize": 1}));
+        let run =
+            drover.run(&job(reader, plugin("streamwriter", json!({"print": false}), json!({})), json!({}))).succeeded();
+        assert!(run.stderr.contains("read in 2 splits"), "{}", run.stderr);
+        assert_eq!(run.count("rowsRead"), rows);
+    }
 }
 
 /// One test for all formats and both directions, since Spark is slow to start.

@@ -40,6 +40,23 @@ fn line_ends_marks_quotes_and_empty_lines_change_nothing() {
 }
 
 #[test]
+fn spaces_belong_to_a_value_unless_every_delimiter_has_one_or_the_job_says_so() {
+    assert_eq!(printed(read("1, a ,b\n", json!({}))), ["1| a |b"]);
+    assert_eq!(printed(read("1, a , b\n", json!({}))), ["1|a|b"]);
+    assert_eq!(printed(read("1, a ,b\n", json!({"csvReaderConfig": "{\"trimWhitespace\": true}"}))), ["1|a|b"]);
+    assert_eq!(printed(read("1, a , b\n", json!({"csvReaderConfig": {"trimWhitespace": false}}))), ["1| a | b"]);
+}
+
+#[test]
+fn a_line_of_bare_delimiters_is_a_row_or_not_as_the_job_says() {
+    let with = |keys| read("1,a\n,\n", keys);
+    with(json!({})).failed_with(&["line 2: every field is empty", "skipEmptyRecords"]);
+    assert_eq!(printed(with(json!({"csvReaderConfig": {"skipEmptyRecords": true}}))), ["1|a"]);
+    assert_eq!(printed(with(json!({"csvReaderConfig": {"skipEmptyRecords": false}}))), ["1|a", "|"]);
+    assert_eq!(printed(with(json!({"nullFormat": ""}))), ["1|a", "null|null"]);
+}
+
+#[test]
 fn a_file_that_the_job_describes_wrongly_is_refused_with_the_key_to_set() {
     read("id;price\n1;2,5\n", json!({"skipHeader": true})).failed_with(&["in.csv", "';'", "fieldDelimiter"]);
     read(b"\x1f\x8b\x08\0", json!({})).failed_with(&["set compress to gzip"]);
@@ -168,7 +185,7 @@ fn a_csv_from_postgresql_is_loaded_in_parallel_and_unchanged() {
            create table copy (like t)"#,
     );
     let drover = with_file(database.sql("copy t to stdout csv header"));
-    let keys = json!({"skipHeader": true, "nullFormat": "", "splitSize": 20_000, "csvReaderConfig": {"trimWhitespace": false}});
+    let keys = json!({"skipHeader": true, "nullFormat": "", "splitSize": 20_000});
     let run = drover.run(&job(reader(keys), database.writer("copy", json!({})), json!({}))).succeeded();
     assert!(run.stderr.contains("read in 6 splits"), "{}", run.stderr);
     assert_eq!(database.checksum("copy"), database.checksum("t"));
