@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod coordinator;
+mod files;
 mod postgres;
 mod race;
 mod shapes;
@@ -20,6 +21,8 @@ const ROUTES: &[(&str, Route)] = &[
     ("postgres", postgres::usual_shapes),
     ("postgres-shapes", postgres::other_shapes),
     ("postgres-delay", postgres::delayed_link),
+    ("csv", files::csv),
+    ("parquet", files::parquet),
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("coordinator", coordinator::grants),
