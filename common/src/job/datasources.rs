@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use serde_json::{Map, Value};
 
@@ -13,9 +14,9 @@ use crate::{Error, Result};
 
 /// The keys, of any plugin, that say where to connect and as whom. In lower case.
 #[rustfmt::skip]
-const ACCESS_KEYS: [&str; 12] = [
-    "jdbcurl", "host", "port", "defaultfs", "hadoopconfig", "endpoint",
-    "username", "userid", "password", "pwd", "accesskey", "secretkey",
+const ACCESS_KEYS: [&str; 15] = [
+    "jdbcurl", "host", "port", "defaultfs", "hadoopconfig", "endpoint", "region",
+    "username", "userid", "password", "pwd", "accesskey", "secretkey", "sessiontoken", "hadoopuser",
 ];
 /// What DataWorks has beside `datasource`, and DataX in a `connection`.
 const CONNECTION_KEYS: [&str; 3] = ["table", "querySql", "jdbcUrl"];
@@ -83,6 +84,16 @@ impl Datasources {
         let is_reserved = |key: &String| stored.contains_key(key) || ACCESS_KEYS.contains(&key.to_lowercase().as_str());
         if let Some((key, _)) = given.into_iter().find(|(key, value)| is_reserved(key) && !is_blank(value)) {
             return Err(refuse(key, format!("cannot be given with a datasource; it belongs in the entry for {name}")));
+        }
+
+        if let Some(own) = stored.get("defaultFS").and_then(Value::as_str) {
+            let paths = parameter
+                .get("path")
+                .map_or(&[][..], |path| path.as_array().map_or(slice::from_ref(path), Vec::as_slice));
+            let own = format!("{}/", own.trim_end_matches('/'));
+            if paths.iter().filter_map(Value::as_str).any(|path| path.contains("://") && !path.starts_with(&own)) {
+                return Err(refuse("path", format!("must be on the file system of the datasource {name}")));
+            }
         }
 
         if let Some(url) = url {

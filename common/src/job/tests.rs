@@ -163,6 +163,7 @@ fn with_datasources(text: &str) -> Result<Parsed> {
         shop: {jdbcUrl: "jdbc:postgresql://a/shop", username: "me", password: {file: "password"}},
         shard: {jdbcUrl: "jdbc:postgresql://b/shop", username: "me", password: "s3cret"},
         other: {jdbcUrl: "jdbc:postgresql://c/x", username: {env: "CARGO_PKG_NAME"}, password: "0ther"},
+        lake: {defaultFS: "hdfs://d:1", kerberosKeytabFilePath: "/keytab"},
         unset: {password: {env: "DROVER_NO_SUCH_VARIABLE"}},
     }"#;
     std::fs::write(folder.path().join("datasources.json"), file).unwrap();
@@ -216,6 +217,7 @@ fn each_connection_may_name_a_datasource() {
         reader_with("{connection: [{datasource: 'shop', table: 'a'}, {datasource: 'shard', table: 'b'}]}").unwrap();
     assert_eq!(reader["connection"][1], json!({"table": "b", "jdbcUrl": "jdbc:postgresql://b/shop"}));
     assert_eq!(reader_with("{datasource: 'other', table: 't'}").unwrap()["username"], env!("CARGO_PKG_NAME"));
+    assert_eq!(reader_with("{datasource: 'lake', path: 'hdfs://d:1/a'}").unwrap()["defaultFS"], "hdfs://d:1");
     assert_refused(reader_with("{datasource: 'shpo1'}"), &["no datasource \"shpo1\""]);
     assert_refused(reader_with("{datasource: 'unset'}"), &["DROVER_NO_SUCH_VARIABLE is not set"]);
 }
@@ -229,6 +231,7 @@ fn a_job_cannot_send_a_stored_password_elsewhere_nor_fetch_one_itself() {
         "{connection: [{datasource: 'shop'}, {jdbcUrl: 'jdbc:postgresql://mine/x'}]}",
         "{connection: [{datasource: 'shop'}, {datasource: 'other'}]}",
         "{datasource: 'shop', host: 'mine', port: 1}",
+        "{datasource: 'lake', path: ['/a', 'hdfs://d:11/a']}",
     ] {
         assert!(!assert_refused(reader_with(parameter), &["datasource"]).contains("s3cret"));
     }
