@@ -70,7 +70,8 @@ fn split_map<'a>(splits: impl ExactSizeIterator<Item = (u32, &'a TaskRecord)>) -
     let mut cells: Vec<(SplitCell, Option<&str>)> = Vec::new();
     for (place, (number, task)) in splits.enumerate() {
         if place % per_cell == 0 {
-            cells.push((SplitCell { page_token: number.to_string(), ..SplitCell::default() }, None));
+            cells
+                .push((SplitCell { first_task: number, page_token: number.to_string(), ..SplitCell::default() }, None));
         }
         let (cell, worker) = &mut cells[place / per_cell];
         let is_running = task.state.holder().is_some() || matches!(task.state, TaskState::CutOff { .. });
@@ -111,7 +112,7 @@ mod tests {
         let map = split_map(tasks.iter().enumerate().map(|(place, task)| (place as u32 + 3, task)));
         assert_eq!((map.cells.len(), &map.workers[..]), (1021, &["a".to_owned(), "b".to_owned()][..]));
         let second = SplitCell { page_token: "101".into(), waiting: 97, running: 1, retried: 1, ..Default::default() };
-        assert_eq!(map.cells[1], SplitCell { worker: Some(1), ..second });
+        assert_eq!(map.cells[1], SplitCell { first_task: 101, worker: Some(1), ..second });
         assert_eq!(map.cells.iter().map(|cell| cell.waiting + cell.running).sum::<u32>(), 100_000);
         assert_eq!(split_map(std::iter::empty()), SplitMap::default());
     }

@@ -79,7 +79,7 @@ export const CHINESE = {
   Unit: "单位",
   "Rows/s": "行/秒",
   "Bytes/s": "字节/秒",
-  "No readings yet.": "暂无数据。",
+  "No readings.": "暂无数据。",
   "The job was too short to chart, or ran under another leader.":
     "任务耗时太短，或由另一个主协调器运行，因此没有曲线。",
   "Peak: {0} per second": "峰值：每秒 {0}",

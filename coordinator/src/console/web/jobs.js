@@ -39,7 +39,7 @@ export function jobsPage() {
       stateBadge(job),
       h("div", { class: "gauge" }, bar(toneOf(job), fraction, t("Progress")), h("span", {}, percent(fraction))),
       [whole(job.counts.rowsWritten), dirty],
-      pace.rows > 0 ? t("{0} rows/s", short(pace.rows)) : "–",
+      pace.rows >= 1 ? t("{0} rows/s", short(pace.rows)) : "–",
       job.startedAt ? duration(elapsed(job)) : "–",
       h("span", { class: "muted" }, moment(job.submittedAt)),
     ];

@@ -37,7 +37,7 @@ export function t(phrase, ...values) {
 /** @param {number} number */
 export const whole = (number) => formats.whole.format(number);
 /** @param {number} number */
-export const short = (number) => formats.short.format(number);
+export const short = (number) => formats.short.format(Math.round(number));
 /** @param {string | null} time */
 export const moment = (time) => (time ? formats.moment.format(new Date(time)) : "–");
 /** @param {number} millis */

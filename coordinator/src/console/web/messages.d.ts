@@ -28,7 +28,7 @@ export type Split = Texts<"label" | "worker" | "error"> & {
   attempts: number;
   counts: Counts | null;
 };
-export type SplitCell = Counted<"waiting" | "running" | "done" | "unknown" | "retried"> & {
+export type SplitCell = Counted<"firstTask" | "waiting" | "running" | "done" | "unknown" | "retried"> & {
   pageToken: string;
   worker: number | null;
 };

@@ -1,9 +1,9 @@
 //! The calls behind the pages, and who may make them.
 
 use drover_integration_tests::browser::http_client;
+use drover_integration_tests::job;
 use drover_integration_tests::servers::mysql::{self, Flavor};
 use drover_integration_tests::servers::postgres::{self, Database};
-use drover_integration_tests::{job, wait_for};
 use reqwest::blocking::RequestBuilder;
 use serde_json::{Value, json};
 
@@ -101,19 +101,4 @@ fn the_tables_of_mysql_and_mariadb_are_listed_previewed_and_matched() {
         console.cluster.run(&job).succeeded();
         assert_eq!(server.sql("select hex(tag) from copy"), "61275C62");
     }
-}
-
-#[test]
-fn a_cell_of_the_split_map_leads_to_its_own_splits() {
-    let console = Console::start(1, false, &json!({}));
-    let reader = json!({"name": "streamreader", "parameter": {"sliceRecordCount": 1000, "column": [{"type": "long", "value": 1}]}});
-    let writer = json!({"name": "streamwriter", "parameter": {"print": false}});
-    let id = console.cluster.submit(&job(reader, writer, json!({"speed": {"channel": 4000, "record": 1}})));
-    let map = wait_for("the plan", || {
-        console.call("GetSplitMap", json!({"jobId": id})).ok().filter(|map| map["cells"] != json!([]))
-    });
-    assert_eq!(map["cells"].as_array().unwrap().len(), 1000);
-    let request = json!({"jobId": id, "pageToken": map["cells"][999]["pageToken"], "pageSize": 4});
-    let splits = &console.call("ListSplits", request).unwrap()["splits"];
-    assert_eq!(each(splits, "label"), json!(["slice 3997", "slice 3998", "slice 3999", "slice 4000"]));
 }

@@ -67,3 +67,20 @@ fn a_pasted_job_is_watched_cancelled_and_resumed() {
     assert_eq!(browser.faults(), Vec::<String>::new());
     assert!(!console.cluster.coordinators[0].log().contains(PASSWORD));
 }
+
+#[test]
+fn a_hundred_thousand_splits_make_a_small_map_that_leads_to_each() {
+    let database = Database::with("create table t as select generate_series(1, 20000) id; analyze t");
+    let reader = database.reader(&["t"; 13].join(","), json!({"splitPk": "id", "splitFactor": 8000}));
+    let writer = json!({"name": "streamwriter", "parameter": {"print": false}});
+    let console = Console::start(1, false, &json!({}));
+    let id = console.cluster.submit(&job(reader, writer, json!({"speed": {"channel": 2, "record": 1}})));
+    let browser = Browser::open(&format!("{}/#/jobs/{id}", console.url));
+
+    browser.type_into(".split-map", END);
+    browser.wait_for_text("#splits tbody", "Waiting");
+    let total = console.call("GetJob", json!({"jobId": id})).unwrap()["splits"]["total"].as_u64().unwrap();
+    let (cells, per_cell) = (browser.count(".split-map .cell"), total.div_ceil(1024));
+    assert!(total >= 100_000 && cells <= 1024, "{total} splits in {cells} cells");
+    assert_eq!(browser.count("#splits tbody tr"), total - (cells - 1) * per_cell);
+}

@@ -24,9 +24,7 @@ export function throughputChart() {
       unit,
       (chosen) => (unit = chosen),
     );
-    const none = job.endedAt
-      ? t("The job was too short to chart, or ran under another leader.")
-      : t("No readings yet.");
+    const none = job.endedAt ? t("The job was too short to chart, or ran under another leader.") : t("No readings.");
     const contents = readings.length > 2 ? plot(readings, unit) : h("p", { class: "muted placeholder" }, none);
     return card({ title: t("Throughput"), id: "throughput", tools: [units] }, contents);
   };
@@ -82,7 +80,7 @@ function plot(readings, unit) {
  * @param {number} rate
  */
 function roundUp(rate) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(1, rate)));
+  const power = 10 ** Math.floor(Math.log10(Math.max(10, rate)));
   return power * ([1.2, 1.6, 2, 3, 4, 6, 8, 10].find((step) => step * power >= rate * 1.05) ?? 12);
 }
 
@@ -90,7 +88,7 @@ function roundUp(rate) {
 export function timeShares({ sourceMicros, targetMicros, throttleMicros }) {
   const total = sourceMicros + targetMicros + throttleMicros;
   const head = { title: t("Where the time goes"), id: "time-shares" };
-  if (total === 0) return card(head, h("p", { class: "muted placeholder" }, t("No readings yet.")));
+  if (total === 0) return card(head, h("p", { class: "muted placeholder" }, t("No readings.")));
   const shares = [
     { micros: sourceMicros, name: t("Reading the source"), verdict: t("The source sets the pace.") },
     { micros: targetMicros, name: t("Writing the target"), verdict: t("The target sets the pace.") },

@@ -68,7 +68,7 @@ export function splitMap(jobId) {
   function cellView(cell, place) {
     const state = cell.unknown ? "unknown" : cell.running ? "running" : cell.waiting ? "waiting" : "done";
     const colour = colouring === "worker" && cell.worker !== null ? workerColour(cell.worker) : "";
-    const first = place * sizeOf(map.cells[0]) + 1;
+    const first = cell.firstTask;
     const words = { unknown: t("Outcome unknown"), running: t("Running"), waiting: t("Waiting"), done: t("Done") };
     const title = [
       sizeOf(cell) > 1

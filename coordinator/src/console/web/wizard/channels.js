@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { t } from "../language.js";
 import { card, input, select } from "../parts.js";
 
-const MOST_CHANNELS = 4096;
+const MOST_CHANNELS = 1024;
 
 /** @type {import("./page.js").Step} */
 export const channelsStep = {
