@@ -86,7 +86,7 @@ function patch(element, { props, children }) {
   shown.set(element, props);
   for (const name of Object.keys({ ...old, ...props })) {
     const value = props[name];
-    if (value === old[name] || name === "key" || name === "value") continue;
+    if (value === old[name] || name === "key" || (name === "value" && element.localName !== "option")) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), dispatch);
     // The content security policy forbids the attribute.
     else if (name === "style") element.style.cssText = String(value ?? "");
@@ -96,7 +96,7 @@ function patch(element, { props, children }) {
   }
   patchChildren(element, children);
   // Last, since a select can take only the value of an option that it has.
-  if ("value" in props && "value" in element && (element.value !== props.value || element.localName === "option")) {
+  if ("value" in props && "value" in element && element.value !== props.value) {
     element.value = props.value;
   }
 }

@@ -10,7 +10,14 @@ import { button, field, icon, input, notice } from "./parts.js";
 import { wizardPage } from "./wizard/page.js";
 import { workersPage } from "./workers.js";
 
-/** @typedef {{section: string, title: () => string, refresh: () => Promise<void>, view: () => Child[]}} Page */
+/**
+ * @typedef {object} Page
+ * @property {string} section
+ * @property {() => string} title
+ * @property {() => Promise<void>} refresh
+ * @property {() => boolean} [isComplete] Whether there is nothing more to load.
+ * @property {() => Child[]} view
+ */
 
 const REFRESH_MILLIS = 1000;
 const THEME = "drover.theme";
@@ -30,7 +37,7 @@ function route() {
 
 async function refresh() {
   const current = visit;
-  if (current.busy || session.needsToken || document.hidden) return;
+  if (current.busy || session.needsToken || document.hidden || current.page.isComplete?.()) return;
   current.busy = true;
   current.error = await current.page.refresh().then(() => "", messageOf);
   current.busy = false;

@@ -34,7 +34,7 @@ export function wizardPage(isPasting) {
   const draft = drafts[kind];
 
   async function refresh() {
-    known.value ??= await call("ListDatasources", {});
+    known.value = await call("ListDatasources", {});
   }
 
   /** @param {number} step */
@@ -89,5 +89,5 @@ export function wizardPage(isPasting) {
     ];
   }
 
-  return { section: "new", title: () => t("New job"), refresh, view };
+  return { section: "new", title: () => t("New job"), refresh, isComplete: () => known.value !== null, view };
 }

@@ -6,7 +6,7 @@ import { field, input } from "../parts.js";
 const VARIABLE = /\$\{([\w.-]+)\}|(?<![\w$])\$([A-Za-z_]\w*)(?![\w$])/g;
 const SECRET_NAME = /password|pwd|secret|key|token/i;
 const SECRET_VALUE =
-  /((?:password|pwd|secret|accessKey|secret\.?Key|token)["']?\s*:\s*)("(?:[^"\\]|\\.)+"|'[^'\\]+')/gi;
+  /((?:password|pwd|secret|accessKey|secret\.?Key|token)["']?\s*:\s*)("(?:[^"\\]|\\.)+"|'[^'\\]+'|\d+(?=\s*[,}]))/gi;
 const SECRETS_IN_URLS = [/([?&;]\w{0,20}password=)([^&"'$\\\s]+)/gi, /(:\/\/[^:/"@\s]+:)([^"$\\\s]+)(?=@[^@"\s]*")/g];
 
 /** @param {string} text */
@@ -49,6 +49,7 @@ export function liftPasswords(text, values) {
  * @returns {string | null}
  */
 function unquote(quoted) {
+  if (/^\d/.test(quoted)) return quoted;
   try {
     return quoted.includes("\\") ? JSON.parse(quoted) : quoted.slice(1, -1);
   } catch {
