@@ -12,6 +12,7 @@ pub mod files;
 pub mod inspection;
 pub mod mysql;
 pub mod postgres;
+pub mod oracle;
 pub mod registry;
 pub mod rejects;
 pub mod route;

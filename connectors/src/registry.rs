@@ -16,6 +16,7 @@ pub const READERS: &[(&str, MakeSource)] = &[
     ("parquetreader", crate::files::parquet_reader),
     ("txtfilereader", crate::files::text_reader),
     ("streamreader", crate::stream::source),
+    ("oraclereader", crate::oracle::source),
 ];
 
 #[rustfmt::skip]

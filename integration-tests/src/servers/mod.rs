@@ -6,5 +6,6 @@ pub mod etcd;
 pub mod gaussdb;
 pub mod hadoop;
 pub mod mysql;
+pub mod oracle;
 pub mod postgres;
 pub mod s3;

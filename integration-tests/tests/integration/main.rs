@@ -12,3 +12,5 @@ mod mysql;
 mod postgres;
 mod postgres_conformance;
 mod stream;
+mod dolphindb;
+mod oracle;

@@ -31,6 +31,8 @@ pub struct State {
     pub scripts: Vec<String>,
     /// Each function that was given a table, and that table.
     pub calls: Vec<(String, Frame)>,
+    /// The bytes of those tables, exactly as they came.
+    pub received: Vec<Vec<u8>>,
     /// The next calls fail with these errors, last first.
     pub errors: Vec<&'static str>,
     /// Whether the databases are `atomic="CHUNK"`.
@@ -158,7 +160,7 @@ impl Session {
             match read_bytes(input)? {
                 [18, 0] => texts.push(read_text(input, 0)?),
                 [1, 0] => texts.push(read_bytes::<1>(input)?[0].to_string()),
-                [_, 6] if self.logged_in => return self.receive(name, input),
+                start @ [_, 6] if self.logged_in => return self.receive(name, start, input),
                 other => panic!("unexpected argument {other:?} of {name}"),
             }
         }
@@ -199,25 +201,54 @@ impl Session {
         Ok(Vec::new())
     }
 
-    fn receive(&mut self, function: &str, input: &mut impl BufRead) -> io::Result<Answer> {
+    fn receive(&mut self, function: &str, start: [u8; 2], input: &mut impl BufRead) -> io::Result<Answer> {
         let (keep, conflict) = {
             let mut state = self.server.state();
             state.writers += 1;
             (!state.discard, state.exclusive && state.writers > 1)
         };
-        let frame = Frame::read(input, keep);
+        let mut recorder = Recorder { input, bytes: start.into() };
+        let frame = if keep { Frame::read(&mut recorder, true) } else { Frame::read(recorder.input, false) };
         let mut state = self.server.state();
         state.writers -= 1;
         let frame = frame?;
         if let Some(error) = conflict.then_some(CONFLICT).or_else(|| state.errors.pop()) {
             return Ok(Err(error.to_owned()));
         }
+        state.received.push(recorder.bytes);
         state.calls.push((function.to_owned(), frame.clone()));
         let answer = save(&mut state, function, frame);
         if std::mem::take(&mut state.hang_up_after_write) {
             Err(io::ErrorKind::ConnectionAborted.into())
         } else {
             Ok(answer)
+        }
+    }
+}
+
+/// Keeps a copy of what is read through it.
+struct Recorder<'a, R> {
+    input: &'a mut R,
+    bytes: Vec<u8>,
+}
+
+impl<R: BufRead> Read for Recorder<'_, R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(out)?;
+        self.bytes.extend(&out[..length]);
+        Ok(length)
+    }
+}
+
+impl<R: BufRead> BufRead for Recorder<'_, R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.input.fill_buf()
+    }
+
+    fn consume(&mut self, length: usize) {
+        if length > 0 {
+            self.bytes.extend(&self.input.fill_buf().unwrap()[..length]);
+            self.input.consume(length);
         }
     }
 }

@@ -1,0 +1,146 @@
+//! A connection on a thread of its own.
+//!
+//! Oracle's driver blocks and cannot be interrupted. On the split's thread it would hold up a cancel; here it is
+//! left behind, and closes its session as soon as the call under way returns.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use drover_common::{Error, Result};
+use oracledb::{Config, ErrorKind, Metadata, Row};
+use tokio::sync::oneshot;
+
+use super::url::Address;
+use crate::convert::Zone;
+use crate::sql::Login;
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+type Task = Box<dyn FnOnce(&oracledb::Connection) + Send>;
+
+pub struct Connection {
+    tasks: mpsc::Sender<Task>,
+    pub zones: Zones,
+}
+
+#[derive(Clone)]
+pub struct Zones {
+    /// The job's zone, or else the offset of the server's clock.
+    pub session: Zone,
+    /// `TIMESTAMP WITH LOCAL TIME ZONE` arrives in this one.
+    pub database: Zone,
+}
+
+impl Connection {
+    pub async fn open(address: &Address, login: &Login, job_zone: Option<&Zone>) -> Result<Self> {
+        let (tasks, inbox) = mpsc::channel::<Task>();
+        let (opened, opening) = oneshot::channel();
+        let arguments = (address.clone(), login.clone(), job_zone.cloned());
+        let serve = move || match log_in(&arguments.0, &arguments.1, arguments.2) {
+            Ok((connection, zones)) => {
+                let _ = opened.send(Ok(zones));
+                inbox.into_iter().for_each(|task| task(&connection));
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        };
+        std::thread::Builder::new().name("oracle".to_owned()).spawn(serve).map_err(Error::transient)?;
+        let zones = match tokio::time::timeout(LOGIN_TIMEOUT, opening).await {
+            Ok(opened) => opened.unwrap_or_else(|_| Err(driver_crash())),
+            Err(_) => Err(Error::transient(format!("no answer within {LOGIN_TIMEOUT:?}"))),
+        };
+        Ok(Self { tasks, zones: zones.map_err(|error| error.context(format!("Oracle at {}", address.0)))? })
+    }
+
+    /// Starts `task` on the connection's thread, after those before it.
+    pub fn start(&self, task: impl FnOnce(&oracledb::Connection) + Send + 'static) -> Result<()> {
+        self.tasks.send(Box::new(task)).map_err(|_| driver_crash())
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        task: impl FnOnce(&oracledb::Connection) -> Result<T, oracledb::Error> + Send + 'static,
+    ) -> Result<T> {
+        let (done, result) = oneshot::channel();
+        self.start(move |connection| drop(done.send(task(connection).map_err(error))))?;
+        result.await.map_err(|_| driver_crash())?
+    }
+
+    /// The columns of a query, which is not run.
+    pub async fn describe(&self, sql: String) -> Result<Vec<Metadata>> {
+        let columns = self.call(move |connection| {
+            let mut statement = connection.statement(&sql)?.exclude_from_cache().build()?;
+            // To parse DDL is to run it.
+            if statement.is_query() {
+                statement.ensure_fully_parsed()?;
+            }
+            Ok(statement.out_metadata().to_vec())
+        });
+        Some(columns.await?).filter(|columns| !columns.is_empty()).ok_or_else(|| Error::user("it is not a query"))
+    }
+
+    /// All rows of a small query.
+    pub async fn rows(&self, sql: String) -> Result<Vec<Row>> {
+        self.call(move |connection| connection.query(&sql, &[])?.collect()).await
+    }
+
+    /// The same for a query that the account may have no right to, which gives no rows then.
+    pub async fn rows_if_allowed(&self, sql: String) -> Result<Vec<Row>> {
+        self.rows(sql).await.or_else(|error| {
+            tracing::debug!(%error, "an optional query failed");
+            if error.is_passing() { Err(error) } else { Ok(Vec::new()) }
+        })
+    }
+}
+
+fn log_in(address: &Address, login: &Login, job_zone: Option<Zone>) -> Result<(oracledb::Connection, Zones)> {
+    let config = Config::default().set_connect_string(&address.0).map_err(error)?;
+    let config =
+        config.set_credentials(&login.username, login.password.expose()).set_program("drover").map_err(error)?;
+    let connection = oracledb::connect(config).map_err(error)?;
+    let run = |sql: &str| connection.execute(sql, &[]).map(drop).map_err(error);
+    let clocks =
+        connection.query_row("SELECT TO_CHAR(SYSTIMESTAMP, 'TZH:TZM'), DBTIMEZONE FROM dual", &[]).map_err(error)?;
+    let zone = |index: usize| Zone::new(clocks.get(index).map_err(error)?);
+    let zones = Zones { session: job_zone.map_or_else(|| zone(0), Ok)?, database: zone(1)? };
+    // The driver has set this machine's zone, which must not decide what a filter means.
+    run(&format!("ALTER SESSION SET TIME_ZONE = {}", oracledb::enquote_literal(zones.session.name())))?;
+    // Split boundaries must be sorted as they are compared.
+    run("ALTER SESSION SET NLS_SORT = BINARY")?;
+    for statement in &login.session {
+        let sql = statement.value.trim();
+        let is_block = ["begin", "declare"].iter().any(|word| sql.to_ascii_lowercase().starts_with(word));
+        run(if is_block { sql } else { sql.trim_end_matches(';') }).map_err(|error| error.context(&statement.place))?;
+    }
+    Ok((connection, zones))
+}
+
+pub fn driver_crash() -> Error {
+    Error::system("Oracle's driver stopped on an answer that it does not understand")
+}
+
+/// Sorts a driver's error by whose fault it is.
+pub fn error(error: oracledb::Error) -> Error {
+    let message = error.to_string();
+    let message = message.lines().filter(|line| !line.starts_with("Help: ")).collect::<Vec<_>>().join(" ");
+    match error.kind() {
+        ErrorKind::DbError(refusal) => match refusal.code() {
+            // Too many sessions, a killed session, a server that starts or stops, a broken link.
+            18 | 20 | 28 | 1012 | 1033 | 1034 | 1089 | 1092 | 2396 | 3113 | 3114 | 3135 | 12500..=12599 | 25408 => {
+                Error::transient(message)
+            }
+            1555 | 8180 | 8181 => Error::system(format!(
+                "{message}; Oracle no longer has the rows as they were when the job began: raise UNDO_RETENTION"
+            )),
+            1017 => Error::user(format!("{message}; an account that has only an 11g password verifier fails so, too")),
+            _ => Error::user(message),
+        },
+        ErrorKind::DeadConnection
+        | ErrorKind::StreamOperation
+        | ErrorKind::CallTimeoutExceeded
+        | ErrorKind::NotConnected
+        | ErrorKind::UnableToRecover
+        | ErrorKind::ListenerRefusedConnection(..) => Error::transient(message),
+        ErrorKind::ServerVersionNotSupported => Error::user(format!("{message}; Drover needs Oracle 12.1 or later")),
+        _ => Error::user(message),
+    }
+}

@@ -1,0 +1,178 @@
+//! `oraclereader`, on Oracle's own Rust driver.
+//!
+//! A snapshot is a system change number (SCN). Oracle keeps old rows for as long as its undo lasts, whoever is
+//! connected, so holding one takes no session.
+
+mod connection;
+mod decode;
+mod planner;
+mod reader;
+mod url;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_common::work::Split;
+use drover_common::{Error, Params, Result};
+
+use self::connection::Connection;
+use self::decode::Decoder;
+use self::planner::{Planner, SplitSpec, current_scn};
+use self::reader::SplitReader;
+use self::url::Address;
+use crate::convert::Zone;
+use crate::sql::{Input, ReaderKeys, Relation, SplitKey, first_reachable};
+use crate::{Context, Plan, PlanRequest, Reader, Snapshot, Source, SourceSession, Table};
+
+type Keys = ReaderKeys<Address>;
+
+pub fn source(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
+    let mut keys = Keys::read(params, |url| Address::parse(url, &context.files));
+    if let Some(hint) = params.text("hint") {
+        // DataX takes `table#hint` too, for that table alone.
+        if hint.contains('#') {
+            params.warn("hint", "ignored: only a hint for all tables is used");
+        } else {
+            keys.columns.value = format!("/*+ {hint} */ {}", keys.columns.value);
+        }
+    }
+    let zone = context.settings.column.time_zone.as_deref().map(Zone::new).transpose()?;
+    Ok(Box::new(Oracle { keys: Arc::new(keys), zone }))
+}
+
+#[derive(Clone)]
+struct Oracle {
+    keys: Arc<Keys>,
+    zone: Option<Zone>,
+}
+
+impl Oracle {
+    fn session_at(&self, scns: Scns) -> Session {
+        Session { source: self.clone(), scns, connections: HashMap::new() }
+    }
+
+    /// Takes the SCN of every connection.
+    async fn session_now(&self) -> Result<Session> {
+        let mut session = self.session_at(Scns::default());
+        for index in 0..self.keys.connections.len() {
+            let scn = current_scn(session.connection(index).await?).await?;
+            session.scns.0.push(scn);
+        }
+        Ok(session)
+    }
+}
+
+#[async_trait]
+impl Source for Oracle {
+    async fn check(&self) -> Result<Vec<Table>> {
+        let (keys, mut session) = (&self.keys, self.session_at(Scns::default()));
+        let mut tables = Vec::new();
+        for input in &keys.inputs {
+            let connection = session.connection(input.connection).await?;
+            let place = |error: Error| error.context(format!("{}: {}", input.place, input.name));
+            let columns = connection.describe(keys.select(input, None)).await.map_err(place)?;
+            let schema = Decoder::new(&columns, &connection.zones).map_err(place)?.schema;
+            if let (Relation::Table(table), SplitKey::Column(key)) = (&input.relation, &keys.split_key.value) {
+                let described = connection.describe(keys.select_from(key, table, None)).await;
+                described.map_err(|error| error.context(&keys.split_key.place))?;
+            }
+            tables.push(Table { name: input.name.clone(), schema });
+        }
+        Ok(tables)
+    }
+
+    async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
+        let mut session = self.session_now().await?;
+        let mut plan = Plan { rows_stay_put: true, ..Plan::default() };
+        let mut flashback = false;
+        for (index, input) in self.keys.inputs.iter().enumerate() {
+            let scn = session.scns.of(input);
+            let planner =
+                Planner { keys: &self.keys, connection: session.connection(input.connection).await?, index, input };
+            let table = planner.plan(request, scn).await.map_err(|error| error.context(&input.name))?;
+            plan.splits.extend(table.splits);
+            plan.notes.push(table.note);
+            plan.rows_stay_put &= table.rows_stay_put;
+            flashback |= table.flashback;
+        }
+        // One query is consistent by itself.
+        if flashback && plan.splits.len() > 1 {
+            plan.snapshot = Some(Box::new(session.scns));
+        }
+        Ok(plan)
+    }
+
+    async fn hold(&self, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
+        let scns = if tokens.is_empty() { self.session_now().await?.scns } else { Scns::parse(tokens) };
+        Ok(scns.0.iter().any(Option::is_some).then(|| Box::new(scns) as Box<dyn Snapshot>))
+    }
+
+    async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
+        Ok(Box::new(self.session_at(Scns::parse(tokens))))
+    }
+}
+
+/// One for each connection of the job, if its account can tell.
+#[derive(Default)]
+struct Scns(Vec<Option<u64>>);
+
+impl Scns {
+    fn parse(tokens: &[String]) -> Self {
+        Self(tokens.iter().take(1).flat_map(|token| token.split(',')).map(|scn| scn.parse().ok()).collect())
+    }
+
+    fn of(&self, input: &Input) -> Option<u64> {
+        *self.0.get(input.connection)?
+    }
+}
+
+#[async_trait]
+impl Snapshot for Scns {
+    fn token(&self) -> String {
+        self.0.iter().map(|scn| scn.map_or("-".to_owned(), |scn| scn.to_string())).collect::<Vec<_>>().join(",")
+    }
+
+    async fn lost(&self) {
+        std::future::pending().await
+    }
+}
+
+struct Session {
+    source: Oracle,
+    scns: Scns,
+    connections: HashMap<usize, Connection>,
+}
+
+impl Session {
+    async fn connection(&mut self, index: usize) -> Result<&Connection> {
+        let Oracle { keys, zone } = &self.source;
+        Ok(match self.connections.entry(index) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let addresses = &keys.connections[index];
+                let open = |address| Connection::open(address, &keys.login, zone.as_ref());
+                place.insert(
+                    first_reachable(&addresses.value, open).await.map_err(|error| error.context(&addresses.place))?,
+                )
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl SourceSession for Session {
+    async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
+        let keys = self.source.keys.clone();
+        let input = keys.inputs.get(split.table).ok_or_else(|| Error::internal("a split of an unknown table"))?;
+        let SplitSpec { condition, flashback } = split.spec.decode()?;
+        let sql = match (&input.relation, self.scns.of(input).filter(|_| flashback)) {
+            (Relation::Table(table), Some(scn)) => {
+                keys.select_from(&keys.columns.value, &format!("{table} AS OF SCN {scn}"), condition.as_deref())
+            }
+            _ => keys.select(input, condition.as_deref()),
+        };
+        Ok(Box::new(SplitReader::open(self.connection(input.connection).await?, sql, keys.fetch_size).await?))
+    }
+}

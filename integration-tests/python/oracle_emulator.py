@@ -1,0 +1,42 @@
+"""Starts seerdb's Mirror, which speaks Oracle's wire protocol over PostgreSQL, fitted to the tests.
+
+Usage: oracle_emulator.py STATEMENT_LOG MIRROR_ARGUMENT...
+"""
+
+import functools
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from seerdb.server import auth, launcher, session
+from seerdb.server.backends import postgres
+
+# Oracle's Rust driver computes only the 12c password verifier.
+session.make_challenge = functools.partial(auth.make_challenge, verifier_type=auth.VFR_12C_SHA2)
+
+# PostgreSQL 15 and its orafce lack one setting and one predicate, which the tests do not need.
+postgres._ORAFCE_SESSION_SETTINGS = postgres._ORAFCE_SESSION_SETTINGS.split(";", 1)[1]
+postgres._HELPER_FUNCTIONS_DDL = re.sub(r"\$1 IS JSON( WITH UNIQUE KEYS)?", "true", postgres._HELPER_FUNCTIONS_DDL)
+
+mirror_execute = postgres.PostgresBackend.execute
+
+
+def execute(backend: Any, sql: str, binds: Sequence[Any] = ()) -> Any:
+    """Logs a statement, and imitates flashback queries, which the Mirror lacks.
+
+    An SCN is a transaction id, and a table as of it has the rows inserted before. Tables whose name
+    begins with `plain` stand for those that the account has no FLASHBACK right to.
+    """
+    with open(sys.argv[1], "a", encoding="utf-8") as log:
+        log.write(" ".join(sql.split()) + "\n")
+    sql = sql.replace("DBMS_FLASHBACK.GET_SYSTEM_CHANGE_NUMBER", "txid_snapshot_xmax(txid_current_snapshot())")
+    sql = re.sub(r"FROM (?!plain)(\w+) AS OF SCN (\d+)", r"FROM (SELECT * FROM \1 WHERE ora_xid(xmin) < \2) \1", sql)
+    return mirror_execute(backend, sql, binds)
+
+
+postgres._HELPER_FUNCTIONS_DDL += """;
+    CREATE OR REPLACE FUNCTION sys.ora_xid(xid) RETURNS bigint LANGUAGE sql AS 'SELECT $1::text::bigint';
+"""
+postgres.PostgresBackend.execute = execute
+launcher.main(sys.argv[2:])

@@ -1,0 +1,107 @@
+//! An emulator of Oracle's wire protocol, or the real server that `DROVER_TEST_ORACLE` names as
+//! `user:password@host:port/service`. All tests share one schema, so each names its own tables.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use serde_json::{Value, json};
+
+use super::postgres::Postgres;
+use crate::drover::{plugin, repository};
+use crate::process::{Daemon, Scratch, free_port, tools_folder};
+
+pub struct Oracle {
+    pub host: String,
+    pub port: String,
+    pub service: String,
+    user: String,
+    pub password: String,
+    client: Mutex<Child>,
+    emulator: Option<(Daemon, Scratch)>,
+}
+
+fn python(script: &str) -> Command {
+    let mut command = Command::new(tools_folder().join("seerdb/bin/python"));
+    command.arg(repository().join("integration-tests/python").join(script));
+    command
+}
+
+impl Oracle {
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Oracle> = LazyLock::new(|| match std::env::var("DROVER_TEST_ORACLE") {
+            Ok(address) => Oracle::at(&address, None),
+            Err(_) => Oracle::start_emulator(),
+        });
+        &SHARED
+    }
+
+    /// For a test that reads the statement log, or relies on how the emulator grants flashback queries.
+    pub fn emulator() -> &'static Self {
+        static OWN: LazyLock<Oracle> = LazyLock::new(Oracle::start_emulator);
+        if std::env::var_os("DROVER_TEST_ORACLE").is_some() { &OWN } else { Self::shared() }
+    }
+
+    fn start_emulator() -> Self {
+        let (folder, port) = (Scratch::default(), free_port().to_string());
+        let mut command = python("oracle_emulator.py");
+        command.arg(folder.join("statements")).env("MIRROR_USERS", "drover:ora-s3cret");
+        command.args(["--host", "127.0.0.1", "--port", &port, "--encryption", "accepted", "postgres"]);
+        let mut daemon = Daemon::start(command.arg(Postgres::shared().database().url()), &folder.join("mirror.log"));
+        let log = folder.join("mirror.log");
+        daemon.wait_until(|| std::fs::read_to_string(&log).unwrap().contains("listening"));
+        let oracle = Self::at(&format!("drover:ora-s3cret@127.0.0.1:{port}/test"), Some((daemon, folder)));
+        // The first session installs the emulator's functions, which two must not do at once.
+        oracle.sql("SELECT 1 FROM dual");
+        oracle
+    }
+
+    fn at(address: &str, emulator: Option<(Daemon, Scratch)>) -> Self {
+        let (login, address) = address.rsplit_once('@').unwrap();
+        let ((user, password), (address, service)) = (login.split_once(':').unwrap(), address.split_once('/').unwrap());
+        let (host, port) = address.rsplit_once(':').unwrap();
+        let mut client = python("oracle_client.py");
+        client.args([host, port, service, user, password]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let [host, port, service, user, password] = [host, port, service, user, password].map(str::to_owned);
+        Self { host, port, service, user, password, client: Mutex::new(client.spawn().unwrap()), emulator }
+    }
+
+    /// Runs and commits one statement, and returns its error.
+    fn try_sql(&self, sql: &str) -> Option<String> {
+        let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        writeln!(client.stdin.as_mut().unwrap(), "{}", json!(sql)).unwrap();
+        let mut answer = String::new();
+        BufReader::new(client.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
+        serde_json::from_str(&answer).expect("the Oracle client has exited")
+    }
+
+    #[track_caller]
+    pub fn sql(&self, sql: &str) {
+        assert_eq!(self.try_sql(sql), None, "{sql}");
+    }
+
+    /// Replaces a table that an earlier run may have left on a real server.
+    #[track_caller]
+    pub fn create(&self, table: &str, columns: &str) {
+        self.try_sql(&format!("DROP TABLE {table} PURGE"));
+        self.sql(&format!("CREATE TABLE {table} ({columns})"));
+    }
+
+    /// Every statement that the emulator was sent.
+    pub fn statements(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(self.emulator.as_ref().unwrap().1.join("statements")).unwrap();
+        log.lines().map(str::to_owned).collect()
+    }
+
+    pub fn jdbc_url(&self) -> String {
+        format!("jdbc:oracle:thin:@//{}:{}/{}", self.host, self.port, self.service)
+    }
+
+    /// An `oraclereader` of all columns of `table`, with `extra` parameters laid over it.
+    pub fn reader(&self, table: &str, extra: Value) -> Value {
+        let connection = json!([{"jdbcUrl": [self.jdbc_url()], "table": [table]}]);
+        let parameter =
+            json!({"username": self.user, "password": self.password, "column": ["*"], "connection": connection});
+        plugin("oraclereader", parameter, extra)
+    }
+}
