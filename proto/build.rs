@@ -11,7 +11,7 @@ const READ: &[&str] = &[
 
 /// What is written as JSON: by `--json`, or to the console.
 #[rustfmt::skip]
-const WRITTEN: &[&str] = &[
+const WRITTEN: &[&str] = &["Watermark", "TableWatermark", 
     "Job", "Counts", "SplitCounts", "Split", "Worker", "SubmitJobResponse", "ListJobsResponse", "ListSplitsResponse",
     "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading",
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
@@ -45,6 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("Job.started_at", "timestamp"),
         ("Job.ended_at", "timestamp"),
         ("Job.snapshot_at", "timestamp"),
+        ("Watermark.moved_at", "timestamp"),
     ] {
         config =
             config.field_attribute(path(field), format!(r#"#[serde(serialize_with = "crate::json::{function}")]"#));

@@ -69,6 +69,8 @@ pub enum Command {
     Dirty(JobOnCluster),
     /// Print the JSON Schema of a job, for editors
     Schema,
+    /// Show, set or reset how far an incremental job has come
+    Watermark(crate::watermark::Arguments),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -246,7 +248,7 @@ pub fn assumption(assume: Option<Assume>) -> i32 {
     assumption.into()
 }
 
-fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 

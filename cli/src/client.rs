@@ -36,12 +36,12 @@ impl Api {
         Self(coordinators)
     }
 
-    fn of(client: &Client) -> Result<Self> {
+    pub fn of(client: &Client) -> Result<Self> {
         client.cluster.connect(client.token.as_ref()).map(Self)
     }
 
     /// Waits out an election, but not a cluster of which no coordinator answers at all.
-    async fn call<T, F>(&self, call: impl Fn(Connection) -> F) -> Result<T>
+    pub async fn call<T, F>(&self, call: impl Fn(Connection) -> F) -> Result<T>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_common::client::Coordinators;
+use drover_common::job::ParseOptions;
 use drover_common::seal::SealingKey;
 use drover_common::{Error, Result, state};
 use drover_connectors::FileAccess;
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::arguments::Run;
 use crate::client::Api;
-use crate::{output, signals};
+use crate::{output, signals, watermark};
 
 /// No lease may run out because the machine slept.
 const LEASE_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -29,19 +30,14 @@ const MOST_CHANNELS: u32 = 1024;
 pub async fn run(arguments: Run) -> Result<ExitCode> {
     let text = arguments.file.text()?;
     let options = arguments.file.options(&arguments.datasources)?;
-    let store = open_store(&drover_common::Job::parse(&text, &options)?.job.fingerprint(), arguments.resuming.resume)?;
+    let job = drover_common::Job::parse(&text, &options)?.job;
+    let store = match watermark::name_of(&job)? {
+        Some(name) => watermark::open_store(&name)?,
+        None => open_store(&job.fingerprint(), arguments.resuming.resume)?,
+    };
     let request = arguments.file.request(text, &arguments.resuming);
     let dirty_folder = state::folder("dirty")?;
-    let coordinator = Coordinator::new(drover_coordinator::Config {
-        store: Arc::new(store),
-        key: SealingKey::kept_in(&state::folder("")?)?,
-        address: String::new(),
-        lease_ttl: LEASE_TTL,
-        policy: Policy { single_run: true, ..Policy::default() },
-        datasources: options.datasources,
-        tokens: Default::default(),
-        tls: Default::default(),
-    });
+    let coordinator = coordinator(store, options)?;
     let coordinators = Coordinators::local(coordinator.routes());
     let worker = drover_worker::Config {
         coordinators: coordinators.clone(),
@@ -63,6 +59,19 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         eprintln!("The dirty rows are in {}", path.display());
     }
     status
+}
+
+pub fn coordinator(store: LocalStore, options: ParseOptions) -> Result<Coordinator> {
+    Ok(Coordinator::new(drover_coordinator::Config {
+        store: Arc::new(store),
+        key: SealingKey::kept_in(&state::folder("")?)?,
+        address: String::new(),
+        lease_ttl: LEASE_TTL,
+        policy: Policy { single_run: true, ..Policy::default() },
+        datasources: options.datasources,
+        tokens: Default::default(),
+        tls: Default::default(),
+    }))
 }
 
 async fn see_through(api: Api, request: SubmitJobRequest, termination: &CancellationToken) -> Result<Job> {

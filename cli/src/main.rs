@@ -17,6 +17,7 @@ mod progress;
 mod security;
 mod servers;
 mod signals;
+mod watermark;
 
 use std::process::ExitCode;
 
@@ -64,6 +65,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Schema => {
             output::print(format!("{:#}", drover_connectors::schema::job_schema())).map(|()| ExitCode::SUCCESS)
         }
+        Command::Watermark(arguments) => watermark::run(arguments).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "drover", &mut script);

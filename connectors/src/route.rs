@@ -3,11 +3,14 @@
 use drover_common::job::{Findings, Plugin, Settings, nearest};
 use drover_common::{Error, Job, Params, Result};
 
+use crate::incremental::{self, Incremental};
 use crate::transform::Transformers;
 use crate::{Context, FileAccess, Moment, Plan, PlanRequest, Sink, Source, Table, Target, registry};
 
 pub struct Route {
     pub source: Box<dyn Source>,
+    /// If the job is incremental: the same source, which is planned from a watermark.
+    pub incremental: Option<Incremental>,
     pub transformers: Transformers,
     pub sink: Box<dyn Sink>,
     pub settings: Settings,
@@ -29,11 +32,13 @@ impl Route {
         let context = Context { settings: job.settings.clone(), files };
         let findings = Findings::new(job.positions.clone());
         let source = make(registry::READERS, &job.reader, &findings, &context);
+        let source = source.map(|source| incremental::wrap(source, job, &findings));
         let transformers = Transformers::new(&job.transformers, &findings, &context);
         let sink = make(registry::WRITERS, &job.writer, &findings, &context);
         let warnings = findings.finish()?;
-        let (source, sink) = source.zip(sink).ok_or_else(|| Error::internal("a plugin failed without a message"))?;
-        Ok(Self { source, transformers, sink, settings: context.settings, warnings })
+        let ((source, incremental), sink) =
+            source.zip(sink).ok_or_else(|| Error::internal("a plugin failed without a message"))?;
+        Ok(Self { source, incremental, transformers, sink, settings: context.settings, warnings })
     }
 
     /// Checks both ends against their servers. Changes nothing.

@@ -3,13 +3,21 @@
 use drover_common::job::schema::{keys_read_by, schema};
 use serde_json::Value;
 
-use crate::{Context, registry, transform};
+use crate::{Context, incremental, registry, transform};
 
 pub fn job_schema() -> Value {
     let context = Context::default();
     let readers: Vec<_> = registry::READERS
         .iter()
-        .map(|(name, make)| (*name, keys_read_by(|params| drop(make(params, &context)))))
+        .map(|(name, make)| {
+            (
+                *name,
+                keys_read_by(|params| {
+                    drop(make(params, &context));
+                    incremental::ask_for_keys(name, params);
+                }),
+            )
+        })
         .collect();
     let writers: Vec<_> = registry::WRITERS
         .iter()

@@ -46,6 +46,8 @@ pub struct Target {
     pub after: Vec<Stage>,
     /// See `PlanRequest::keep_order`.
     pub keep_order: bool,
+    /// A row replaces the one with its key, so an incremental run may send a changed row again.
+    pub merges_rows: bool,
     /// Lowers the job's channels, for a target whose writers would only get in each other's way.
     pub max_channels: Option<u32>,
     /// The name and type of the column that takes each source column, for `drover check`.
@@ -85,8 +87,8 @@ pub trait Writer: Send {
     /// The one of the layout's native encodings that this writer wants, or `None` for Arrow.
     fn native(&self) -> Option<&'static str>;
 
-    /// `Some` if rows become visible as they are written. The worker then gets its leave to commit,
-    /// with this receipt, before the first `write`.
+    /// `Some` if rows become visible from the next call on. The worker asks before each `write` and before
+    /// `prepare`, and at the first `Some` gets its leave to commit, with this receipt.
     fn receipt_in_advance(&self) -> Option<Receipt>;
 
     /// A row that the target cannot hold goes to the rejects, now or in a later call.

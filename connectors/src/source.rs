@@ -2,8 +2,8 @@
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use drover_common::Result;
 use drover_common::work::Split;
+use drover_common::{Error, Result};
 
 use crate::{Batch, BatchLimit, Layout, Rejects};
 
@@ -65,6 +65,29 @@ pub trait Snapshot: Send + Sync {
 pub trait SourceSession: Send {
     /// Gets ready to read a split.
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>>;
+
+    /// Gets ready to read any query, on the server of one of the tables. Incremental runs need this of a database.
+    async fn query<'a>(&'a mut self, _table: usize, _query: Query) -> Result<Box<dyn Reader + 'a>> {
+        Err(Error::user("this reader cannot be incremental"))
+    }
+}
+
+/// A query's text. If it reads a table's rows, it is cut where its select list ends, so that a reader can add to that.
+pub struct Query {
+    pub head: String,
+    pub tail: Option<String>,
+}
+
+impl Query {
+    pub fn sql(&self) -> String {
+        format!("{}{}", self.head, self.tail.as_deref().unwrap_or_default())
+    }
+}
+
+impl From<String> for Query {
+    fn from(head: String) -> Self {
+        Self { head, tail: None }
+    }
 }
 
 pub struct ReadRequest<'a> {

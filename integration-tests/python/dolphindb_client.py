@@ -13,6 +13,7 @@ import dolphindb
 import dolphindb.io
 import numpy
 import pandas
+import pyarrow.parquet
 
 
 def cell(value: Any) -> str | None:
@@ -48,6 +49,14 @@ def main(action: str, host: str, port: str, user: str, password: str, table: str
         print(session.run(f"tableInsert{{{table}}}", frame))
         show(session.run(f"schema({table}).colDefs")[["name", "typeInt"]])
         show(session.run(f"select * from {table}"))
+    elif action == "load":
+        for batch in pyarrow.parquet.ParquetFile(arguments[0]).iter_batches(batch_size=100_000):
+            frame = batch.to_pandas(date_as_object=False)
+            frame.__DolphinDB_Type__ = {
+                "a_date": dolphindb.settings.DT_DATE,
+                "a_timestamp": dolphindb.settings.DT_NANOTIMESTAMP,
+            }
+            session.run(f"tableInsert{{{table}}}", frame)
     else:
         sys.exit(f"unknown action {action}")
 

@@ -3,7 +3,6 @@
 Usage: oracle_emulator.py STATEMENT_LOG MIRROR_ARGUMENT...
 """
 
-import functools
 import re
 import sys
 from collections.abc import Sequence
@@ -12,8 +11,15 @@ from typing import Any
 from seerdb.server import auth, launcher, session
 from seerdb.server.backends import postgres
 
-# Oracle's Rust driver computes only the 12c password verifier.
-session.make_challenge = functools.partial(auth.make_challenge, verifier_type=auth.VFR_12C_SHA2)
+
+def make_challenge(password: bytes, **options: Any) -> Any:
+    """Oracle's Rust driver computes only the 12c verifier, and the client that fills the tables only the older one."""
+    if password != b"loader":
+        options["verifier_type"] = auth.VFR_12C_SHA2
+    return auth.make_challenge(password, **options)
+
+
+session.make_challenge = make_challenge
 
 # PostgreSQL 15 and its orafce lack one setting and one predicate, which the tests do not need.
 postgres._ORAFCE_SESSION_SETTINGS = postgres._ORAFCE_SESSION_SETTINGS.split(";", 1)[1]

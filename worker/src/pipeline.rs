@@ -104,9 +104,8 @@ impl Flow<'_> {
         files: &DirtyFiles,
     ) -> Result<()> {
         let (native, limit) = (writer.native(), batch_limit(&self.route.settings));
-        let mut advance_receipt = writer.receipt_in_advance();
-        let is_hidden = advance_receipt.is_none();
         let source = reader.layout();
+        let mut is_hidden = true;
         loop {
             let dirty_before = self.rejects.count();
             let batch = reader.next(ReadRequest { native, limit, rejects: &mut self.rejects }).await;
@@ -119,7 +118,8 @@ impl Flow<'_> {
             let batch = self.transform(&source, batch)?;
             self.throttle(rows, bytes).await?;
             if batch.rows() > 0 {
-                if let Some(receipt) = advance_receipt.take() {
+                if let Some(receipt) = writer.receipt_in_advance().filter(|_| is_hidden) {
+                    is_hidden = false;
                     self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
                 }
                 writer.write(batch, &mut self.rejects).await?;
@@ -132,7 +132,8 @@ impl Flow<'_> {
         }
         drop(reader);
 
-        if let Some(receipt) = advance_receipt {
+        if let Some(receipt) = writer.receipt_in_advance().filter(|_| is_hidden) {
+            is_hidden = false;
             self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
         }
         let prepared = writer.prepare(&mut self.rejects).await?;

@@ -48,6 +48,7 @@ impl Sink for DolphinDb {
             after: stages("postSql", &options.post_sql)?,
             // A user's function cannot be repeated after a conflict, so it must meet none.
             max_channels: matches!(options.save, Save::Function { .. }).then_some(1),
+            merges_rows: options.save.is_repeatable(),
             ..Target::default()
         };
         let mut client = Client::connect(&options.server).await?;

@@ -20,11 +20,12 @@ use drover_common::{Error, Params, Result};
 use self::connection::Connection;
 use self::decode::Decoder;
 use self::planner::{Planner, SplitSpec, current_scn};
+pub(crate) use self::planner::{date_literal, primary_key_query};
 use self::reader::SplitReader;
 use self::url::Address;
 use crate::convert::Zone;
 use crate::sql::{Input, ReaderKeys, Relation, SplitKey, first_reachable};
-use crate::{Context, Plan, PlanRequest, Reader, Snapshot, Source, SourceSession, Table};
+use crate::{Context, Plan, PlanRequest, Query, Reader, Snapshot, Source, SourceSession, Table};
 
 type Keys = ReaderKeys<Address>;
 
@@ -173,6 +174,11 @@ impl SourceSession for Session {
             }
             _ => keys.select(input, condition.as_deref()),
         };
-        Ok(Box::new(SplitReader::open(self.connection(input.connection).await?, sql, keys.fetch_size).await?))
+        self.query(split.table, sql.into()).await
+    }
+
+    async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
+        let (connection, fetch_size) = (self.source.keys.inputs[table].connection, self.source.keys.fetch_size);
+        Ok(Box::new(SplitReader::open(self.connection(connection).await?, query.sql(), fetch_size).await?))
     }
 }

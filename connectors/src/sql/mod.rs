@@ -16,6 +16,7 @@ mod writer;
 pub use login::{Located, Login, addresses, first_reachable};
 pub use ranges::KeyRange;
 pub use reader::{Input, ReaderKeys, Relation, SplitKey, trim_end};
+pub use repeatable::filter_is_steady;
 pub use splitting::{Size, Splitting};
 pub use tables::{name_parts, unquote};
 pub use url::{Host, JdbcUrl};

@@ -32,7 +32,7 @@ pub(super) fn columns_are_plain(select_list: &str) -> bool {
 }
 
 /// Calls neither the clock nor any function that might.
-pub(super) fn filter_is_steady(filter: &str) -> bool {
+pub fn filter_is_steady(filter: &str) -> bool {
     /// Keywords and types that may stand before a parenthesis, and functions of their arguments alone.
     const STEADY: &str = "and or not in any all some exists between like where on from join select when then else \
         char varchar numeric decimal timestamp date time cast coalesce nullif nvl ifnull greatest least abs mod round \

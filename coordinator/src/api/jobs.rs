@@ -7,8 +7,9 @@ use drover_common::work::JobId;
 use drover_proto::jobs_server::Jobs;
 use drover_proto::{
     self as api, CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListDirtyRowsResponse, ListJobsRequest,
-    ListJobsResponse, ListSplitsRequest, ListSplitsResponse, ListWorkersRequest, ListWorkersResponse, ResumeJobRequest,
-    SubmitJobRequest, SubmitJobResponse, WatchJobRequest,
+    ListJobsResponse, ListSplitsRequest, ListSplitsResponse, ListWatermarksRequest, ListWatermarksResponse,
+    ListWorkersRequest, ListWorkersResponse, ResetWatermarkRequest, ResumeJobRequest, SetWatermarkRequest,
+    SubmitJobRequest, SubmitJobResponse, WatchJobRequest, Watermark,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -179,6 +180,19 @@ impl Jobs for Coordinator {
 
     async fn check_job(&self, request: Request<api::CheckJobRequest>) -> Reply<api::CheckJobResponse> {
         self.author(|author| author.check(request.into_inner())).await
+    }
+
+    async fn list_watermarks(&self, request: Request<ListWatermarksRequest>) -> Reply<ListWatermarksResponse> {
+        Ok(Response::new(ListWatermarksResponse { watermarks: self.watermarks(request.into_inner().name).await? }))
+    }
+
+    async fn set_watermark(&self, request: Request<SetWatermarkRequest>) -> Reply<Watermark> {
+        let SetWatermarkRequest { name, value } = request.into_inner();
+        self.replace_watermark(name, Some(value)).await.map(Response::new)
+    }
+
+    async fn reset_watermark(&self, request: Request<ResetWatermarkRequest>) -> Reply<Watermark> {
+        self.replace_watermark(request.into_inner().name, None).await.map(Response::new)
     }
 }
 

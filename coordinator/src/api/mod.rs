@@ -5,6 +5,7 @@ mod forward;
 mod jobs;
 mod submission;
 mod tokens;
+mod watermarks;
 mod workers;
 
 use axum::middleware::from_fn_with_state;

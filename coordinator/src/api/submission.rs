@@ -29,7 +29,8 @@ pub fn read(request: SubmitJobRequest, config: &Config) -> Result<Submission> {
         Job::parse(&text, &ParseOptions { variables: request.params, datasources: config.datasources.clone() })?;
     // Which folders the workers allow is checked when the job starts.
     let files = if config.policy.single_run { FileAccess::Anywhere } else { FileAccess::Below(vec!["/".into()]) };
-    warnings.extend(Route::new(&job, files)?.warnings);
+    let route = Route::new(&job, files)?;
+    warnings.extend(route.warnings);
     let sealed = config.key.seal(&serde_json::to_string(&job).map_err(Error::internal)?)?;
     if sealed.len() > MOST_VALUE_BYTES {
         return Err(Error::user(format!(
@@ -43,6 +44,7 @@ pub fn read(request: SubmitJobRequest, config: &Config) -> Result<Submission> {
         reader: job.reader.name,
         writer: job.writer.name,
         request_id: Some(request.request_id).filter(|id| !id.is_empty()),
+        watermark: route.incremental.map(|incremental| incremental.claim().clone()),
     };
     Ok(Submission {
         id: new_id(),

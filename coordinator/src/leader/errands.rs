@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use drover_common::work::JobId;
 use drover_common::{Error, Job, Result, failpoint};
+use drover_connectors::incremental::Watermark;
 use drover_connectors::route::Checked;
 use drover_connectors::{FileAccess, Moment, Route, Snapshot};
 use futures::FutureExt;
@@ -95,6 +96,7 @@ impl Errands {
             job: job.clone(),
             run,
             definition: scheduler.definition(job).ok()?,
+            watermark: scheduler.watermark_of(job),
             files,
             handover: handover.clone(),
         };
@@ -108,6 +110,7 @@ struct Runner {
     job: JobId,
     run: u32,
     definition: Sealed,
+    watermark: Arc<Watermark>,
     files: FileAccess,
     handover: Arc<Mutex<Handover>>,
 }
@@ -161,7 +164,12 @@ impl Runner {
             Some(checked) => checked,
             None => route.check(Moment::AfterPreparing).await?,
         };
-        let plan = route.plan(&checked).await?;
+        let (plan, watermark) = match &route.incremental {
+            Some(incremental) => {
+                incremental.plan_from(&self.watermark, &checked).await.map(|(plan, next)| (plan, Some(next)))?
+            }
+            None => (route.plan(&checked).await?, None),
+        };
         if plan.splits.len() > MOST_SPLITS {
             return Err(Error::user(format!(
                 "the job has {} splits, and the limit is {MOST_SPLITS}",
@@ -174,6 +182,7 @@ impl Runner {
             target_channels: checked.target.max_channels,
             snapshot: self.keep(plan.snapshot),
             rows_stay_put: plan.rows_stay_put,
+            watermark,
             notes: [checked.target.notes, plan.notes].concat(),
         })
     }

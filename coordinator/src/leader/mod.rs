@@ -117,7 +117,9 @@ async fn take_over(config: &Config, term: &mut dyn Term) -> Result<Scheduler> {
     if !deletions.is_empty() {
         term.commit(deletions).await?;
     }
-    Ok(Scheduler::restore(config.policy, jobs, live_workers(config.store.as_ref()).await?))
+    let mut scheduler = Scheduler::restore(config.policy, jobs, live_workers(config.store.as_ref()).await?);
+    scheduler.restore_watermarks(layout::stored_watermarks(&config.store.list(layout::WATERMARKS).await?)?);
+    Ok(scheduler)
 }
 
 async fn live_workers(store: &dyn Store) -> Result<Vec<(WorkerId, WorkerRecord)>> {

@@ -46,6 +46,8 @@ pub struct Job {
     pub sums: Sums,
     pub pacer: Pacer,
     pub history: super::pictures::History,
+    /// Whether it has had its one try at finishing the run before it on its watermark.
+    pub has_resumed_earlier: bool,
 }
 
 #[derive(Default)]
@@ -77,6 +79,7 @@ impl Job {
             fresh: 0,
             sums: Sums::default(),
             history: Default::default(),
+            has_resumed_earlier: false,
         }
     }
 

@@ -84,6 +84,7 @@ impl Scheduler {
         if !Self::needs_resuming(self.find(id)?, assume)? {
             return Ok(());
         }
+        self.prepare_to_resume(id, assume)?;
         for number in self.jobs[id].parked.clone() {
             let task = self.job_mut(id).task_mut(number);
             task.retries = Retries::default();
@@ -150,7 +151,7 @@ impl Scheduler {
     pub(super) fn admit(&mut self, now: Timestamp) {
         while self.active.len() < self.policy.max_running_jobs
             && !self.workers.is_empty()
-            && let Some((_, id)) = self.queue.pop_first()
+            && let Some(id) = self.next_in_queue()
         {
             let record = &mut self.job_mut(&id).record;
             record.status = Status::Running;
@@ -200,6 +201,7 @@ impl Scheduler {
         record.status = status;
         record.ended_at = Some(now);
         self.save_job(id);
+        self.move_watermark(id);
     }
 
     pub(super) fn expire_jobs(&mut self, now: Timestamp) {
@@ -218,6 +220,7 @@ impl Scheduler {
             }
             newer_tasks += job.tasks.len();
         }
+        expired.retain(|id| !self.is_pending(id));
         for id in expired {
             self.jobs.remove(&id);
             self.changes.push(Change::Forget(id));

@@ -13,6 +13,7 @@ mod reports;
 #[cfg(test)]
 mod simulation;
 mod views;
+mod watermarks;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +27,8 @@ pub use self::leasing::Instructions;
 pub use self::lifecycle::Submission;
 pub use self::planning::{CheckReport, Errand, PlanReport};
 use self::records::{Change, Status, StoredJob, TaskRecord, WorkerId, WorkerRecord};
+pub use self::views::timestamp;
+pub use self::watermarks::WatermarkRecord;
 use self::workers::Worker;
 
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +55,7 @@ pub struct Scheduler {
     /// Running or stopping.
     active: BTreeSet<JobId>,
     workers: BTreeMap<WorkerId, Worker>,
+    watermarks: BTreeMap<String, WatermarkRecord>,
     next_number: u64,
     next_expiry: Timestamp,
     changes: Vec<Change>,
@@ -67,6 +71,7 @@ impl Scheduler {
             queue: BTreeMap::new(),
             active: BTreeSet::new(),
             workers: workers.into_iter().map(|(id, record)| (id, Worker::new(record))).collect(),
+            watermarks: BTreeMap::new(),
             next_number: jobs.iter().map(|job| job.record.number + 1).max().unwrap_or_default(),
             next_expiry: Timestamp::MIN,
             changes: Vec::new(),

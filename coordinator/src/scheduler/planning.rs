@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use drover_common::Result;
 use drover_common::work::{JobId, Split, Stage, Work};
+use drover_connectors::incremental::Watermark;
 use jiff::Timestamp;
 
 use super::Scheduler;
@@ -34,6 +35,8 @@ pub struct PlanReport {
     pub target_channels: Option<u32>,
     pub snapshot: Option<String>,
     pub rows_stay_put: bool,
+    /// Of an incremental job: what holds once the splits are copied.
+    pub watermark: Option<Watermark>,
     pub notes: Vec<String>,
 }
 
@@ -79,6 +82,9 @@ impl Scheduler {
         job.record.target_channels = report.target_channels;
         job.record.snapshot = taken(report.snapshot, now);
         job.record.rows_stay_put = report.rows_stay_put;
+        if let Some(next) = report.watermark {
+            self.propose_watermark(id, next);
+        }
         let copy = Stage { name: "copy".to_owned(), tasks: report.splits.into_iter().map(Work::Split).collect() };
         self.add_stages(id, Section::Plan, [copy].into_iter().chain(report.after).collect());
     }

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use drover_common::job::{ErrorLimit, Rate, Settings};
 use drover_common::work::{JobId, Receipt, Work};
+use drover_connectors::incremental::Claim;
 use drover_proto::{Counts, JobState};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::WatermarkRecord;
 
 /// The id of the worker's lease in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,6 +35,8 @@ pub struct Identity {
     pub writer: String,
     pub fingerprint: String,
     pub request_id: Option<String>,
+    #[serde(default)]
+    pub watermark: Option<Claim>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -222,6 +227,8 @@ pub enum Change {
     Task(JobId, u32, TaskRecord),
     DirtyRows(JobId, u32, Vec<String>),
     Forget(JobId),
+    /// `None` removes it.
+    Watermark(String, Option<WatermarkRecord>),
 }
 
 /// A job as the store holds it.

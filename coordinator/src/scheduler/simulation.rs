@@ -38,7 +38,7 @@ impl Disk {
             Change::Job(record) => self.record = Some(*record),
             Change::Work(_, section, work) => self.work[section as usize] = work,
             Change::Task(_, number, task) => drop(self.tasks.insert(number, task)),
-            Change::Definition(..) | Change::DirtyRows(..) => {}
+            Change::Definition(..) | Change::DirtyRows(..) | Change::Watermark(..) => {}
             Change::Forget(_) => panic!("the job expired"),
         }
     }
@@ -232,6 +232,7 @@ impl World {
             Errand::Plan => {
                 let split = Split { table: 0, label: String::new(), estimated_rows: 0, spec: Spec::new(&0).unwrap() };
                 let report = PlanReport {
+                    watermark: None,
                     splits: vec![split; splits],
                     after: one_step(),
                     target_channels: None,

@@ -136,6 +136,6 @@ fn split_view(job: &Job, number: u32) -> api::Split {
     }
 }
 
-fn timestamp(time: Timestamp) -> prost_types::Timestamp {
+pub fn timestamp(time: Timestamp) -> prost_types::Timestamp {
     prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
 }

@@ -7,6 +7,7 @@
 //! | `jobs/ID/record` | `JobRecord` |
 //! | `jobs/ID/tasks/NUMBER` | `TaskRecord` |
 //! | `dirty/ID/NUMBER` | the first dirty rows of a split |
+//! | `watermarks/NAME/record` | `WatermarkRecord` |
 //!
 //! Every value is `{"version": 1, "record": ...}`.
 
@@ -20,10 +21,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Write;
+use crate::scheduler::WatermarkRecord;
 use crate::scheduler::records::{Change, JobRecord, Section, StageRecord, StoredJob};
 
 const VERSION: u32 = 1;
 pub const JOBS: &str = "jobs/";
+pub const WATERMARKS: &str = "watermarks/";
 const PAGE_BYTES: usize = 256 * 1024;
 /// etcd takes 1.5 MiB in a request by default.
 pub const MOST_VALUE_BYTES: usize = 1400 * 1024;
@@ -72,6 +75,10 @@ pub fn writes(changes: Vec<Change>) -> Result<Vec<Write>> {
                     writes.push(Write::Put(format!("{JOBS}{id}/{}/{number:06}", section_name(section)), encode(page)?));
                 }
             }
+            Change::Watermark(name, Some(record)) => {
+                writes.push(Write::Put(format!("{WATERMARKS}{name}/record"), encode(&record)?))
+            }
+            Change::Watermark(name, None) => writes.push(Write::DeletePrefix(format!("{WATERMARKS}{name}/"))),
             Change::Forget(id) => {
                 writes.extend([format!("dirty/{id}/"), format!("{JOBS}{id}/")].map(Write::DeletePrefix))
             }
@@ -103,6 +110,12 @@ fn pages(work: &[Arc<Work>]) -> Result<Vec<Vec<Box<RawValue>>>> {
         room = room.saturating_sub(size);
     }
     Ok(pages)
+}
+
+/// Reads back all that is listed under [`WATERMARKS`].
+pub fn stored_watermarks(listing: &[(String, Vec<u8>)]) -> Result<Vec<(String, WatermarkRecord)>> {
+    let name = |key: &str| key.split('/').nth(1).unwrap_or_default().to_owned();
+    listing.iter().map(|(key, value)| Ok((name(key), decode(key, value)?))).collect()
 }
 
 /// Reads back all that is listed under [`JOBS`], and names the jobs whose submission was cut off.

@@ -159,7 +159,7 @@ fn route(reader: Value, writer: Value) -> Route {
 }
 
 /// All rows in the sample's types, read in small batches.
-async fn read(reader: &Value) -> Result<Vec<RecordBatch>> {
+pub async fn read(reader: &Value) -> Result<Vec<RecordBatch>> {
     let route = route(reader.clone(), json!({"name": "streamwriter", "parameter": {"print": false}}));
     let plan = route.plan(&route.check(Moment::AfterPreparing).await?).await?;
     let tokens: Vec<String> = plan.snapshot.iter().map(|snapshot| snapshot.token()).collect();

@@ -134,3 +134,10 @@ pub async fn an_empty_input_succeeds(fixture: Fixture) {
     driver.copy(1, 1, &[sample::batch(1..=1).slice(0, 0)]).await;
     driver.finish_with([]).await;
 }
+
+/// The one case for a system that Drover only reads. `insert` puts a row into the reader's table.
+pub async fn a_reader_gives_what_another_client_wrote(reader: Value, insert: impl Fn(&Row)) {
+    let rows: Vec<Row> = (1..=10).map(|id| sample::row_with(id, None)).collect();
+    rows.iter().for_each(insert);
+    assert_eq!(sample::rows_of(&driver::read(&reader).await.unwrap()), rows);
+}

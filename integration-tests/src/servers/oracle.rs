@@ -45,14 +45,15 @@ impl Oracle {
     fn start_emulator() -> Self {
         let (folder, port) = (Scratch::default(), free_port().to_string());
         let mut command = python("oracle_emulator.py");
-        command.arg(folder.join("statements")).env("MIRROR_USERS", "drover:ora-s3cret");
+        command.arg(folder.join("statements")).env("MIRROR_USERS", "drover:ora-s3cret,loader:loader");
         command.args(["--host", "127.0.0.1", "--port", &port, "--encryption", "accepted", "postgres"]);
         let mut daemon = Daemon::start(command.arg(Postgres::shared().database().url()), &folder.join("mirror.log"));
         let log = folder.join("mirror.log");
         daemon.wait_until(|| std::fs::read_to_string(&log).unwrap().contains("listening"));
         let oracle = Self::at(&format!("drover:ora-s3cret@127.0.0.1:{port}/test"), Some((daemon, folder)));
-        // The first session installs the emulator's functions, which two must not do at once.
-        oracle.sql("SELECT 1 FROM dual");
+        // As the first session, it also installs the emulator's functions, which two must not do at once.
+        oracle.sql("CREATE SCHEMA drover");
+        oracle.sql("ALTER SESSION SET CURRENT_SCHEMA = drover");
         oracle
     }
 
@@ -61,7 +62,8 @@ impl Oracle {
         let ((user, password), (address, service)) = (login.split_once(':').unwrap(), address.split_once('/').unwrap());
         let (host, port) = address.rsplit_once(':').unwrap();
         let mut client = python("oracle_client.py");
-        client.args([host, port, service, user, password]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let loader = if emulator.is_some() { ["loader", "loader"] } else { [user, password] };
+        client.args([host, port, service]).args(loader).stdin(Stdio::piped()).stdout(Stdio::piped());
         let [host, port, service, user, password] = [host, port, service, user, password].map(str::to_owned);
         Self { host, port, service, user, password, client: Mutex::new(client.spawn().unwrap()), emulator }
     }

@@ -4,13 +4,14 @@
 mod cluster;
 mod console;
 mod conversions;
+mod dolphindb;
 mod files;
 mod gaussdb;
+mod incremental;
 mod job_files;
 mod launcher;
 mod mysql;
+mod oracle;
 mod postgres;
 mod postgres_conformance;
 mod stream;
-mod dolphindb;
-mod oracle;

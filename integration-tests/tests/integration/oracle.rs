@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 
+use drover_integration_tests::conformance::{self, Row};
 use drover_integration_tests::process::{Daemon, Signal};
 use drover_integration_tests::servers::oracle::Oracle;
 use drover_integration_tests::servers::postgres::Database;
@@ -165,7 +166,8 @@ fn a_sid_url_connects() {
 fn a_server_that_never_answers_does_not_hold_up_a_cancel() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("jdbc:oracle:thin:@//{}/test", silent.local_addr().unwrap());
-    let parameter = json!({"username": "u", "column": ["*"], "connection": [{"jdbcUrl": [url], "table": ["t"]}]});
+    let parameter =
+        json!({"username": "u", "password": "p", "column": ["*"], "connection": [{"jdbcUrl": [url], "table": ["t"]}]});
     let target = Database::with("create table t (n int)");
     let drover = Drover::default();
     let file = drover.save(&job(
@@ -174,8 +176,30 @@ fn a_server_that_never_answers_does_not_hold_up_a_cancel() {
         json!({}),
     ));
     let mut run = Daemon::start(&mut drover.command(&["run", file]), &drover.home.join("log"));
-    let _connection = silent.accept().unwrap();
+    silent.set_nonblocking(true).unwrap();
+    let mut connection = None;
+    run.wait_until(|| {
+        connection = silent.accept().ok();
+        connection.is_some()
+    });
     run.signal(Signal::TERM);
     assert_eq!(run.wait_for_exit().code(), Some(143), "{}", run.log());
     assert!(!run.log().contains("no answer within"));
+}
+
+#[tokio::test]
+async fn the_conformance_suites_values_are_read_unchanged() {
+    let oracle = Oracle::shared();
+    let columns = "id NUMBER(18), quantity NUMBER(10), note VARCHAR2(100), ratio BINARY_DOUBLE, price NUMBER(12,2), \
+                   day DATE, moment TIMESTAMP(6), flag VARCHAR2(5)";
+    oracle.create("conformance", columns);
+    let forms = ["?", "?", "'?'", "TO_BINARY_DOUBLE('?')", "?", "DATE '?'", "TIMESTAMP '?'", "'?'"];
+    let literal = |(form, value): (&&str, &Option<String>)| {
+        value.as_ref().map_or("NULL".to_owned(), |value| form.replace('?', &value.replace('\'', "''")))
+    };
+    let insert = |row: &Row| {
+        let values: Vec<String> = forms.iter().zip(row).map(literal).collect();
+        oracle.sql(&format!("INSERT INTO conformance VALUES ({})", values.join(", ")));
+    };
+    conformance::a_reader_gives_what_another_client_wrote(oracle.reader("conformance", json!({})), insert).await;
 }

@@ -50,6 +50,13 @@ pub fn source(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
 }
 
 impl Shared {
+    async fn connection(&self, input: &Input, kept: &mut Option<Connection>) -> Result<Connection> {
+        let mut connection = self.servers[input.connection].reuse(kept).await?;
+        // At the lowest level even one query sees rows change, and at the highest it may lock them.
+        optional(connection.client.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await)?;
+        Ok(connection)
+    }
+
     async fn describe(&self, input: &Input, connection: &mut Connection) -> Result<Vec<Column>> {
         let columns = match connection.client.describe(&self.keys.select(input, None)).await {
             Ok(columns) => columns,
@@ -73,10 +80,16 @@ impl Shared {
         self.keys.filter.as_ref().map_or(&input.place, |filter| &filter.place)
     }
 
-    async fn query(&self, input: &Input, condition: Option<&str>, connection: &mut Connection) -> Result<Query> {
-        let columns = self.describe(input, connection).await?;
+    /// `with` gives the query with more columns at the end of its select list, if it can take any.
+    async fn query(
+        input: &Input,
+        columns: Vec<Column>,
+        mut sql: String,
+        with: impl Fn(String) -> Option<String>,
+        connection: &mut Connection,
+    ) -> Result<Query> {
         let zones = Zones::of(&columns, connection).await?;
-        let (mut sql, mut resent) = (self.keys.select(input, condition), Vec::new());
+        let mut resent = Vec::new();
         if let Relation::Table(table) = &input.relation
             && name_parts(table).is_some()
             && zones.session.fixed_offset().is_none()
@@ -85,10 +98,10 @@ impl Shared {
                 |place: &usize| types::is_instant(&columns[*place]) && !columns[*place].org_name_ref().is_empty();
             let places: Vec<usize> = (0..columns.len()).filter(is_stored).collect();
             let extra = places.iter().map(|place| format!("\n, {}", rows::epoch_of(&columns[*place].org_name_str())));
-            let list = format!("{}{}", self.keys.columns.value, extra.collect::<String>());
-            let exact = self.keys.select_from(&list, table, condition);
             // The name of a view's column may be one that only its table knows.
-            if optional(connection.client.describe(&exact).await)?.is_some() {
+            if let Some(exact) = with(extra.collect())
+                && optional(connection.client.describe(&exact).await)?.is_some()
+            {
                 (sql, resent) = (exact, places);
             }
         }
@@ -135,10 +148,20 @@ impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let SplitSpec { condition } = split.spec.decode()?;
         let input = self.source.keys.inputs.get(split.table).ok_or_else(|| Error::internal("a split has no table"))?;
-        let mut connection = self.source.servers[input.connection].reuse(&mut self.kept).await?;
-        // At the lowest level even one query sees rows change, and at the highest it may lock them.
-        optional(connection.client.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await)?;
-        let query = self.source.query(input, condition.as_deref(), &mut connection).await?;
+        let mut connection = self.source.connection(input, &mut self.kept).await?;
+        let (keys, condition) = (&self.source.keys, condition.as_deref());
+        let columns = self.source.describe(input, &mut connection).await?;
+        let with = |extra| Some(keys.select_from(&format!("{}{extra}", keys.columns.value), &input.name, condition));
+        let query = Shared::query(input, columns, keys.select(input, condition), with, &mut connection).await?;
+        Ok(Box::new(Rows::open(connection, &mut self.kept, query).await?))
+    }
+
+    async fn query<'a>(&'a mut self, table: usize, query: crate::Query) -> Result<Box<dyn Reader + 'a>> {
+        let (input, sql) = (&self.source.keys.inputs[table], query.sql());
+        let mut connection = self.source.connection(input, &mut self.kept).await?;
+        let columns = connection.client.describe(&sql).await.map_err(|failure| failure.at(&input.place))?;
+        let with = |extra| Some(format!("{}{extra}{}", query.head, query.tail.as_ref()?));
+        let query = Shared::query(input, columns, sql, with, &mut connection).await?;
         Ok(Box::new(Rows::open(connection, &mut self.kept, query).await?))
     }
 }

@@ -115,6 +115,7 @@ impl Sink for MysqlSink {
         let Shared { keys, servers, .. } = &*self.0;
         keys.check_pairing(tables.len())?;
         let mut target = Target { before: keys.pre_stages()?, after: keys.post_stages()?, ..Target::default() };
+        target.merges_rows = !matches!(self.0.mode, Mode::Insert);
         let mut kept = None;
         for (place, table) in keys.tables.iter().enumerate() {
             let link = Link::reuse(&servers[table.connection], &mut kept).await?;

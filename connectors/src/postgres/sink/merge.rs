@@ -36,6 +36,10 @@ pub struct Merge {
 }
 
 impl Mode {
+    pub fn merges_rows(&self) -> bool {
+        self.on_conflict != OnConflict::Refuse
+    }
+
     pub fn read(params: &Params) -> Self {
         static FORM: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?s)^\s*([\w ]+?)\s*(?:\((.*)\))?\s*$").expect("the pattern is a constant"));

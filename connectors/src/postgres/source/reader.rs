@@ -14,7 +14,7 @@ use super::snapshot::View;
 use crate::postgres::codec::{self, Format};
 use crate::postgres::types::{self, Column};
 use crate::sql::Input;
-use crate::{Batch, Layout, ReadRequest, Reader, SourceSession};
+use crate::{Batch, Layout, Query, ReadRequest, Reader, SourceSession};
 
 /// A session locks all of so many tables at once, so that DDL which queues up later cannot keep it from any.
 /// With more, that would fill the server's lock table, and each is locked when it is first read.
@@ -44,31 +44,54 @@ impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let origin = &*self.origin;
         let input = origin.keys.inputs.get(split.table).ok_or_else(|| Error::internal("the plan is another job's"))?;
-        let inputs: Vec<&Input> = origin.inputs(input.connection).map(|(_, input)| input).collect();
-        let locked_at_once = if inputs.len() <= MOST_LOCKED_AT_ONCE { &inputs[..] } else { &[] };
-        let mut open = match self.views.remove(&input.connection) {
-            Some(open) => open,
-            None => {
-                let view = View::open(origin, input.connection, &self.tokens, locked_at_once).await?;
-                OpenView { view, described: HashMap::new() }
-            }
-        };
+        let (mut open, is_locked) = take_view(&mut self.views, origin, input, &self.tokens).await?;
         let shape = match open.described.entry(split.table) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(unknown) => {
-                if locked_at_once.is_empty() {
+                if !is_locked {
                     open.view.lock(origin, input).await?;
                 }
-                unknown.insert(Arc::new(describe(origin, &mut open.view, input).await?)).clone()
+                unknown
+                    .insert(Arc::new(describe(origin, &mut open.view, input, origin.keys.select(input, None)).await?))
+                    .clone()
             }
         };
         let query = origin.keys.select(input, split.spec.decode::<Part>()?.condition().as_deref());
         Ok(Box::new(SplitReader { home: &mut self.views, input, open: Some(open), shape, query: Some(query), rows: 0 }))
     }
+
+    async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
+        let (origin, input, sql) = (&*self.origin, &self.origin.keys.inputs[table], query.sql());
+        let (mut open, is_locked) = take_view(&mut self.views, origin, input, &self.tokens).await?;
+        if !is_locked {
+            open.view.lock(origin, input).await?;
+        }
+        let shape = Arc::new(describe(origin, &mut open.view, input, sql.clone()).await?);
+        Ok(Box::new(SplitReader { home: &mut self.views, input, open: Some(open), shape, query: Some(sql), rows: 0 }))
+    }
 }
 
-async fn describe(origin: &Origin, view: &mut View, input: &Input) -> Result<(Vec<Column>, Layout)> {
-    let statement = view.connection.describe(&[origin.keys.select(input, None)]).await?.remove(0);
+/// The view of an input's server, and whether it has locked all that server's inputs.
+async fn take_view(
+    views: &mut HashMap<usize, OpenView>,
+    origin: &Origin,
+    input: &Input,
+    tokens: &[String],
+) -> Result<(OpenView, bool)> {
+    let inputs: Vec<&Input> = origin.inputs(input.connection).map(|(_, input)| input).collect();
+    let locked_at_once = if inputs.len() <= MOST_LOCKED_AT_ONCE { &inputs[..] } else { &[] };
+    let open = match views.remove(&input.connection) {
+        Some(open) => open,
+        None => {
+            let view = View::open(origin, input.connection, tokens, locked_at_once).await?;
+            OpenView { view, described: HashMap::new() }
+        }
+    };
+    Ok((open, !locked_at_once.is_empty()))
+}
+
+async fn describe(origin: &Origin, view: &mut View, input: &Input, sql: String) -> Result<(Vec<Column>, Layout)> {
+    let statement = view.connection.describe(&[sql]).await?.remove(0);
     let statement = statement.map_err(|fault| origin.blame(input, fault))?;
     let columns = Column::all_of(&statement, origin.dialect, &view.locale);
     let binary = columns.iter().all(|column| column.is_portable).then_some(Format::Binary);

@@ -3,6 +3,7 @@
 
 mod coordinator;
 mod files;
+mod dolphindb;
 mod postgres;
 mod race;
 mod shapes;
@@ -25,6 +26,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("parquet", files::parquet),
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
+    ("dolphindb", dolphindb::against_the_makers_client),
     ("coordinator", coordinator::grants),
 ];
 

@@ -1,0 +1,53 @@
+//! The SQL that reads one table, or one query, of an incremental job.
+
+use super::dialect::Dialect;
+use crate::Query;
+use crate::sql::{Input, ReaderKeys, Relation as Origin};
+
+/// What a `querySql` is called inside the query around it.
+const QUERY_ALIAS: &str = "drover_query";
+
+pub struct Relation {
+    /// Names its position in the watermark.
+    pub name: String,
+    /// Unless it is a query.
+    pub table: Option<String>,
+    pub keys: ReaderKeys<()>,
+    from: String,
+}
+
+impl Relation {
+    pub fn new(keys: &ReaderKeys<()>, input: &Input, dialect: Dialect) -> Self {
+        let mut keys = ReaderKeys { inputs: Vec::new(), connections: Vec::new(), ..keys.clone() };
+        let (table, from) = match &input.relation {
+            Origin::Table(table) => (Some(table.clone()), table.clone()),
+            Origin::Query(sql) => {
+                (keys.filter, keys.columns.value) = (None, "*".to_owned());
+                (None, format!("({sql}) {QUERY_ALIAS}"))
+            }
+        };
+        // Oracle takes nothing beside a bare star.
+        if dialect == Dialect::Oracle && keys.columns.value.trim() == "*" {
+            let last_word = from.rsplit(char::is_whitespace).next().filter(|_| !from.ends_with('"'));
+            keys.columns.value = format!("{}.*", last_word.unwrap_or(&from));
+        }
+        let name = match input.connection {
+            0 => input.name.clone(),
+            connection => format!("{} of connection[{connection}]", input.name),
+        };
+        Self { name, table, keys, from }
+    }
+
+    /// Under the job's own filter.
+    pub fn select(&self, columns: &str, condition: &str) -> String {
+        self.keys.select_from(columns, &self.from, Some(condition))
+    }
+
+    /// The job's columns, and `extras` after them.
+    pub fn rows(&self, extras: &[String], condition: &str) -> Query {
+        let extras: String =
+            extras.iter().enumerate().map(|(index, extra)| format!("\n, {extra} AS drover_{index}")).collect();
+        let tail = self.select("", condition).replacen("SELECT", "\n", 1);
+        Query { head: format!("SELECT {}{extras}", self.keys.columns.value), tail: Some(tail) }
+    }
+}

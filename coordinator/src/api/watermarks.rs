@@ -1,0 +1,53 @@
+//! The calls that show and change watermarks.
+
+use drover_connectors::incremental::{self, Position};
+use drover_proto::{TableWatermark, Watermark};
+use tonic::Status;
+
+use super::status;
+use crate::Coordinator;
+use crate::scheduler::{WatermarkRecord, timestamp};
+
+impl Coordinator {
+    /// All of them if `name` is empty.
+    pub(super) async fn watermarks(&self, name: String) -> Result<Vec<Watermark>, Status> {
+        self.on_leader(move |leader, _| {
+            let wanted = leader.scheduler.watermarks().filter(|(known, _)| name.is_empty() || **known == name);
+            wanted.map(|(name, record)| view(name, record)).collect()
+        })
+        .await
+    }
+
+    /// Without a value, removes it.
+    pub(super) async fn replace_watermark(&self, name: String, value: Option<String>) -> Result<Watermark, Status> {
+        let watermark = value.as_deref().map(incremental::Watermark::starting_after).transpose();
+        let watermark = watermark.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let replaced = name.clone();
+        self.on_leader(move |leader, now| leader.scheduler.set_watermark(&replaced, watermark, now))
+            .await?
+            .map_err(status)?;
+        Ok(self.watermarks(name.clone()).await?.pop().unwrap_or(Watermark { name, ..Watermark::default() }))
+    }
+}
+
+fn view(name: &str, record: &WatermarkRecord) -> Watermark {
+    let table = |(table, position): (&String, &Position)| TableWatermark {
+        table: table.clone(),
+        column: position.column.clone(),
+        value: position.highest.clone().unwrap_or_default(),
+    };
+    let tables: Vec<TableWatermark> = record.current.tables.iter().map(table).collect();
+    let value = match &tables[..] {
+        [] => record.current.start.clone().unwrap_or_default(),
+        [only] => only.value.clone(),
+        _ => String::new(),
+    };
+    Watermark {
+        name: name.to_owned(),
+        value,
+        tables,
+        moved_at: record.moved_at.map(timestamp),
+        moved_by_job_id: record.moved_by.as_ref().map(|id| id.0.clone()).unwrap_or_default(),
+        unfinished_job_id: record.pending.as_ref().map(|(id, _)| id.0.clone()).unwrap_or_default(),
+    }
+}
