@@ -11,12 +11,12 @@ const READ: &[&str] = &[
 
 /// What is written as JSON: by `--json`, or to the console.
 #[rustfmt::skip]
-const WRITTEN: &[&str] = &["Watermark", "TableWatermark", 
+const WRITTEN: &[&str] = &[
     "Job", "Counts", "SplitCounts", "Split", "Worker", "SubmitJobResponse", "ListJobsResponse", "ListSplitsResponse",
     "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading",
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
     "PreviewRowsResponse", "PreviewRow", "PreviewValue", "MatchColumnsResponse", "ColumnPair", "CheckJobResponse",
-    "Excerpt",
+    "Excerpt", "Watermark", "TableWatermark",
 ];
 
 const WITH_PASSWORDS: [&str; 4] = ["Lease", "SubmitJobRequest", "Database", "CheckJobRequest"];

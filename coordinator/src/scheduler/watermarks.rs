@@ -184,3 +184,55 @@ impl Scheduler {
         self.changes.push(Change::Watermark(name, record));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use drover_common::job::Settings;
+
+    use super::super::records::{Identity, Sealed};
+    use super::super::{CheckReport, PlanReport, Policy, Submission};
+    use super::*;
+    use crate::store::{Write, layout};
+
+    #[test]
+    fn wherever_the_leader_dies_the_watermark_has_moved_if_and_only_if_the_job_has_succeeded() {
+        let (id, now) = (JobId("job".to_owned()), Timestamp::UNIX_EPOCH);
+        let next = Watermark::starting_after("7").unwrap();
+        let mut scheduler = Scheduler::restore(Policy::default(), Vec::new(), Vec::new());
+        let identity = Identity { watermark: Some(Claim { name: "w".to_owned(), test: false }), ..Identity::default() };
+        let (definition, limits) = (Sealed("".into()), (&Settings::default()).into());
+        scheduler.submit(Submission { id: id.clone(), identity, definition, limits, warnings: vec![] }, now).unwrap();
+        scheduler.job_mut(&id).record.status = Status::Running;
+        scheduler.save_job(&id);
+        let check = CheckReport { before: vec![], target_channels: None, notes: vec![], is_all: false };
+        scheduler.checked(&id, 0, Ok(check), now);
+        let plan = PlanReport {
+            splits: vec![],
+            after: vec![],
+            target_channels: None,
+            snapshot: None,
+            rows_stay_put: true,
+            watermark: Some(next.clone()),
+            notes: vec![],
+        };
+        scheduler.planned(&id, 0, Ok(plan), now);
+        scheduler.advance(now);
+
+        let (mut store, mut successes) = (BTreeMap::new(), 0);
+        for write in layout::writes(scheduler.take_changes()).unwrap() {
+            let Write::Put(key, value) = write else { panic!("nothing is removed") };
+            store.insert(key, value);
+            let list =
+                |prefix| store.clone().into_iter().filter(|(key, _)| key.starts_with(prefix)).collect::<Vec<_>>();
+            let jobs = layout::stored_jobs(&list(layout::JOBS)).unwrap().0;
+            let has_succeeded = jobs.iter().any(|job| job.record.status == Status::Succeeded);
+            let mut successor = Scheduler::restore(Policy::default(), jobs, Vec::new());
+            successor.restore_watermarks(layout::stored_watermarks(&list(layout::WATERMARKS)).unwrap());
+            assert_eq!(*successor.watermark_of(&id) == next, has_succeeded);
+            successes += usize::from(has_succeeded);
+        }
+        assert_eq!(successes, 2, "one crash lies between the job's record and the watermark's");
+    }
+}

@@ -2,8 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
 mod coordinator;
-mod files;
 mod dolphindb;
+mod files;
 mod postgres;
 mod race;
 mod shapes;
