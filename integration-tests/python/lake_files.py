@@ -49,8 +49,9 @@ def write(folder: Path) -> None:
     orc.write_table(table, folder / "zstd.orc", compression="zstd")
     parquet.write_table(table, folder / "zstd.parquet", compression="zstd", row_group_size=1)
     parquet.write_table(table, folder / "int96.parquet", use_deprecated_int96_timestamps=True)
-    fine = pa.table({"moment": pa.array([-1_999_999_999, 1_000_000_123], pa.timestamp("ns"))})
-    orc.write_table(fine, folder / "fine.orc")
+    fine = pa.table({"moment": pa.array([1_000_000_123, -1_999_999_999], pa.timestamp("ns"))})
+    orc.write_table(fine.slice(0, 1), folder / "fine.orc")
+    orc.write_table(fine, folder / "early.orc")
     parquet.write_table(fine, folder / "fine.parquet", use_deprecated_int96_timestamps=True)
     rare = {
         "key": pa.array([uuid.UUID(int=1).bytes], pa.uuid()),

@@ -123,7 +123,7 @@ impl Sink for FileSink {
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
-        Ok(Box::new(Session { sink: self.clone(), folder: Folder::connect(&self.destination)? }))
+        Ok(Box::new(Session { sink: self.clone(), folder: Folder::connect(&self.destination)?, buffer: Vec::new() }))
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
@@ -134,14 +134,18 @@ impl Sink for FileSink {
 struct Session {
     sink: FileSink,
     folder: Folder,
+    /// Passed from split to split: fresh memory for each would cost more than filling it.
+    buffer: Vec<u8>,
 }
 
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
-        let encoding = self.sink.encoding(&request.layout.schema)?;
+        let mut encoding = self.sink.encoding(&request.layout.schema)?;
+        self.buffer.append(encoding.encoder.output());
+        *encoding.encoder.output() = std::mem::take(&mut self.buffer);
         let (staged, output) = self.folder.stage(request.attempt).await?;
-        Ok(Box::new(FileWriter { encoding, output, staged }))
+        Ok(Box::new(FileWriter { encoding, output, staged, buffer: &mut self.buffer }))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
@@ -183,13 +187,14 @@ impl Encoding {
     }
 }
 
-struct FileWriter {
+struct FileWriter<'a> {
+    buffer: &'a mut Vec<u8>,
     encoding: Encoding,
     output: Box<dyn Output>,
     staged: Staged,
 }
 
-impl FileWriter {
+impl FileWriter<'_> {
     async fn drain(&mut self) -> Result<()> {
         let bytes = self.encoding.encoder.output();
         if !bytes.is_empty() {
@@ -201,7 +206,7 @@ impl FileWriter {
 }
 
 #[async_trait]
-impl Writer for FileWriter {
+impl Writer for FileWriter<'_> {
     fn native(&self) -> Option<&'static str> {
         None
     }
@@ -219,6 +224,7 @@ impl Writer for FileWriter {
     async fn prepare(&mut self, _rejects: &mut Rejects) -> Result<Prepared> {
         self.encoding.encoder.finish()?;
         self.drain().await?;
+        *self.buffer = std::mem::take(self.encoding.encoder.output());
         self.output.finish().await?;
         Ok(Prepared { receipt: Claim::File(self.staged.clone()).receipt()?, rows: self.staged.rows })
     }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use drover_common::{Error, Result};
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
+use orc_rust::statistics::TypeStatistics;
 use orc_rust::stripe::StripeMetadata;
 use orc_rust::{ArrowReader, ArrowReaderBuilder, TimestampPrecision};
 
@@ -80,18 +81,26 @@ impl ReadFormat for OrcIn {
         let width =
             |stripe: &StripeMetadata| LIKELY_COMPRESSION * stripe.data_length() / stripe.number_of_rows().max(1);
         let bytes_per_row = (stripes.iter().map(width).max().unwrap_or(0) as usize).max(8 * fields.len());
+        let starts_before_1970 = |&place: &usize| {
+            let statistics = metadata.column_file_statistics().get(root.children()[place].data_type().column_index());
+            let range = statistics.and_then(|statistics| statistics.type_statistics());
+            matches!(range, Some(TypeStatistics::Timestamp { min, min_utc, .. }) if *min.min(min_utc) < 0)
+        };
+        let before_1970 = places.iter().map(starts_before_1970).collect();
         let stored = |place: &usize| match schema.field(*place) {
             field if matches!(field.data_type(), DataType::Timestamp(..)) => field.clone().with_data_type(NANOSECONDS),
             field => field.clone(),
         };
         let stored = Arc::new(Schema::new(places.iter().map(stored).collect::<Fields>()));
         let builder = Some(builder.with_projection(mask).with_schema(stored).with_file_byte_range(range));
-        Ok(Some(Box::new(OrcDecoder { fields, bytes_per_row, builder, reader: None })))
+        Ok(Some(Box::new(OrcDecoder { fields, before_1970, bytes_per_row, builder, reader: None })))
     }
 }
 
 struct OrcDecoder {
     fields: Fields,
+    /// For each column, whether it has timestamps before 1970.
+    before_1970: Vec<bool>,
     bytes_per_row: usize,
     /// It waits for the first call, which tells the size of a batch.
     builder: Option<ArrowReaderBuilder<Chunks>>,
@@ -110,10 +119,16 @@ impl Decoder for OrcDecoder {
         }
         let batch = self.reader.as_mut().and_then(Iterator::next).transpose().map_err(read_error)?;
         let Some(batch) = batch else { return Ok(None) };
-        let columns = batch.columns().iter().zip(&self.fields).map(|(array, field)| match field.data_type() {
+        let columns = batch.columns().iter().zip(&self.fields).zip(&self.before_1970);
+        let columns = columns.map(|((array, field), &before_1970)| match field.data_type() {
             DataType::Timestamp(_, zone) => {
                 let nanos = array.as_primitive::<Decimal128Type>();
-                let micros = nanos.try_unary(|nanos| i64::try_from(nanos.div_euclid(1000))).map_err(read_error)?;
+                // pyarrow stores such a time with negative nanoseconds. The library takes those for a number
+// near a power of two, and all that shows of it is that it is no whole number of microseconds.
+if before_1970 && nanos.iter().flatten().any(|nanos| nanos % 1000 != 0) {
+    return Err(Error::user(format!("column {} has fractions of seconds before 1970 that Drover cannot read with certainty; convert the file to Parquet", field.name())));
+}
+let micros = nanos.try_unary(|nanos| i64::try_from(nanos.div_euclid(1000))).map_err(read_error)?;
                 let micros = TimestampMicrosecondArray::with_timezone_opt(micros, zone.clone());
                 Ok(with_nanoseconds(micros, |row| nanos.value(row).rem_euclid(1000) as i64))
             }

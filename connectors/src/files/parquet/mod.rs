@@ -1,5 +1,6 @@
 //! Parquet.
 
+mod encodings;
 mod read;
 mod schema;
 mod write;

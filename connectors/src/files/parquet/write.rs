@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Field, Fields, Schema, SchemaRef, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
+};
 use drover_common::{Error, Params, Result};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Type as Physical};
@@ -12,6 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
+use super::encodings;
 use super::schema::{Audience, file_schema, stored_field};
 use crate::Rejects;
 use crate::convert::{self, Faults, Rules};
@@ -21,8 +24,8 @@ use crate::files::format::{Encoder, WriteFormat};
 /// A row group ends at either size. Large enough for scans, and small enough to share among readers.
 const GROUP_ROWS: usize = 512 * 1024;
 const GROUP_BYTES: usize = 64 * 1024 * 1024;
-/// A column with more distinct values gains little from a dictionary, and building one is the main cost of writing.
-const DICTIONARY_BYTES: usize = 128 * 1024;
+/// A column with more distinct values gains little from a dictionary.
+const DICTIONARY_BYTES: usize = 256 * 1024;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -79,21 +82,18 @@ impl WriteFormat for ParquetOut {
             )));
         }
         let fields: Fields = schema.fields().iter().map(|field| stored_field(field)).collect();
-        let schema = Arc::new(Schema::new(fields.clone()));
+        let schema = Arc::new(Schema::new(fields));
         let properties = WriterProperties::builder()
             .set_compression(self.compression.0)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_write_batch_size(4096)
             .build();
-        let refusal = |error| Error::user(format!("Parquet cannot hold the columns: {error}"));
+
         let file = file_schema(&schema, self.audience)
             .and_then(|stored| SerializedFileWriter::new(Vec::new(), stored, Arc::new(properties)))
-            .map_err(refusal)?;
-        let factory = ArrowRowGroupWriterFactory::new(&file, schema);
-        let mut encoder = ParquetEncoder { file, factory, fields, columns: Vec::new(), rows: 0 };
-        encoder.start_group().map_err(refusal)?;
-        Ok(Box::new(encoder))
+            .map_err(|error| Error::user(format!("Parquet cannot hold the columns: {error}")))?;
+        Ok(Box::new(ParquetEncoder { file, schema, columns: Vec::new(), rows: 0 }))
     }
 }
 
@@ -149,26 +149,29 @@ fn int96(micros: i64) -> Int96 {
 
 struct ParquetEncoder {
     file: SerializedFileWriter<Vec<u8>>,
-    factory: ArrowRowGroupWriterFactory,
-    fields: Fields,
+    schema: SchemaRef,
     columns: Vec<Column>,
     rows: usize,
 }
 
 impl ParquetEncoder {
-    fn start_group(&mut self) -> Result<(), ParquetError> {
-        let writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+    fn start_group(&mut self, sample: &RecordBatch) -> Result<(), ParquetError> {
+        let (stored, common) = (self.file.schema_descr(), WriterProperties::clone(self.file.properties()));
+        let properties = Arc::new(encodings::choose(common.into_builder(), stored, sample));
+        // Column writers take their properties from a file, but their pages can go into any.
+        let pattern = SerializedFileWriter::new(std::io::sink(), stored.root_schema_ptr(), properties)?;
+        let writers = ArrowRowGroupWriterFactory::new(&pattern, self.schema.clone()).create_column_writers(0)?;
         let leaves = writers.into_iter().zip(self.file.schema_descr().columns());
         let columns = leaves.map(|(writer, leaf)| match leaf.physical_type() {
             Physical::INT96 => Column::Int96 { values: Vec::new(), is_present: Vec::new() },
             _ => Column::Arrow(Box::new(writer)),
         });
-        (self.columns, self.rows) = (columns.collect(), 0);
+        self.columns = columns.collect();
         Ok(())
     }
 
     fn end_group(&mut self) -> Result<(), ParquetError> {
-        if self.rows > 0 {
+        if std::mem::take(&mut self.rows) > 0 {
             let mut group = self.file.next_row_group()?;
             self.columns.drain(..).try_for_each(|column| column.close(&mut group))?;
             group.close()?;
@@ -177,13 +180,15 @@ impl ParquetEncoder {
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
-        for ((column, field), array) in self.columns.iter_mut().zip(&self.fields).zip(batch.columns()) {
+        if self.rows == 0 {
+            self.start_group(batch)?;
+        }
+        for ((column, field), array) in self.columns.iter_mut().zip(self.schema.fields()).zip(batch.columns()) {
             column.write(field, array)?;
         }
         self.rows += batch.num_rows();
         if self.rows >= GROUP_ROWS || self.columns.iter().map(Column::bytes).sum::<usize>() >= GROUP_BYTES {
             self.end_group()?;
-            self.start_group()?;
         }
         Ok(())
     }
@@ -191,8 +196,8 @@ impl ParquetEncoder {
 
 impl Encoder for ParquetEncoder {
     fn write(&mut self, batch: &RecordBatch, faults: &mut Faults, _rejects: &mut Rejects) -> Result<()> {
-        for (field, array) in self.fields.iter().zip(batch.columns()) {
-            let Some(times) = array.as_primitive_opt::<arrow::datatypes::Time64MicrosecondType>() else { continue };
+        for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+            let Some(times) = array.as_primitive_opt::<Time64MicrosecondType>() else { continue };
             let is_outside = |micros: i64| !(0..MICROS_PER_DAY).contains(&micros);
             for (row, _) in times.iter().enumerate().filter(|(_, micros)| micros.is_some_and(is_outside)) {
                 faults.add(row, field.name(), "a Parquet time lies before 24:00:00; declare the column string");

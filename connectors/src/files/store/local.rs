@@ -16,12 +16,17 @@ use crate::FileAccess;
 /// How much is written between two hints to start writing back.
 const WRITEBACK_BYTES: u64 = 4 * 1024 * 1024;
 
-pub struct Local(pub FileAccess);
+#[derive(Clone)]
+pub struct Local {
+    pub files: FileAccess,
+    /// Whether a finished file is forced to the disk.
+    pub sync: bool,
+}
 
 impl Local {
     /// Every path that is opened or changed passes through here.
     fn at<T>(&self, path: &str, action: &str, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-        self.0.permit(Path::new(path))?;
+        self.files.permit(Path::new(path))?;
         work(Path::new(path)).map_err(|error| failure(action, path, &error))
     }
 }
@@ -100,11 +105,11 @@ impl Store for Local {
 
     async fn stage(&self, hidden: &str, _visible: &str) -> Result<Box<dyn Output>> {
         let file = self.at(hidden, "create", |path| File::create_new(path))?;
-        Ok(Box::new(LocalOutput { file, path: hidden.to_owned(), written: 0, hinted: 0 }))
+        Ok(Box::new(LocalOutput { file, path: hidden.to_owned(), sync: self.sync, written: 0, hinted: 0 }))
     }
 
     async fn reveal(&self, hidden: &str, visible: &str) -> Result<()> {
-        self.0.permit(Path::new(hidden))?;
+        self.files.permit(Path::new(hidden))?;
         self.at(visible, "publish", |visible| {
             match renameat_with(CWD, hidden, CWD, visible, RenameFlags::NOREPLACE) {
                 // NFS lacks the flag. Only this job uses the name, so looking first is enough.
@@ -129,6 +134,7 @@ impl Store for Local {
 struct LocalOutput {
     file: File,
     path: String,
+    sync: bool,
     written: u64,
     hinted: u64,
 }
@@ -138,7 +144,7 @@ impl Output for LocalOutput {
     async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(|error| failure("write", &self.path, &error))?;
         self.written += bytes.len() as u64;
-        if self.written - self.hinted >= WRITEBACK_BYTES {
+        if self.sync && self.written - self.hinted >= WRITEBACK_BYTES {
             // Linux answers by starting to write these pages, which leaves the final sync little to wait for.
             #[cfg(target_os = "linux")]
             let _ = rustix::fs::fadvise(&self.file, self.hinted, None, rustix::fs::Advice::DontNeed);
@@ -148,6 +154,9 @@ impl Output for LocalOutput {
     }
 
     async fn finish(&mut self) -> Result<()> {
+        if !self.sync {
+            return Ok(());
+        }
         let synced = self.file.sync_all().and_then(|()| sync_parent(Path::new(&self.path)));
         synced.map_err(|error| failure("write", &self.path, &error))
     }

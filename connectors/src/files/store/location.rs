@@ -14,7 +14,7 @@ use crate::FileAccess;
 
 #[derive(Clone)]
 enum Server {
-    Local(FileAccess),
+    Local(Local),
     S3(S3Settings),
     Hdfs(HdfsSettings),
 }
@@ -58,7 +58,7 @@ impl Location {
                     params
                         .refuse(key, format!("Drover has no store {other}://; it has local paths, s3:// and hdfs://"));
                 }
-                Server::Local(files.clone())
+                Server::Local(Local { files: files.clone(), sync: params.flag("sync").unwrap_or(true) })
             }
         };
         let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
@@ -69,7 +69,7 @@ impl Location {
     /// The store belongs to the runtime that made it, so each session makes its own.
     pub fn connect(&self) -> Result<Arc<dyn Store>> {
         Ok(match &self.server {
-            Server::Local(files) => Arc::new(Local(files.clone())),
+            Server::Local(disk) => Arc::new(disk.clone()),
             Server::S3(settings) => Arc::new(settings.connect()?),
             Server::Hdfs(settings) => Arc::new(settings.connect()?),
         })
@@ -86,7 +86,7 @@ impl Location {
 
     /// Whether this is a local path in a cluster, where each machine may have a different folder of that name.
     pub fn may_be_unshared(&self) -> bool {
-        matches!(self.server, Server::Local(FileAccess::Below(_)))
+        matches!(self.server, Server::Local(Local { files: FileAccess::Below(_), .. }))
     }
 }
 

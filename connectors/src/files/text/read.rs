@@ -218,7 +218,14 @@ impl TextDecoder {
             match (is_null, cell.escaped) {
                 (true, _) => {}
                 (false, true) => dialect.unescape(raw, &mut column.text),
-                (false, false) => column.text.extend_from_slice(raw),
+                (false, false) => match text[cell.start..].first_chunk::<32>() {
+                    // A copy of a fixed size needs no call, and most cells are shorter.
+                    Some(chunk) if raw.len() <= chunk.len() && !self.trim => {
+                        column.text.extend_from_slice(chunk);
+                        column.text.truncate(column.text.len() - chunk.len() + raw.len());
+                    }
+                    _ => column.text.extend_from_slice(raw),
+                },
             }
             column.nulls.append(!is_null);
             // A batch ends soon after its limit, and a record is far shorter than 2 GB.

@@ -44,8 +44,10 @@ pub fn csv(bench: &Bench) {
         &folder,
         || files_in(&folder).iter().for_each(|file| run(&load(file))),
         |race| {
-            race.drover_run("drover run", export);
+            race.drover_run("drover run", export.clone()).drover_run("drover run, sync off", without_sync(export));
+            // Drover's files are on the disk when it ends. The peers' are only in the page cache.
             race.script("two psql exports", exports.clone())
+                .script("two psql exports, then sync", format!("{exports}\nsync {}", files.join(" ")))
                 .script("DuckDB", peer("duckdb-csv", &shape.source, table, &folder));
         },
     );
@@ -82,7 +84,9 @@ pub fn parquet(bench: &Bench) {
         &folder,
         || run(&load),
         |race| {
-            race.drover_run("drover run", export).script("DuckDB", by_duckdb.clone());
+            race.drover_run("drover run", export.clone())
+                .drover_run("drover run, sync off", without_sync(export))
+                .script("DuckDB", by_duckdb.clone());
             race.script("ConnectorX and pyarrow", peer("connectorx", &shape.source, table, &folder));
         },
     );
@@ -130,6 +134,12 @@ fn race_out(
 
 fn writer(name: &str, folder: &Path, extra: Value) -> Value {
     plugin(name, json!({"path": folder, "fileName": "part", "writeMode": "truncate"}), extra)
+}
+
+/// As durable as the peers' files.
+fn without_sync(mut job: Value) -> Value {
+    job["job"]["content"][0]["writer"]["parameter"]["sync"] = false.into();
+    job
 }
 
 fn peer(task: &str, database: &Database, table: &str, folder: &Path) -> String {

@@ -65,6 +65,19 @@ fn parquet_takes_its_types_from_the_source() {
 }
 
 #[test]
+fn pyarrow_reads_the_encodings_that_are_chosen_for_keys_and_for_repeats() {
+    let database = Database::with(
+        "create table t as select g id, g * 4611686018427387 big, 'n' || g note, g % 3 kind, (g / 7.0)::numeric(9,2) price,
+           timestamp '2024-01-01' + g * interval '1.5 s' moment from generate_series(-1000, 1000) g",
+    );
+    let drover = Drover::default();
+    let place = Place::local(&drover.home);
+    drover.run(&job(database.reader("t", json!({})), place.writer("parquetwriter", json!({})), json!({}))).succeeded();
+    let rows = database.sql("select json_agg(array[id::text, big::text, note, kind::text, price::text, replace(moment::text, '.5', '.500000')] order by id) from t");
+    assert_eq!(place.by_pyarrow("parquet")["rows"], serde_json::from_str::<Value>(&rows).unwrap());
+}
+
+#[test]
 fn what_pyarrow_wrote_is_read() {
     let drover = Drover::default();
     pyarrow("write", &[&*drover.home]);
@@ -86,13 +99,10 @@ fn what_pyarrow_wrote_is_read() {
         fs::write(drover.home.join(name), &whole[..whole.len() - 9]).unwrap();
         read(name, json!({})).failed_with(&[name]);
     }
-    for name in ["fine.orc", "fine.parquet"] {
-        assert_eq!(
-            printed(read(name, json!({}))),
-            ["1969-12-31 23:59:58.000000001", "1970-01-01 00:00:01.000000123"],
-            "{name}"
-        );
-    }
+    let fine = ["1969-12-31 23:59:58.000000001", "1970-01-01 00:00:01.000000123"];
+    assert_eq!(printed(read("fine.parquet", json!({}))), fine);
+    assert_eq!(printed(read("fine.orc", json!({}))), fine[1..]);
+    read("early.orc", json!({})).failed_with(&["before 1970"]);
     read("rare.parquet", json!({})).failed_with(&["cannot read column pair"]);
     let columns: Value = (0..5).map(|index| json!({"index": index})).collect();
     let row = "00000000-0000-0000-0000-000000000001|a|01:02:03|1970-01-01 00:00:01.000000001|18446744073709551615";
