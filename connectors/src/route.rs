@@ -16,6 +16,7 @@ pub struct Route {
     pub settings: Settings,
     /// What in the plugins' parameters looks like a mistake.
     pub warnings: Vec<String>,
+    files: FileAccess,
 }
 
 /// What both ends of a route look like.
@@ -38,11 +39,14 @@ impl Route {
         let warnings = findings.finish()?;
         let ((source, incremental), sink) =
             source.zip(sink).ok_or_else(|| Error::internal("a plugin failed without a message"))?;
-        Ok(Self { source, incremental, transformers, sink, settings: context.settings, warnings })
+        Ok(Self { source, incremental, transformers, sink, settings: context.settings, warnings, files: context.files })
     }
 
     /// Checks both ends against their servers. Changes nothing.
     pub async fn check(&self, moment: Moment) -> Result<Checked> {
+        if let Some(folder) = &self.settings.dirty_path {
+            self.files.permit(folder.as_ref()).map_err(|error| error.context("errorLimit.path"))?;
+        }
         let tables = match self.source.check().await {
             Ok(tables) => tables,
             Err(error) => {
