@@ -28,7 +28,11 @@ use crate::arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
+    let (service, log_level) = match command {
+        Command::Coordinator(_) => ("drover-coordinator", "info"),
+        Command::Worker(_) => ("drover-worker", "info"),
+        _ => ("drover", "warn"),
+    };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if !matches!(command, Command::Coordinator(_)) {
         // Rows move on threads of their own.
@@ -36,7 +40,7 @@ fn main() -> ExitCode {
     }
     let runtime = runtime.enable_all().build().expect("the system can start threads");
     let result = runtime.block_on(async {
-        telemetry::init(if is_server { "info" } else { "warn" });
+        let _exporting = telemetry::init(service, log_level)?;
         dispatch(command).await
     });
     // A connector's call may still be blocked on a dead server.

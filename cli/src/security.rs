@@ -114,3 +114,30 @@ impl CoordinatorFlags {
         Ok((urls, options))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        flags: CoordinatorFlags,
+    }
+
+    #[test]
+    fn any_address_beyond_loopback_needs_two_long_tokens() {
+        let starts = |tokens: [Option<&str>; 2], http: &str| {
+            let [token, worker_token] = tokens.map(|token| token.map(Secret::new));
+            let flags = CoordinatorFlags { token, worker_token, ..Line::parse_from(["", "--tls-by-mesh"]).flags };
+            flags.tokens(["127.0.0.1:7470", http].into_iter().map(|address| address.parse().unwrap())).is_ok()
+        };
+        let (client, worker) = (Some("0123456789abcdef"), Some("fedcba9876543210"));
+        assert!(starts([None, None], "127.0.0.1:7471") && starts([client, worker], "0.0.0.0:7471"));
+        for tokens in [[None, None], [client, None], [None, worker], [client, Some("short")]] {
+            assert!(!starts(tokens, "0.0.0.0:7471"));
+        }
+    }
+}

@@ -58,13 +58,9 @@ impl Peer {
 }
 
 impl Listener {
-    /// Refuses, before it binds, an address beyond loopback whose traffic nothing would encrypt.
     pub async fn bind(address: SocketAddr, protocol: Protocol, tls: &Tls) -> Result<Self> {
+        tls.permit_serving(address)?;
         let acceptor = protocol.acceptor(tls)?;
-        if acceptor.is_none() && !address.ip().is_loopback() && !tls.by_mesh {
-            let advice = "give --tls-cert and --tls-key, or --tls-by-mesh if a service mesh encrypts the traffic";
-            return Err(Error::user(format!("{address} is not a loopback address, so it needs TLS: {advice}")));
-        }
         let cannot_listen = |error| Error::user(format!("cannot listen on {address}: {error}"));
         let socket = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let address = socket.local_addr().map_err(cannot_listen)?;

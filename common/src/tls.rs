@@ -1,6 +1,6 @@
 //! TLS between Drover's own processes, and the rule that only loopback or a mesh may do without.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -66,6 +66,15 @@ impl Tls {
         Ok(self.server_name.iter().fold(config, ClientTlsConfig::domain_name))
     }
 
+    /// Refuses an address beyond loopback whose traffic nothing would encrypt.
+    pub(crate) fn permit_serving(&self, address: SocketAddr) -> Result<()> {
+        if self.identity.is_some() || self.by_mesh || address.ip().is_loopback() {
+            return Ok(());
+        }
+        let advice = "give --tls-cert and --tls-key, or --tls-by-mesh if a service mesh encrypts the traffic";
+        Err(Error::user(format!("{address} is not a loopback address, so it needs TLS: {advice}")))
+    }
+
     /// `None` if there is no certificate to serve. A client may still come without one: the listener judges that.
     pub(crate) fn server(&self, protocol: &[u8]) -> Result<Option<ServerConfig>> {
         let Some((certificate, key)) = &self.identity else { return Ok(None) };
@@ -122,5 +131,12 @@ mod tests {
         assert_ne!(scheme(&usual, "drover.invalid:7470"), Ok(true));
         assert!(scheme(&usual, "http://drover.invalid:7470").unwrap_err().to_string().contains("in clear"));
         assert_eq!(scheme(&mesh, "drover.invalid:7470"), Ok(true));
+
+        let serves = |tls: &Tls, address: &str| tls.permit_serving(address.parse().unwrap()).is_ok();
+        let certified = Tls { identity: Some(Default::default()), ..Tls::default() };
+        assert!(serves(&usual, "127.0.0.1:7470") && serves(&usual, "[::1]:7470"));
+        for address in ["0.0.0.0:7470", "[::]:7470", "192.0.2.1:7470"] {
+            assert_eq!([&usual, &mesh, &certified].map(|tls| serves(tls, address)), [false, true, true]);
+        }
     }
 }

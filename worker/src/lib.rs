@@ -9,6 +9,7 @@ mod open_job;
 mod pipeline;
 mod polling;
 mod slot;
+mod spans;
 mod task;
 
 use std::path::PathBuf;

@@ -65,12 +65,12 @@ impl Probed for Probes {
         }
         registry.register("tasks_running", "Tasks that run now", metrics.running.clone());
         let seconds = Family::<[(&str, &str); 1], Counter<f64, AtomicU64>>::default();
-        for (on, micros) in [
+        for (part, micros) in [
             ("source", &metrics.source_micros),
             ("target", &metrics.target_micros),
             ("rate_limit", &metrics.throttle_micros),
         ] {
-            seconds.get_or_create(&[("on", on)]).inc_by(micros.get() as f64 / 1e6);
+            seconds.get_or_create(&[("part", part)]).inc_by(micros.get() as f64 / 1e6);
         }
         registry.register("channel_seconds", "Where splits spent their time", seconds);
     }

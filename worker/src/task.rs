@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use drover_common::work::{Attempt, JobId, Receipt, Step, Work};
-use drover_common::{Error, ErrorKind, Result, failpoint};
+use drover_common::{Error, ErrorKind, Result, failpoint, telemetry};
 use drover_connectors::{Gate, Route};
 use drover_proto::report_request::Result as Reported;
 use drover_proto::{Ack, AskToCommitRequest, Counts, Lease, LeaseRef, ReportRequest, Settlement};
@@ -18,7 +18,7 @@ use tracing::Instrument;
 use crate::metrics::METRICS;
 use crate::open_job::Spare;
 use crate::slot::Sessions;
-use crate::{Config, pipeline};
+use crate::{Config, pipeline, spans};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long dropped connections get to cancel their queries.
@@ -75,25 +75,24 @@ impl Task {
     }
 
     pub async fn run(mut self, sessions: &mut Sessions) {
-        let span =
-            tracing::info_span!("task", job = %self.attempt.job, task = self.attempt.task, lease = self.attempt.number);
+        let span = spans::open(&self.lease, &self.attempt, self.assignment.as_ref().ok().map(|given| &given.work));
         METRICS.running.inc();
         let work = AssertUnwindSafe(self.work(sessions).instrument(span.clone())).catch_unwind();
         let result = match work.await.unwrap_or_else(|_| Err(Error::internal("the worker panicked; see its log"))) {
             Ok(result) => result,
             Err(error) => {
-                match error.kind() {
-                    ErrorKind::Stopped => {}
-                    // The message quotes a row, and logs hold no values.
-                    ErrorKind::TooManyDirtyRows => tracing::info!(parent: &span, "too many dirty rows"),
-                    _ => tracing::info!(parent: &span, "failed: {error}"),
+                if error.kind() != ErrorKind::Stopped {
+                    let reason = telemetry::without_values(&error);
+                    tracing::info!(parent: &span, "failed: {reason}");
+                    telemetry::traces::mark_failed(&span, reason);
+                    METRICS.failures.inc();
                 }
-                METRICS.failures.inc_by(u64::from(error.kind() != ErrorKind::Stopped));
                 *sessions = Sessions::default();
                 wind_down().await;
                 Reported::Failed(error.into())
             }
         };
+        spans::record(&span, &self.progress.borrow());
         METRICS.running.dec();
         self.handle.finished.cancel();
         let report = &ReportRequest {

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use drover_common::telemetry::traces;
 use drover_common::work::JobId;
 use drover_proto::jobs_server::Jobs;
 use drover_proto::{
@@ -15,6 +16,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 use tonic::{Request, Response, Status};
+use tracing::field::Empty;
 
 use super::{authoring, status, submission};
 use crate::Coordinator;
@@ -58,16 +60,21 @@ impl Coordinator {
 #[tonic::async_trait]
 impl Jobs for Coordinator {
     async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Reply<SubmitJobResponse> {
+        let caller = request.metadata().get(traces::HEADER).and_then(|value| value.to_str().ok());
+        let span = traces::below(caller.unwrap_or_default(), tracing::info_span!("submit", job = Empty));
         let request = request.into_inner();
         let (resume, assume) = (request.resume, request.assume());
-        let submission =
-            submission::read(request, &self.config).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let submission = submission::read(request, traces::traceparent(&span), &self.config)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let warnings = submission.warnings.clone();
         let submitted = self.on_leader(move |leader, now| match resume {
             true => leader.scheduler.resume_or_submit(submission, assume, now),
             false => leader.scheduler.submit(submission, now),
         });
-        Ok(Response::new(SubmitJobResponse { job_id: submitted.await?.map_err(status)?.0, warnings }))
+        let job_id = submitted.await?.map_err(status)?.0;
+        span.record("job", job_id.as_str());
+        tracing::info!(parent: &span, "job submitted");
+        Ok(Response::new(SubmitJobResponse { job_id, warnings }))
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<Job> {

@@ -16,7 +16,7 @@ use crate::store::layout::MOST_VALUE_BYTES;
 
 const LONGEST_NAME: usize = 256;
 
-pub fn read(request: SubmitJobRequest, config: &Config) -> Result<Submission> {
+pub fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> Result<Submission> {
     let text = match (request.job, request.job_text) {
         (Some(object), text) if text.is_empty() => json(Some(Kind::StructValue(object))).to_string(),
         (None, text) if !text.is_empty() => text,
@@ -45,6 +45,7 @@ pub fn read(request: SubmitJobRequest, config: &Config) -> Result<Submission> {
         writer: job.writer.name,
         request_id: Some(request.request_id).filter(|id| !id.is_empty()),
         watermark: route.incremental.map(|incremental| incremental.claim().clone()),
+        traceparent,
     };
     Ok(Submission {
         id: new_id(),

@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use drover_common::telemetry::traces;
 use drover_common::work::JobId;
 use drover_common::{Error, Job, Result, failpoint};
 use drover_connectors::incremental::Watermark;
@@ -12,6 +13,7 @@ use drover_connectors::route::Checked;
 use drover_connectors::{FileAccess, Moment, Route, Snapshot};
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info_span};
 
 use super::LeaderHandle;
 use crate::Config;
@@ -100,7 +102,13 @@ impl Errands {
             files,
             handover: handover.clone(),
         };
-        Some(Running { errand, _task: AbortOnDropHandle::new(tokio::spawn(runner.run(errand))), handover })
+        let span = match errand {
+            Errand::Check => info_span!("check", %job),
+            Errand::Plan => info_span!("plan", %job),
+            Errand::TakeSnapshot | Errand::HoldSnapshot => info_span!("snapshot", %job),
+        };
+        let task = tokio::spawn(runner.run(errand).instrument(traces::below(scheduler.traceparent(job), span)));
+        Some(Running { errand, _task: AbortOnDropHandle::new(task), handover })
     }
 }
 
@@ -201,7 +209,7 @@ impl Runner {
                 lock(&self.handover).token = Some(snapshot.token());
                 snapshot.lost().await;
                 lock(&self.handover).token = None;
-                tracing::warn!(job = %self.job, "lost the connection that held the snapshot");
+                tracing::warn!("lost the connection that held the snapshot");
             }
             let job = self.job.clone();
             let tokens = self.leader.call(move |leader, _| leader.scheduler.snapshot_tokens(&job)).await?;

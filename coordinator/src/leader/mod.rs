@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_common::client::NO_LEADER;
+use drover_common::telemetry::traces;
 use drover_common::{Error, Result};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -17,7 +18,7 @@ use self::errands::Errands;
 use self::polls::Polls;
 use crate::election::Role;
 use crate::scheduler::Scheduler;
-use crate::scheduler::records::{Change, WorkerId, WorkerRecord};
+use crate::scheduler::records::{Change, Status, WorkerId, WorkerRecord};
 use crate::store::{Store, Term, Write, layout};
 use crate::{Config, Coordinator};
 
@@ -146,8 +147,13 @@ fn log_jobs(changes: &[Change]) {
         if let Change::Job(record) = change
             && record.status.has_ended()
         {
+            let span = tracing::info_span!("end", job = %record.id, status = ?record.status);
+            let span = traces::below(&record.identity.traceparent, span);
             // Its error may quote a row, and logs hold no values.
-            tracing::info!(job = %record.id, status = ?record.status, "job ended");
+            tracing::info!(parent: &span, "job ended");
+            if record.status == Status::Failed {
+                traces::mark_failed(&span, "`drover status` has the message".to_owned());
+            }
         }
     }
 }

@@ -87,6 +87,7 @@ impl Scheduler {
     fn lease(&self, job: &Job, lease: LeaseRef) -> Lease {
         let task = job.task(lease.task);
         let mut lease = Lease { lease: Some(lease), run: job.record.run, ..Lease::default() };
+        lease.traceparent.clone_from(&job.record.identity.traceparent);
         match (&task.record.state, &*task.work) {
             (TaskState::CutOff { attempt, grant, .. }, _) => {
                 let receipt = grant.as_ref().map(|grant| grant.receipt.0.clone());

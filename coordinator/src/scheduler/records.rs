@@ -37,6 +37,9 @@ pub struct Identity {
     pub request_id: Option<String>,
     #[serde(default)]
     pub watermark: Option<Claim>,
+    /// The submission's span, below which all others hang; empty if traces were off.
+    #[serde(default)]
+    pub traceparent: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

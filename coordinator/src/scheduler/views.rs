@@ -21,6 +21,10 @@ impl Scheduler {
         (jobs.into_iter().take(count).map(|job| self.view(job)).collect(), next)
     }
 
+    pub fn traceparent(&self, id: &JobId) -> &str {
+        self.jobs.get(id).map_or("", |job| &job.record.identity.traceparent)
+    }
+
     pub fn unfinished_jobs(&self) -> Vec<api::Job> {
         self.active.iter().chain(self.queue.values()).filter_map(|id| self.job(id)).collect()
     }
