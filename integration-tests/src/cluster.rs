@@ -17,6 +17,7 @@ pub struct Cluster {
     pub coordinator_flags: Vec<String>,
     pub etcd: Etcd,
     pub user: Drover,
+    environment: Vec<(String, String)>,
     started: usize,
 }
 
@@ -27,6 +28,11 @@ impl Cluster {
     }
 
     pub fn start_with(coordinators: usize, flags: &[&str]) -> Self {
+        Self::start_in(&[], coordinators, flags)
+    }
+
+    /// All its processes, and the commands that call it, get the variables in `environment`.
+    pub fn start_in(environment: &[(&str, &str)], coordinators: usize, flags: &[&str]) -> Self {
         let mut cluster = Self {
             workers: Vec::new(),
             coordinators: Vec::new(),
@@ -34,6 +40,7 @@ impl Cluster {
             coordinator_flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
             etcd: Etcd::start(),
             user: Drover::default(),
+            environment: environment.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect(),
             started: 0,
         };
         (0..coordinators).for_each(|_| cluster.add_coordinator(None));
@@ -50,8 +57,7 @@ impl Cluster {
         if index < self.coordinators.len() {
             self.coordinators.remove(index);
         }
-        let mut command =
-            self.user.command(&["coordinator", "--listen", &self.addresses[index], "--etcd", &self.etcd.url]);
+        let mut command = self.command(&["coordinator", "--listen", &self.addresses[index], "--etcd", &self.etcd.url]);
         command.args(&self.coordinator_flags);
         let daemon = self.spawn("coordinator", command, failpoint);
         wait_for("a leader", || ["leading", "following"].iter().any(|word| daemon.log().contains(word)).then_some(()));
@@ -77,7 +83,7 @@ impl Cluster {
     /// A `drover` command that knows all the coordinators.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.user.command(arguments);
-        command.env("DROVER_COORDINATOR", self.addresses.join(","));
+        command.env("DROVER_COORDINATOR", self.addresses.join(",")).envs(self.environment.iter().cloned());
         command
     }
 

@@ -11,6 +11,7 @@ mod incremental;
 mod job_files;
 mod launcher;
 mod mysql;
+mod operations;
 mod oracle;
 mod postgres;
 mod postgres_conformance;

@@ -4,6 +4,7 @@
 mod coordinator;
 mod dolphindb;
 mod files;
+mod operations;
 mod postgres;
 mod race;
 mod shapes;
@@ -28,6 +29,8 @@ const ROUTES: &[(&str, Route)] = &[
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),
     ("coordinator", coordinator::grants),
+    ("scaling-out", operations::scaling_out),
+    ("telemetry", operations::telemetry),
 ];
 
 #[derive(Parser)]

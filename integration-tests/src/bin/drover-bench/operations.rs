@@ -1,0 +1,78 @@
+//! What more workers gain, and what telemetry costs.
+
+use std::time::Instant;
+
+use drover_integration_tests::servers::otlp::Receiver;
+use drover_integration_tests::servers::postgres::Database;
+use drover_integration_tests::{Cluster, job};
+use serde_json::{Value, json};
+
+use crate::race::measure;
+use crate::shapes::Shape;
+use crate::{Bench, postgres};
+
+const SLOTS: u32 = 2;
+const MOST_WORKERS: u32 = 8;
+
+/// Each row takes the source 10 ms, so a connection's speed is fixed and no core is the limit.
+fn slow_job(database: &Database) -> Value {
+    let column = ["id", "pg_sleep(0.01)::text"];
+    let reader = database.reader("source", json!({"column": column, "splitPk": "id", "splitFactor": 5}));
+    job(reader, database.writer("target", json!({})), json!({"speed": {"channel": SLOTS * MOST_WORKERS}}))
+}
+
+pub fn scaling_out(bench: &Bench) {
+    let (database, rows) = (bench.postgres().database(), (bench.rows / 250).max(400));
+    database.sql(&format!(
+        "create table source (id int primary key); insert into source select generate_series(1, {rows});
+         create table target (id int, pause text); analyze"
+    ));
+    let mut cluster = Cluster::start_with(1, &[]);
+    println!("\n### Scaling out: {rows} rows of 10 ms each, {SLOTS} slots a worker\n");
+    println!("| Workers | Wall s | Speed-up | Share of linear |\n|--:|--:|--:|--:|");
+    let mut alone = None;
+    for workers in [1, 2, 4, MOST_WORKERS] {
+        while cluster.workers.len() < workers as usize {
+            cluster.add_worker(SLOTS, None);
+        }
+        let wall =
+            measure(&cluster.command(&["submit", cluster.user.save(&slow_job(&database)), "--wait"])).wall_seconds;
+        assert_eq!(database.checksum("(select id from target)"), database.checksum("source"));
+        database.sql("truncate target");
+        let speed_up = *alone.get_or_insert(wall) / wall;
+        println!("| {workers} | {wall:.2} | {speed_up:.2} | {:.0}% |", 100.0 * speed_up / f64::from(workers));
+    }
+    println!("\nA worker added in mid-job runs a split {:.2} s after its process starts.", joining_seconds(&database));
+}
+
+fn joining_seconds(database: &Database) -> f64 {
+    let mut cluster = Cluster::start_with(1, &[]);
+    cluster.add_worker(SLOTS, None);
+    let id = cluster.submit(&slow_job(database));
+    cluster.wait_until(&id, "a finished split", |job| job["splits"]["done"].as_u64() > Some(0));
+    let started = Instant::now();
+    cluster.add_worker(SLOTS, None);
+    let reading = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
+    drover_integration_tests::wait_for("more reading", || {
+        (database.sql(reading).parse::<u32>().unwrap() > SLOTS).then_some(())
+    });
+    started.elapsed().as_secs_f64()
+}
+
+/// The counters behind the metrics are always on, so both sides pay for them.
+pub fn telemetry(bench: &Bench) {
+    let (shape, receiver) = (Shape::seed(bench, "pref_test"), Receiver::start());
+    let target = shape.empty_target(bench.postgres());
+    let copy = job(shape.source.reader(shape.table, json!({})), target.writer(shape.table, json!({})), json!({}));
+    let run = || bench.drover.command(&["run", bench.drover.save(&copy)]);
+    let on = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.http_url.as_str()),
+        ("DROVER_LOG", "info"),
+        ("DROVER_LOG_FORMAT", "json"),
+    ];
+    let mut race = postgres::race_into(bench, &shape.title("The cost of telemetry"), &shape, &target);
+    race.add("drover run", || measure(&run()))
+        .add("drover run, with traces and JSON logs", || measure(run().envs(on)))
+        .run();
+    assert!(!bench.tools.is_empty() || receiver.spans().iter().any(|span| span["name"] == "split"));
+}
