@@ -93,6 +93,8 @@ impl Task {
             }
         };
         spans::record(&span, &self.progress.borrow());
+        // Ended before the report, after which the job may end and `drover run` exit.
+        drop(span);
         METRICS.running.dec();
         self.handle.finished.cancel();
         let report = &ReportRequest {
@@ -106,7 +108,7 @@ impl Task {
         while let Err(status) =
             coordinators.insist(CALL_TIMEOUT, |to| async { to.tasks().report(report.clone()).await }).await
         {
-            tracing::error!(parent: &span, "the coordinator refused a report: {}", status.message());
+            tracing::error!(job = %self.attempt.job, "the coordinator refused a report: {}", status.message());
             tokio::time::sleep(CALL_TIMEOUT).await;
         }
         self.handle.reported.cancel();
