@@ -4,6 +4,7 @@
 mod coordinator;
 mod dolphindb;
 mod files;
+mod mariadb;
 mod operations;
 mod postgres;
 mod race;
@@ -25,6 +26,8 @@ const ROUTES: &[(&str, Route)] = &[
     ("postgres-delay", postgres::delayed_link),
     ("csv", files::csv),
     ("parquet", files::parquet),
+    ("mariadb-postgres", mariadb::to_postgres),
+    ("into-mariadb", mariadb::into_mariadb),
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),
