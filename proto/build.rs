@@ -13,7 +13,7 @@ const READ: &[&str] = &[
 #[rustfmt::skip]
 const WRITTEN: &[&str] = &[
     "Job", "Counts", "SplitCounts", "Split", "Worker", "SubmitJobResponse", "ListJobsResponse", "ListSplitsResponse",
-    "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading",
+    "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading", "Verification",
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
     "PreviewRowsResponse", "PreviewRow", "PreviewValue", "MatchColumnsResponse", "ColumnPair", "CheckJobResponse",
     "Excerpt", "Watermark", "TableWatermark",

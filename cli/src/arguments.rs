@@ -26,6 +26,10 @@ pub enum Command {
     Run(Run),
     /// Validate a job and show its plan; writes nothing
     Check(Check),
+    /// Copy a whole database, with its schema
+    Migrate(crate::migrate::Migrate),
+    /// Compare a job's target with its source, and name the rows that differ
+    Verify(crate::verify::Verify),
     /// Serve the API and lease work to workers
     Coordinator(Coordinator),
     /// Do the work that a coordinator leases
@@ -110,6 +114,9 @@ pub struct Run {
     pub datasources: DatasourceFile,
     #[command(flatten)]
     pub resuming: Resuming,
+    /// Compare the copy with the source, under the copy's snapshot
+    #[arg(long)]
+    pub verify: bool,
     /// Print the final report as JSON on standard output
     #[arg(long)]
     pub json: bool,
@@ -137,6 +144,9 @@ pub struct Submit {
     /// Follow the job to its end, and cancel it on SIGTERM or Ctrl-C
     #[arg(long)]
     pub wait: bool,
+    /// Compare the copy with the source, under the copy's snapshot
+    #[arg(long)]
+    pub verify: bool,
     /// A name to show in lists [default: the file's name]
     #[arg(long)]
     pub name: Option<String>,

@@ -8,7 +8,7 @@ use drover_common::Secret;
 use drover_common::client::{Connection, Coordinators, is_passing};
 use drover_proto::{
     CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListJobsRequest, ListSplitsRequest, ListWorkersRequest,
-    ResumeJobRequest, SubmitJobRequest, WatchJobRequest,
+    ResumeJobRequest, SubmitJobRequest, VerifyMode, WatchJobRequest,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
@@ -106,12 +106,29 @@ impl Api {
         }
     }
 
+    /// Prints the first rows that a job's verification found to differ.
+    async fn show_differences(&self, job: Job) -> Result<Job> {
+        const MOST_SHOWN: usize = 20;
+        let mut request = ListDirtyRowsRequest { job_id: job.job_id.clone(), ..ListDirtyRowsRequest::default() };
+        let (mut rows, mut has_more) = (Vec::new(), job.verification.is_some_and(|found| found.differences() > 0));
+        while has_more && rows.len() < MOST_SHOWN {
+            let page = self.call(|to| async { to.jobs().list_dirty_rows(request.clone()).await }).await?;
+            rows.extend(page.rows);
+            (has_more, request.page_token) = (!page.next_page_token.is_empty(), page.next_page_token);
+        }
+        rows.iter().take(MOST_SHOWN).for_each(|row| eprintln!("{}", crate::verify::describe(row)));
+        Ok(job)
+    }
+
     /// Shows a job's progress until it ends, or cancels it on `termination`.
     pub async fn wait(&self, id: &str, termination: Option<&CancellationToken>) -> Result<Job> {
         let mut progress = Progress::new();
         let ended = self.follow(id, |job| progress.show(job));
         match termination.cloned().unwrap_or_default().run_until_cancelled(ended).await {
-            Some(job) => job,
+            Some(job) => {
+                drop(progress);
+                self.show_differences(job?).await
+            }
             None => {
                 drop(progress);
                 eprintln!("Cancelling; a second signal exits at once");
@@ -126,18 +143,27 @@ pub async fn submit(arguments: Submit) -> Result<ExitCode> {
     let mut request = arguments.file.request(arguments.file.text()?, &arguments.resuming);
     request.name = arguments.name.unwrap_or(request.name);
     request.request_id = arguments.request_id.unwrap_or_default();
-    let termination = arguments.wait.then(signals::termination).transpose()?;
+    if arguments.verify {
+        request.set_verify(VerifyMode::AfterCopying);
+    }
+    if arguments.wait {
+        return see_through(&arguments.client, request).await;
+    }
     let id = api.submit(request).await?;
-    match termination {
-        Some(termination) => {
-            eprintln!("Submitted job {id}");
-            let job = api.wait(&id, Some(&termination)).await?;
-            return output::conclude(&job, arguments.client.json, termination.is_cancelled());
-        }
-        None if arguments.client.json => output::print_json(&api.job(&id).await?)?,
-        None => output::print(id)?,
+    match arguments.client.json {
+        true => output::print_json(&api.job(&id).await?)?,
+        false => output::print(id)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Submits a job, follows it to its end, and cancels it on a signal.
+pub async fn see_through(client: &Client, request: SubmitJobRequest) -> Result<ExitCode> {
+    let (api, termination) = (Api::of(client)?, signals::termination()?);
+    let id = api.submit(request).await?;
+    eprintln!("Submitted job {id}");
+    let job = api.wait(&id, Some(&termination)).await?;
+    output::conclude(&job, client.json, termination.is_cancelled())
 }
 
 pub async fn jobs(client: Client, limit: usize) -> Result<ExitCode> {
@@ -198,7 +224,8 @@ pub async fn dirty(JobOnCluster { id, client }: JobOnCluster) -> Result<ExitCode
     let api = Api::of(&client)?;
     let not_here =
         |error: drover_common::Error| error.context(format!("no run on this machine left dirty rows as {id}"));
-    let total = api.job(&id).await.map_err(not_here)?.counts.unwrap_or_default().rows_dirty;
+    let job = api.job(&id).await.map_err(not_here)?;
+    let total = job.counts.unwrap_or_default().rows_dirty + job.verification.unwrap_or_default().differences();
     let mut request = ListDirtyRowsRequest { job_id: id, ..ListDirtyRowsRequest::default() };
     let mut printed = 0;
     loop {

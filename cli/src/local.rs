@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_common::client::Coordinators;
-use drover_common::job::ParseOptions;
+use drover_common::job::{Datasources, ParseOptions};
 use drover_common::seal::SealingKey;
 use drover_common::{Error, Result, state};
 use drover_connectors::FileAccess;
 use drover_coordinator::Coordinator;
 use drover_coordinator::scheduler::Policy;
 use drover_coordinator::store::LocalStore;
-use drover_proto::{Job, SubmitJobRequest};
+use drover_proto::{Job, SubmitJobRequest, VerifyMode};
 use drover_worker::dirty_files;
 use tokio_util::sync::CancellationToken;
 
@@ -28,14 +28,20 @@ const LEASE_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
 const MOST_CHANNELS: u32 = 1024;
 
 pub async fn run(arguments: Run) -> Result<ExitCode> {
-    let text = arguments.file.text()?;
-    let options = arguments.file.options(&arguments.datasources)?;
-    let job = drover_common::Job::parse(&text, &options)?.job;
-    let store = match watermark::name_of(&job)? {
+    let mut request = arguments.file.request(arguments.file.text()?, &arguments.resuming);
+    if arguments.verify {
+        request.set_verify(VerifyMode::AfterCopying);
+    }
+    run_request(request, arguments.datasources.load()?, arguments.json).await
+}
+
+pub async fn run_request(request: SubmitJobRequest, datasources: Datasources, json: bool) -> Result<ExitCode> {
+    let options = ParseOptions { variables: request.params.clone(), datasources };
+    let job = drover_common::Job::parse(&request.job_text, &options)?.job;
+    let store = match watermark::name_of(&job)?.filter(|_| request.verify() != VerifyMode::Only) {
         Some(name) => watermark::open_store(&name)?,
-        None => open_store(&job.fingerprint(), arguments.resuming.resume)?,
+        None => open_store(&job.fingerprint(), request.resume)?,
     };
-    let request = arguments.file.request(text, &arguments.resuming);
     let dirty_folder = state::folder("dirty")?;
     let coordinator = coordinator(store, options)?;
     let coordinators = Coordinators::local(coordinator.routes());
@@ -54,9 +60,10 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         Err(error) = drover_worker::run(worker, CancellationToken::new()) => return Err(error),
     };
     let dirty_rows = gather_dirty_rows(&dirty_folder, &job);
-    let status = output::conclude(&job, arguments.json, termination.is_cancelled());
+    let status = output::conclude(&job, json, termination.is_cancelled());
     if let Some(path) = dirty_rows.map_err(|error| Error::system(format!("{}: {error}", dirty_folder.display())))? {
-        eprintln!("The dirty rows are in {}", path.display());
+        let differs = job.verification.is_some_and(|found| found.differences() > 0);
+        eprintln!("The {} are in {}", if differs { "differences" } else { "dirty rows" }, path.display());
     }
     status
 }

@@ -12,11 +12,13 @@ mod check;
 mod client;
 mod job_file;
 mod local;
+mod migrate;
 mod output;
 mod progress;
 mod security;
 mod servers;
 mod signals;
+mod verify;
 mod watermark;
 
 use std::process::ExitCode;
@@ -55,6 +57,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(arguments) => local::run(arguments).await,
         Command::Check(arguments) => check::check(arguments).await,
+        Command::Migrate(arguments) => migrate::migrate(arguments).await,
+        Command::Verify(arguments) => verify::verify(arguments).await,
         Command::Coordinator(arguments) => servers::coordinator(arguments).await,
         Command::Worker(arguments) => servers::worker(arguments).await,
         Command::Submit(arguments) => client::submit(arguments).await,

@@ -71,11 +71,19 @@ pub struct Step {
     pub spec: Spec,
 }
 
+/// Rows of the source that are compared with the target's, under the copy's snapshot. It changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Comparison {
+    pub label: String,
+    pub spec: Spec,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Work {
     Split(Split),
     Step(Step),
+    Compare(Comparison),
 }
 
 impl Work {
@@ -83,6 +91,7 @@ impl Work {
         match self {
             Self::Split(split) => &split.label,
             Self::Step(step) => &step.label,
+            Self::Compare(comparison) => &comparison.label,
         }
     }
 }

@@ -24,7 +24,7 @@ pub async fn inspect(job: &Job, route: &Route) -> Result<CheckJobResponse> {
         columns: columns(route, &checked)?,
         before: steps(&checked.target.before),
         splits: excerpt(plan.splits.iter().map(|split| split.label.as_str())),
-        after: steps(&checked.target.after),
+        after: steps(&plan.after),
         notes: excerpt(checked.target.notes.iter().chain(&plan.notes).map(String::as_str)),
         estimated_rows: plan.splits.iter().fold(0, |rows, split| rows.saturating_add(split.estimated_rows)),
     })

@@ -10,6 +10,7 @@ pub type MakeSink = fn(&Params, &Context) -> Result<Box<dyn Sink>>;
 #[rustfmt::skip]
 pub const READERS: &[(&str, MakeSource)] = &[
     ("mysqlreader", crate::mysql::source),
+    (crate::migrate::READER, crate::migrate::lone_reader),
     ("gaussdbreader", |params, context| crate::postgres::Dialect::Gauss.source(params, context)),
     ("postgresqlreader", |params, context| crate::postgres::Dialect::Postgres.source(params, context)),
     ("hdfsreader", crate::files::hdfs_reader),
@@ -22,6 +23,7 @@ pub const READERS: &[(&str, MakeSource)] = &[
 #[rustfmt::skip]
 pub const WRITERS: &[(&str, MakeSink)] = &[
     ("mysqlwriter", crate::mysql::sink),
+    (crate::migrate::WRITER, crate::migrate::lone_writer),
     ("gaussdbwriter", |params, context| crate::postgres::Dialect::Gauss.sink(params, context)),
     ("postgresqlwriter", |params, context| crate::postgres::Dialect::Postgres.sink(params, context)),
     ("dolphindbwriter", crate::dolphindb::sink),

@@ -1,10 +1,12 @@
 //! A job's source, transformers and sink, put together. This is all that coordinators and workers see.
 
-use drover_common::job::{Findings, Plugin, Settings, nearest};
+use drover_common::job::{Findings, Plugin, Settings, Verify, nearest};
 use drover_common::{Error, Job, Params, Result};
 
 use crate::incremental::{self, Incremental};
+use crate::migrate::{Migration, NewTables};
 use crate::transform::Transformers;
+use crate::verify::{self, Verifier};
 use crate::{Context, FileAccess, Moment, Plan, PlanRequest, Sink, Source, Table, Target, registry};
 
 pub struct Route {
@@ -13,6 +15,12 @@ pub struct Route {
     pub incremental: Option<Incremental>,
     pub transformers: Transformers,
     pub sink: Box<dyn Sink>,
+    /// If the job compares its target with its source.
+    pub verifier: Option<Verifier>,
+    /// If the writer is to make its missing tables.
+    new_tables: Option<NewTables>,
+    /// A migration plans its comparisons with its splits.
+    is_migration: bool,
     pub settings: Settings,
     /// What in the plugins' parameters looks like a mistake.
     pub warnings: Vec<String>,
@@ -32,14 +40,45 @@ impl Route {
     pub fn new(job: &Job, files: FileAccess) -> Result<Self> {
         let context = Context { settings: job.settings.clone(), files };
         let findings = Findings::new(job.positions.clone());
-        let source = make(registry::READERS, &job.reader, &findings, &context);
-        let source = source.map(|source| incremental::wrap(source, job, &findings));
+        let verify = job.settings.verify;
+        let (source, sink) = match Migration::of(job, &findings, &context) {
+            Some(both) => both.map_err(|error| findings.add(error)).ok().map(Migration::into_ends).unzip(),
+            None => (
+                make(registry::READERS, &job.reader, &findings, &context),
+                make(registry::WRITERS, &job.writer, &findings, &context),
+            ),
+        };
+        let source = source.map(|source| match verify {
+            // It compares whole tables, and must not move the watermark.
+            Verify::Only => {
+                findings
+                    .params(&format!("{}.parameter", job.reader.key), &job.reader.parameter)
+                    .accept(&["incremental"]);
+                (source, None)
+            }
+            _ => incremental::wrap(source, job, &findings),
+        });
         let transformers = Transformers::new(&job.transformers, &findings, &context);
-        let sink = make(registry::WRITERS, &job.writer, &findings, &context);
         let warnings = findings.finish()?;
         let ((source, incremental), sink) =
             source.zip(sink).ok_or_else(|| Error::internal("a plugin failed without a message"))?;
-        Ok(Self { source, incremental, transformers, sink, settings: context.settings, warnings, files: context.files })
+        if incremental.is_some() && verify != Verify::No {
+            return Err(Error::user(
+                "an incremental run cannot verify itself; `drover verify` compares its whole tables",
+            ));
+        }
+        Ok(Self {
+            verifier: (verify != Verify::No).then(|| Verifier::new(job, &context)).transpose()?,
+            new_tables: NewTables::of(job, &context).transpose()?,
+            is_migration: job.reader.name == crate::migrate::READER,
+            source,
+            incremental,
+            transformers,
+            sink,
+            settings: context.settings,
+            warnings,
+            files: context.files,
+        })
     }
 
     /// Checks both ends against their servers. Changes nothing.
@@ -57,14 +96,35 @@ impl Route {
         };
         let transformed =
             |table: &Table| Ok(Table { name: table.name.clone(), schema: self.transformers.schema(&table.schema)? });
-        let target = self.sink.check(&tables.iter().map(transformed).collect::<Result<Vec<_>>>()?, moment).await?;
+        let written = tables.iter().map(transformed).collect::<Result<Vec<_>>>()?;
+        if self.settings.verify == Verify::Only {
+            return Ok(Checked { tables, target: Target::default(), channels: self.settings.channels });
+        }
+        let mut target = self.sink.check(&written, moment).await?;
+        if let (Some(new_tables), Moment::BeforePreparing) = (&self.new_tables, moment) {
+            target.before.splice(..0, new_tables.stage(self, &written).await?);
+        }
         let channels = self.settings.channels.min(target.max_channels.unwrap_or(u32::MAX));
         Ok(Checked { tables, target, channels })
     }
 
+    /// The plan's `after` holds the target's stages too.
     pub async fn plan(&self, checked: &Checked) -> Result<Plan> {
         let Checked { tables, target, channels } = checked;
-        self.source.plan(&PlanRequest { tables, channels: *channels, keep_order: target.keep_order }).await
+        let mut plan =
+            self.source.plan(&PlanRequest { tables, channels: *channels, keep_order: target.keep_order }).await?;
+        plan.after.extend(target.after.iter().cloned());
+        if let Some(verifier) = self.verifier.as_ref().filter(|_| !self.is_migration) {
+            if self.settings.verify == Verify::Only {
+                plan.notes.clear();
+            }
+            let comparisons = verifier.plan(self, checked, &mut plan).await?;
+            verify::add_stage(&mut plan.after, comparisons);
+        }
+        if self.settings.verify == Verify::Only {
+            plan.splits.clear();
+        }
+        Ok(plan)
     }
 }
 

@@ -8,8 +8,8 @@
 //! and before the job ends.
 
 use async_trait::async_trait;
-use drover_common::Result;
 use drover_common::work::{Attempt, Outcome, Receipt, Split, Stage, Step};
+use drover_common::{Error, Result};
 
 use crate::{Batch, Layout, Rejects, Table};
 
@@ -93,6 +93,11 @@ pub trait Writer: Send {
 
     /// A row that the target cannot hold goes to the rejects, now or in a later call.
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()>;
+
+    /// Goes on with the split's next part, which is for another table and is committed with the earlier ones.
+    async fn next_part(&mut self, _request: WriteRequest<'_>, _rejects: &mut Rejects) -> Result<()> {
+        Err(Error::internal("this writer takes one table in a split"))
+    }
 
     /// Writes what is buffered, so that only the commit is left.
     async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared>;

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use drover_common::work::Split;
+use drover_common::work::{Split, Stage};
 use drover_common::{Error, Result};
 
 use crate::{Batch, BatchLimit, Layout, Rejects};
@@ -23,6 +23,11 @@ pub trait Source: Send + Sync {
     /// A session for reading splits, one after another, under the snapshot of any of `tokens`.
     /// It is dropped after any error.
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>>;
+
+    /// What a split is read as, one after another. Small tables may share a split, and so its commit.
+    fn parts(&self, split: &Split) -> Result<Vec<Split>> {
+        Ok(vec![split.clone()])
+    }
 }
 
 /// A table, query or set of files.
@@ -45,6 +50,9 @@ pub struct Plan {
     /// They are leased in this order.
     pub splits: Vec<Split>,
     pub snapshot: Option<Box<dyn Snapshot>>,
+    /// Work on the target that follows from what the snapshot holds: before the splits, and after them.
+    pub before: Vec<Stage>,
+    pub after: Vec<Stage>,
     /// Whether a changed row stays in its split, so that the job may resume under another snapshot.
     pub rows_stay_put: bool,
     /// For the report: how the source was split, and how consistent the copy is.

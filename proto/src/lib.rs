@@ -15,6 +15,12 @@ impl JobState {
     }
 }
 
+impl Verification {
+    pub fn differences(&self) -> u64 {
+        self.missing + self.extra + self.changed + self.unnamed
+    }
+}
+
 impl AddAssign<&Counts> for Counts {
     fn add_assign(&mut self, other: &Counts) {
         self.rows_read += other.rows_read;

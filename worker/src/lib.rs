@@ -2,6 +2,7 @@
 //!
 //! `membership` keeps its lease, `polling` fetches tasks, and each runs on the thread of a `slot`.
 
+mod comparing;
 pub mod dirty_files;
 mod membership;
 mod metrics;

@@ -6,7 +6,9 @@ use drover_common::job::{Rate, Settings};
 use drover_common::pacer::Pacer;
 use drover_common::work::Split;
 use drover_common::{Error, ErrorKind, Result, failpoint};
-use drover_connectors::{Batch, BatchLimit, Layout, ReadRequest, Reader, Rejects, Route, WriteRequest, Writer};
+use drover_connectors::{
+    Batch, BatchLimit, Layout, ReadRequest, Reader, Rejects, Route, SourceSession, WriteRequest, Writer,
+};
 use drover_proto::{Counts, ThrottleRequest};
 use tokio::sync::watch;
 
@@ -20,30 +22,26 @@ pub async fn copy(
     task: &mut Task,
     route: &Route,
     split: &Split,
-    mut spare: watch::Receiver<Spare>,
+    spare: watch::Receiver<Spare>,
     sessions: &mut Sessions,
 ) -> Result<()> {
     let started = Instant::now();
     let files = DirtyFiles::new(&task.config, &route.settings, &task.attempt)?;
-    task.unless_stopped(async {
-        // The spare comes first, so that nothing is committed under a snapshot with a single holder.
-        let own_token = spare.wait_for(|spare| *spare != Spare::Joining).await.ok().and_then(|spare| spare.token());
-        let tokens: Vec<String> = own_token.into_iter().chain(task.lease.snapshots.iter().cloned()).collect();
-        connect(route, &tokens, sessions).await
-    })
-    .await?;
+    task.unless_stopped(async { connect(route, &task.snapshot_tokens(spare).await, sessions).await }).await?;
     let Sessions { source: Some(source), sink: Some(sink), pacer, .. } = sessions else {
         return Err(Error::internal("a slot lost its sessions"));
     };
 
-    let reader = task.unless_stopped(source.open(split)).await?;
+    let parts = route.source.parts(split)?;
+    let (first, later) = parts.split_first().ok_or_else(|| Error::internal("a split has no parts"))?;
+    let reader = task.unless_stopped(source.open(first)).await?;
     let mut layout = reader.layout();
     if !route.transformers.is_empty() {
         layout = Layout { schema: route.transformers.schema(&layout.schema)?, native: Vec::new() };
     }
     let attempt = task.attempt.clone();
     let mut writer =
-        task.unless_stopped(sink.begin(WriteRequest { attempt: &attempt, split, layout: &layout })).await?;
+        task.unless_stopped(sink.begin(WriteRequest { attempt: &attempt, split: first, layout: &layout })).await?;
     let mut flow = Flow {
         task,
         route,
@@ -51,9 +49,13 @@ pub async fn copy(
         counts: Counts::default(),
         pacer: pacer.get_or_insert_with(|| Pacer::new(route.settings.channel_rate)),
         clock: started,
+        is_hidden: true,
         has_sent_dirty_rows: false,
     };
-    let result = task.unless_stopped(flow.run(reader, writer.as_mut(), &files)).await;
+    let mut result = task.unless_stopped(flow.pump(reader, writer.as_mut())).await;
+    if result.is_ok() {
+        result = task.unless_stopped(flow.finish(later, source.as_mut(), writer.as_mut(), &files)).await;
+    }
     if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::TooManyDirtyRows) {
         files.publish(&mut flow.rejects)?;
     }
@@ -92,20 +94,16 @@ struct Flow<'a> {
     pacer: &'a mut Pacer,
     /// Time up to here is accounted for.
     clock: Instant,
+    /// False once the writer has had its leave in advance.
+    is_hidden: bool,
     has_sent_dirty_rows: bool,
 }
 
 impl Flow<'_> {
-    /// Moves all rows, and returns with leave to commit.
-    async fn run(
-        &mut self,
-        mut reader: Box<dyn Reader + '_>,
-        writer: &mut dyn Writer,
-        files: &DirtyFiles,
-    ) -> Result<()> {
+    /// Moves all rows of one part.
+    async fn pump(&mut self, mut reader: Box<dyn Reader + '_>, writer: &mut dyn Writer) -> Result<()> {
         let (native, limit) = (writer.native(), batch_limit(&self.route.settings));
         let source = reader.layout();
-        let mut is_hidden = true;
         loop {
             let dirty_before = self.rejects.count();
             let batch = reader.next(ReadRequest { native, limit, rejects: &mut self.rejects }).await;
@@ -118,8 +116,8 @@ impl Flow<'_> {
             let batch = self.transform(&source, batch)?;
             self.throttle(rows, bytes).await?;
             if batch.rows() > 0 {
-                if let Some(receipt) = writer.receipt_in_advance().filter(|_| is_hidden) {
-                    is_hidden = false;
+                if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
+                    self.is_hidden = false;
                     self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
                 }
                 writer.write(batch, &mut self.rejects).await?;
@@ -130,10 +128,25 @@ impl Flow<'_> {
             // Connectors that never wait must not keep the task from seeing a stop.
             tokio::task::consume_budget().await;
         }
-        drop(reader);
+        Ok(())
+    }
 
-        if let Some(receipt) = writer.receipt_in_advance().filter(|_| is_hidden) {
-            is_hidden = false;
+    /// Moves the split's later parts, and returns with leave to commit.
+    async fn finish(
+        &mut self,
+        later: &[Split],
+        source: &mut dyn SourceSession,
+        writer: &mut dyn Writer,
+        files: &DirtyFiles,
+    ) -> Result<()> {
+        for split in later {
+            let reader = source.open(split).await?;
+            let request = WriteRequest { attempt: &self.task.attempt, split, layout: &reader.layout() };
+            writer.next_part(request, &mut self.rejects).await?;
+            self.pump(reader, writer).await?;
+        }
+        if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
+            self.is_hidden = false;
             self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
         }
         let prepared = writer.prepare(&mut self.rejects).await?;
@@ -145,7 +158,7 @@ impl Flow<'_> {
         }
         // Before the grant, since an attempt with a grant may be found committed after its worker has died.
         files.publish(&mut self.rejects)?;
-        if is_hidden {
+        if self.is_hidden {
             failpoint::reach("before-grant");
             let granted = self.task.ask_to_commit(prepared.receipt, self.counts.clone(), self.rejects.sample()).await;
             self.has_sent_dirty_rows = true;

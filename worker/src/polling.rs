@@ -127,7 +127,7 @@ impl Worker {
             None => route_of(lease, &self.config.files)?,
         };
         let mut spare = watch::channel(Spare::Absent).1;
-        if matches!(work, Work::Split(_)) && lease.settle.is_none() {
+        if matches!(work, Work::Split(_) | Work::Compare(_)) && lease.settle.is_none() {
             let job = self.jobs.entry(key.clone()).or_insert_with(|| OpenJob::new(route.clone()));
             if self.config.holds_spares {
                 job.hold_spare(&lease.snapshots);

@@ -25,6 +25,8 @@ pub struct Sessions {
     pub sink: Option<Box<dyn SinkSession>>,
     /// Apart from `sink`, so that what a user's statement sets never reaches the copy by chance.
     pub steps: Option<Box<dyn SinkSession>>,
+    /// Reads the target, for comparisons.
+    pub written: Option<Box<dyn SourceSession>>,
     pub pacer: Option<Pacer>,
 }
 
@@ -81,7 +83,7 @@ async fn serve(mut orders: mpsc::UnboundedReceiver<Order>) {
                 task.run(&mut sessions).await;
             }
             Ok(Some(Order::Close(key))) if key != current => {}
-            Ok(Some(Order::Close(_))) => (sessions.source, sessions.sink) = (None, None),
+            Ok(Some(Order::Close(_))) => (sessions.source, sessions.sink, sessions.written) = (None, None, None),
             Err(_) => sessions = Sessions::default(),
             Ok(None) => return,
         }

@@ -18,7 +18,7 @@ use tracing::Instrument;
 use crate::metrics::METRICS;
 use crate::open_job::Spare;
 use crate::slot::Sessions;
-use crate::{Config, pipeline, spans};
+use crate::{Config, comparing, pipeline, spans};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long dropped connections get to cancel their queries.
@@ -123,6 +123,7 @@ impl Task {
         }
         match &work {
             Work::Split(split) => pipeline::copy(self, &route, split, spare, sessions).await?,
+            Work::Compare(comparison) => comparing::compare(self, &route, comparison, spare, sessions).await?,
             Work::Step(step) => self.unless_stopped(self.step(&route, step, sessions)).await?,
         }
         Ok(Reported::Done(Ack {}))
@@ -137,6 +138,12 @@ impl Task {
         session.step(&self.attempt, step, &receipts, &mut StepGate(self)).await?;
         failpoint::reach("step-after-commit");
         Ok(())
+    }
+
+    /// Waits for the worker's own spare, so that nothing is committed under a snapshot with a single holder.
+    pub async fn snapshot_tokens(&self, mut spare: watch::Receiver<Spare>) -> Vec<String> {
+        let own_token = spare.wait_for(|spare| *spare != Spare::Joining).await.ok().and_then(|spare| spare.token());
+        own_token.into_iter().chain(self.lease.snapshots.iter().cloned()).collect()
     }
 
     /// Drops `work` if the task is told to stop.

@@ -76,6 +76,7 @@ pub struct Settings {
     /// How often a task is tried before a passing fault fails the job.
     pub max_attempts: u32,
     pub dry_run: bool,
+    pub verify: Verify,
     pub column: ColumnSettings,
 }
 
@@ -90,9 +91,20 @@ impl Default for Settings {
             dirty_path: None,
             max_attempts: 8,
             dry_run: false,
+            verify: Verify::No,
             column: ColumnSettings::default(),
         }
     }
+}
+
+/// Whether a job compares its target with its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verify {
+    No,
+    AfterCopying,
+    /// It copies nothing, and runs none of the writer's statements.
+    Only,
 }
 
 /// Caps per second; `None` is no cap.
@@ -191,6 +203,9 @@ impl Job {
         let mut identity: Value = plugins
             .map(|plugin| Value::from(vec![plugin.name.as_str().into(), without_logins(&plugin.parameter)]))
             .collect();
+        if self.settings.verify == Verify::Only {
+            identity = ["verify".into(), identity].into_iter().collect();
+        }
         identity.sort_all_objects();
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, identity.to_string().as_bytes());
         hex::encode(&digest.as_ref()[..12])

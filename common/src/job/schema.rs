@@ -35,6 +35,7 @@ fn object(findings: &Findings, path: &str) -> Value {
             Shape::Text => json!({"type": ["string", "number", "boolean", "null"]}),
             Shape::Number => json!({"type": ["number", "string", "null"]}),
             Shape::Flag => json!({"type": ["boolean", "string", "null"]}),
+            Shape::Choice(words) if words.iter().any(|word| word == "true") => json!({"examples": words}),
             Shape::Choice(words) => json!({"type": ["string", "null"], "examples": words}),
             Shape::List => json!({"default": []}),
             Shape::Object => object(findings, &inner),

@@ -3,9 +3,10 @@
 use serde_json::{Map, Value};
 
 use super::variables::Variables;
-use super::{ColumnSettings, ErrorLimit, Params, Rate, Settings};
+use super::{ColumnSettings, ErrorLimit, Params, Rate, Settings, Verify};
 
 const MOST_CHANNELS: u64 = 1024;
+const VERIFY: [(&str, Verify); 3] = [("false", Verify::No), ("true", Verify::AfterCopying), ("only", Verify::Only)];
 
 /// A variable named like a key of `core` or `common` is that key's default. So a launcher sets what DataX has in
 /// `conf/core.json`, for a local job and for a submitted one alike.
@@ -42,6 +43,7 @@ pub fn read(root: &Params, setting: &Params) -> Settings {
         channels_guessed: true,
         channel_rate: rate(&speed),
         dry_run: setting.flag("dryRun").unwrap_or(false),
+        verify: setting.choice("verify", &VERIFY).unwrap_or(Verify::No),
         column: column(&root.object("common")),
         ..Settings::default()
     };

@@ -166,7 +166,7 @@ impl Source for FileSource {
         }
         let notes = vec![format!("Files: {}, read in {} splits.", files.len(), splits.len())];
         // A file that changes is refused, so no row can move.
-        Ok(Plan { splits, snapshot: None, rows_stay_put: true, notes })
+        Ok(Plan { splits, rows_stay_put: true, notes, ..Plan::default() })
     }
 
     async fn hold(&self, _tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {

@@ -90,7 +90,7 @@ impl Incremental {
         let Shared { source, options, dialect, relations } = &*self.0;
         let request =
             PlanRequest { tables: &checked.tables, channels: checked.channels, keep_order: checked.target.keep_order };
-        let mut plan = Plan { rows_stay_put: true, ..Plan::default() };
+        let mut plan = Plan { rows_stay_put: true, after: checked.target.after.clone(), ..Plan::default() };
         let mut next = watermark.clone();
         let start = watermark.start.as_deref().or(options.start.as_deref());
         let mut probe = Probe::new(&**source);

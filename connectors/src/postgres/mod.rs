@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod codec;
+pub(crate) mod database;
 pub mod net;
 mod sink;
 mod source;
@@ -40,7 +41,7 @@ pub fn identifier(name: &str) -> String {
 }
 
 /// The name of the column that a job's SQL names, with or without quotes.
-fn column_name(sql: &str) -> String {
+pub(crate) fn column_name(sql: &str) -> String {
     if sql.starts_with('"') { crate::sql::unquote(sql) } else { sql.to_ascii_lowercase() }
 }
 

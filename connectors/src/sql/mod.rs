@@ -20,7 +20,7 @@ pub use repeatable::filter_is_steady;
 pub use splitting::{Size, Splitting};
 pub use tables::{name_parts, unquote};
 pub use url::{Host, JdbcUrl};
-pub use writer::{Statement, TargetTable, WriterKeys};
+pub use writer::{NAMED_BY_SPLITS, NamedTarget, Statement, TargetTable, WriterKeys};
 
 #[cfg(test)]
 fn read_keys<T>(

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use drover_common::work::{Spec, Stage, Step};
+use drover_common::work::{Spec, Split, Stage, Step};
 use drover_common::{Error, Params, Result};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,18 @@ use serde::{Deserialize, Serialize};
 use super::login::{self, Located, Login};
 use super::tables::{self, name_parts, pattern, split_list, unquote};
 use crate::Moment;
+
+/// In place of a writer's table: each split's spec has a [`NamedTarget`] as its field `into`.
+pub const NAMED_BY_SPLITS: &str = "*";
+
+#[derive(Serialize, Deserialize)]
+pub struct NamedTarget {
+    pub table: String,
+    pub columns: Vec<String>,
+}
+
+/// `None` is `*`.
+type Columns = Located<Option<Vec<String>>>;
 
 /// `A` is the connector's own reading of a `jdbcUrl`.
 #[derive(Clone, Debug)]
@@ -25,6 +37,8 @@ pub struct WriterKeys<A> {
     pub batch_size: Option<usize>,
     /// Whether empty text is NULL in a column of numbers.
     pub empty_as_null: bool,
+    /// Whether a missing table is made before `preSql`.
+    pub create_table: bool,
     pre_sql: Vec<Located<String>>,
     post_sql: Vec<Located<String>>,
 }
@@ -83,6 +97,7 @@ impl<A> WriterKeys<A> {
             write_mode: Located::text(params, "writeMode"),
             batch_size: params.number("batchSize").filter(|rows| *rows > 0),
             empty_as_null: params.flag("emptyAsNull").unwrap_or(true),
+            create_table: params.flag("createTable").unwrap_or(false),
             pre_sql: Located::statements(params, "preSql"),
             post_sql: Located::statements(params, "postSql"),
         }
@@ -101,6 +116,22 @@ impl<A> WriterKeys<A> {
         }
     }
 
+    /// The table that a split is written to, and its columns.
+    pub fn target_for(&self, split: &Split) -> Result<(TargetTable, Columns)> {
+        #[derive(Deserialize)]
+        struct Named {
+            into: NamedTarget,
+        }
+        let table =
+            self.tables.get(self.target_of(split.table)).ok_or_else(|| Error::internal("a split has no target"))?;
+        if table.name != NAMED_BY_SPLITS {
+            return Ok((table.clone(), self.columns.clone()));
+        }
+        let NamedTarget { table: name, columns } = split.spec.decode::<Named>()?.into;
+        let columns = Located { value: Some(columns), place: name.clone() };
+        Ok((TargetTable { connection: table.connection, place: name.clone(), name }, columns))
+    }
+
     /// The place in `tables` of the target for `Split::table`.
     pub fn target_of(&self, source_table: usize) -> usize {
         if self.tables.len() == 1 { 0 } else { source_table }
@@ -116,7 +147,8 @@ impl<A> WriterKeys<A> {
         let bare_name = bare_name.unwrap_or_default().to_lowercase();
         let mut statements = self.pre_sql.iter().map(|sql| sql.value.replace("@table", &table.name).to_lowercase());
         moment == Moment::BeforePreparing
-            && statements.any(|sql| CALLS.is_match(&sql) || DEFINES.is_match(&sql) && sql.contains(&bare_name))
+            && (self.create_table
+                || statements.any(|sql| CALLS.is_match(&sql) || DEFINES.is_match(&sql) && sql.contains(&bare_name)))
     }
 
     /// For `Target::before`.

@@ -1,10 +1,10 @@
 //! Turns a request into a job for the queue, checking all that needs no server.
 
-use drover_common::job::{ParseOptions, Parsed};
+use drover_common::job::{ParseOptions, Parsed, Verify};
 use drover_common::work::JobId;
 use drover_common::{Error, Job, Result};
 use drover_connectors::{FileAccess, Route};
-use drover_proto::SubmitJobRequest;
+use drover_proto::{SubmitJobRequest, VerifyMode};
 use prost_types::value::Kind;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
@@ -17,6 +17,7 @@ use crate::store::layout::MOST_VALUE_BYTES;
 const LONGEST_NAME: usize = 256;
 
 pub fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> Result<Submission> {
+    let verify = request.verify();
     let text = match (request.job, request.job_text) {
         (Some(object), text) if text.is_empty() => json(Some(Kind::StructValue(object))).to_string(),
         (None, text) if !text.is_empty() => text,
@@ -25,8 +26,13 @@ pub fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> 
     if request.name.len().max(request.request_id.len()) > LONGEST_NAME {
         return Err(Error::user(format!("`name` and `request_id` may have at most {LONGEST_NAME} bytes")));
     }
-    let Parsed { job, mut warnings } =
+    let Parsed { mut job, mut warnings } =
         Job::parse(&text, &ParseOptions { variables: request.params, datasources: config.datasources.clone() })?;
+    job.settings.verify = match verify {
+        VerifyMode::Unspecified => job.settings.verify,
+        VerifyMode::AfterCopying => Verify::AfterCopying,
+        VerifyMode::Only => Verify::Only,
+    };
     // Which folders the workers allow is checked when the job starts.
     let files = if config.policy.single_run { FileAccess::Anywhere } else { FileAccess::Below(vec!["/".into()]) };
     let route = Route::new(&job, files)?;

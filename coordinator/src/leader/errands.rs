@@ -186,7 +186,8 @@ impl Runner {
         }
         Ok(PlanReport {
             splits: plan.splits,
-            after: checked.target.after,
+            before: plan.before,
+            after: plan.after,
             target_channels: checked.target.max_channels,
             snapshot: self.keep(plan.snapshot),
             rows_stay_put: plan.rows_stay_put,

@@ -1,6 +1,6 @@
 //! One job in memory: its records, and the sums that spare every event a walk over all its tasks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -38,6 +38,8 @@ pub struct Job {
     pub stages: Vec<(String, Range<u32>)>,
     /// The tasks of the copy stage; empty until the job is planned.
     pub splits: Range<u32>,
+    /// The tasks of the verify stage, if there is one.
+    pub comparisons: Range<u32>,
     pub leased: BTreeSet<u32>,
     /// Begun, not done and not leased. These keep their channel, so that a failing job backs off as a whole.
     pub parked: BTreeSet<u32>,
@@ -63,6 +65,9 @@ pub struct Sums {
     pub kept_rows: u32,
     pub kept_bytes: u32,
     pub estimated_rows: u64,
+    /// Of the comparisons that are done.
+    pub compared: Counts,
+    pub done_comparisons: u32,
 }
 
 impl Job {
@@ -74,6 +79,7 @@ impl Job {
             tasks: Vec::new(),
             stages: Vec::new(),
             splits: 0..0,
+            comparisons: 0..0,
             leased: BTreeSet::new(),
             parked: BTreeSet::new(),
             fresh: 0,
@@ -98,7 +104,11 @@ impl Job {
             (stage.name.clone(), end - stage.tasks..end)
         });
         self.stages = stages.collect();
-        self.splits = self.stages.get(preparation.len()).map_or(0..0, |(_, tasks)| tasks.clone());
+        let mut planned = self.stages.iter().skip(preparation.len()).map(|(_, tasks)| tasks.clone());
+        self.splits = planned.nth(self.record.stages_before_copy).unwrap_or(0..0);
+        let compares =
+            |tasks: &Range<u32>| !tasks.is_empty() && matches!(*self.task(tasks.start).work, Work::Compare(_));
+        self.comparisons = planned.find(compares).unwrap_or(0..0);
     }
 
     pub fn task(&self, number: u32) -> &Task {
@@ -125,18 +135,22 @@ impl Job {
         while self.tasks.get(self.fresh as usize).is_some_and(|task| task.record.lease > 0) {
             self.fresh += 1;
         }
+        let sums = &mut self.sums;
+        sums.kept_rows = sums.kept_rows + new.kept_rows - old.kept_rows;
+        sums.kept_bytes = sums.kept_bytes + new.kept_bytes - old.kept_bytes;
+        if let (TaskState::Done(grant), true) = (&new.state, self.comparisons.contains(&number)) {
+            sums.compared += &grant.counts;
+            sums.done_comparisons += 1;
+        }
         if !self.splits.contains(&number) {
             return;
         }
-        let sums = &mut self.sums;
         let dirty = |task: &TaskRecord| task.state.grant().map_or(0, |grant| grant.counts.rows_dirty);
         let granted = |task: &TaskRecord| u32::from(task.state.grant().is_some());
         sums.granted_dirty_rows = sums.granted_dirty_rows + dirty(&new) - dirty(&old);
         sums.granted_splits = sums.granted_splits + granted(&new) - granted(&old);
         sums.refused_rows = sums.refused_rows + new.refused_rows - old.refused_rows;
         sums.retries = sums.retries + new.attempts.saturating_sub(1) - old.attempts.saturating_sub(1);
-        sums.kept_rows = sums.kept_rows + new.kept_rows - old.kept_rows;
-        sums.kept_bytes = sums.kept_bytes + new.kept_bytes - old.kept_bytes;
         if let TaskState::Done(grant) = &new.state {
             sums.counts += &grant.counts;
             sums.done_splits += 1;
@@ -158,8 +172,27 @@ impl Job {
         self.record.plan.is_some() && self.frontier() >= self.splits.end
     }
 
-    pub fn is_copying(&self) -> bool {
-        self.record.status == Status::Running && self.splits.contains(&self.frontier())
+    /// Whether no task is left that reads the source.
+    pub fn has_read(&self) -> bool {
+        self.has_copied() && self.frontier() >= self.comparisons.end
+    }
+
+    /// Whether the job needs its snapshot: from its plan to its last split or comparison.
+    pub fn is_reading(&self) -> bool {
+        self.record.status == Status::Running && self.record.plan.is_some() && !self.has_read()
+    }
+
+    /// Whether some table has splits that are committed and others that are not.
+    pub fn has_part_copied_table(&self) -> bool {
+        let mut seen = HashMap::new();
+        self.splits.clone().map(|number| self.task(number)).any(|task| {
+            let Work::Split(split) = &*task.work else { return false };
+            let is_done = matches!(task.record.state, TaskState::Done(_));
+            let (splits, granted, done) = seen.entry(split.table).or_insert((0, false, true));
+            (*splits, *granted, *done) =
+                (*splits + 1, *granted || task.record.state.grant().is_some(), *done && is_done);
+            *splits > 1 && *granted && !*done
+        })
     }
 
     pub fn channels(&self) -> u32 {
@@ -181,7 +214,7 @@ impl Job {
         if self.leased.len() >= channels {
             return None;
         }
-        let awaits_snapshot = self.record.snapshot == SnapshotRecord::Wanted && self.is_copying();
+        let awaits_snapshot = self.record.snapshot == SnapshotRecord::Wanted && self.is_reading();
         let may_work = self.record.status == Status::Running && !awaits_snapshot;
         let is_due = |number: &u32| {
             let Task { record, retries, .. } = self.task(*number);
@@ -203,6 +236,7 @@ impl Job {
         match &*self.task(number).work {
             Work::Split(split) => format!("split {number} ({})", split.label),
             Work::Step(step) => step.label.clone(),
+            Work::Compare(comparison) => format!("comparison {number} ({})", comparison.label),
         }
     }
 

@@ -78,7 +78,7 @@ impl Scheduler {
         instructions.stop.extend(running.filter(is_unwanted).cloned());
         let is_over = |open: &&OpenJob| {
             let job = self.jobs.get(&JobId(open.job_id.clone()));
-            job.is_none_or(|job| job.record.run != open.run || !job.is_copying())
+            job.is_none_or(|job| job.record.run != open.run || !job.is_reading())
         };
         instructions.close = poll.jobs.iter().filter(is_over).cloned().collect();
         Some(instructions)
@@ -93,7 +93,7 @@ impl Scheduler {
                 let receipt = grant.as_ref().map(|grant| grant.receipt.0.clone());
                 lease.settle = Some(Settlement { attempt: *attempt, receipt });
             }
-            (_, Work::Split(_)) => {
+            (_, Work::Split(_) | Work::Compare(_)) => {
                 lease.snapshots = self.snapshot_tokens(&job.record.id);
                 lease.dirty_allowance = job.dirty_allowance();
             }

@@ -50,6 +50,7 @@ impl Scheduler {
             run: 0,
             preparation: None,
             plan: None,
+            stages_before_copy: 0,
             snapshot: SnapshotRecord::None,
             rows_stay_put: false,
             submitted_at: now,
@@ -94,9 +95,13 @@ impl Scheduler {
             }
         }
         let job = self.job_mut(id);
-        if job.record.snapshot != SnapshotRecord::None && !job.has_copied() {
+        if job.record.snapshot != SnapshotRecord::None && !job.has_read() {
             job.record.snapshot = SnapshotRecord::Wanted;
-            if job.sums.granted_splits > 0 {
+            if job.sums.granted_splits > 0 && job.has_copied() {
+                job.note([
+                    "verified under a new snapshot, so rows changed since the copy count as differences".to_owned()
+                ]);
+            } else if job.sums.granted_splits > 0 || job.record.stages_before_copy > 0 {
                 job.note(["resumed under a new snapshot, so the copy is not from one point in time".to_owned()]);
             }
         }
@@ -120,8 +125,7 @@ impl Scheduler {
         if let Some(&number) = job.parked.iter().find(is_unknown).filter(|_| assume == Assumption::Unspecified) {
             return Err(Error::user(unknown_outcome(job, number)));
         }
-        let is_part_copied = job.sums.granted_splits > 0 && !job.has_copied() && job.splits.len() > 1;
-        if is_part_copied && !job.record.rows_stay_put {
+        if !job.record.rows_stay_put && job.has_part_copied_table() {
             return Err(Error::user(format!(
                 "job {id} cannot resume: it is not split on a primary key, so rows may have moved between its \
                  splits since it stopped. Remove the rows it wrote from the target, and run it again from the start"
@@ -165,7 +169,7 @@ impl Scheduler {
     pub(super) fn conclude(&mut self, id: &JobId, now: Timestamp) {
         let job = &self.jobs[id];
         if job.record.status == Status::Running && job.has_copied() {
-            match broken_limit(job) {
+            match broken_limit(job).or_else(|| job.failed_verification()) {
                 Some(error) => self.fail(id, error),
                 None if job.stage().is_none() => return self.end(id, Status::Succeeded, now),
                 None => {}

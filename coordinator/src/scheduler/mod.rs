@@ -12,6 +12,7 @@ pub mod records;
 mod reports;
 #[cfg(test)]
 mod simulation;
+mod verifying;
 mod views;
 mod watermarks;
 mod workers;
@@ -151,12 +152,12 @@ impl Scheduler {
 
     fn update_task(&mut self, id: &JobId, number: u32, update: impl FnOnce(&mut TaskRecord)) {
         let job = self.job_mut(id);
-        let was_copying = job.is_copying();
+        let was_reading = job.is_reading();
         let mut record = job.task(number).record.clone();
         let old_holder = record.state.holder();
         update(&mut record);
         job.put_task(number, record.clone());
-        if was_copying && !job.is_copying() {
+        if was_reading && !job.is_reading() {
             self.wake_workers_of(id);
         }
         let new_holder = record.state.holder();

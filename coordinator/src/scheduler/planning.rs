@@ -30,6 +30,8 @@ pub struct CheckReport {
 }
 
 pub struct PlanReport {
+    /// Run before the splits, while the snapshot is held.
+    pub before: Vec<Stage>,
     pub splits: Vec<Split>,
     pub after: Vec<Stage>,
     pub target_channels: Option<u32>,
@@ -46,7 +48,7 @@ fn errand_of(job: &Job) -> Option<Errand> {
         _ if record.status != Status::Running => None,
         _ if record.preparation.is_none() => Some(Errand::Check),
         _ if record.plan.is_none() => job.stage().is_none().then_some(Errand::Plan),
-        _ if !job.is_copying() => None,
+        _ if !job.is_reading() => None,
         SnapshotRecord::None => None,
         SnapshotRecord::Wanted => Some(Errand::TakeSnapshot),
         SnapshotRecord::Taken { .. } => Some(Errand::HoldSnapshot),
@@ -82,11 +84,12 @@ impl Scheduler {
         job.record.target_channels = report.target_channels;
         job.record.snapshot = taken(report.snapshot, now);
         job.record.rows_stay_put = report.rows_stay_put;
+        job.record.stages_before_copy = report.before.len();
         if let Some(next) = report.watermark {
             self.propose_watermark(id, next);
         }
         let copy = Stage { name: "copy".to_owned(), tasks: report.splits.into_iter().map(Work::Split).collect() };
-        self.add_stages(id, Section::Plan, [copy].into_iter().chain(report.after).collect());
+        self.add_stages(id, Section::Plan, report.before.into_iter().chain([copy]).chain(report.after).collect());
     }
 
     pub fn snapshot_taken(&mut self, id: &JobId, run: u32, result: Result<Option<String>>, now: Timestamp) {

@@ -79,8 +79,11 @@ pub struct JobRecord {
     pub run: u32,
     /// The stages before the copy; known once the job is checked.
     pub preparation: Option<Vec<StageRecord>>,
-    /// The copy, then the stages after it; known once the job is planned.
+    /// The copy, and the stages around it; known once the job is planned.
     pub plan: Option<Vec<StageRecord>>,
+    /// The copy's place in `plan`.
+    #[serde(default)]
+    pub stages_before_copy: usize,
     pub snapshot: SnapshotRecord,
     pub rows_stay_put: bool,
     pub submitted_at: Timestamp,

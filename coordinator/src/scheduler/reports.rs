@@ -130,7 +130,9 @@ impl Scheduler {
         let name = job.describe(number);
         let (is_stopping, was_wanted) = (job.record.status != Status::Running, is_wanted(job, number));
         let lost_snapshot = error.kind() == ErrorKind::SnapshotLost;
-        let (max_attempts, can_start_over) = (job.record.limits.max_attempts, job.sums.granted_splits == 0);
+        // Stages before the copy were planned from what the snapshot holds.
+        let can_start_over = job.sums.granted_splits == 0 && job.record.stages_before_copy == 0;
+        let max_attempts = job.record.limits.max_attempts;
         let task = job.task_mut(number);
         let retries = &mut task.retries;
         let (failures, most, name) = match &task.record.state {

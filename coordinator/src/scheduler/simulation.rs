@@ -232,6 +232,7 @@ impl World {
             Errand::Plan => {
                 let split = Split { table: 0, label: String::new(), estimated_rows: 0, spec: Spec::new(&0).unwrap() };
                 let report = PlanReport {
+                    before: Vec::new(),
                     watermark: None,
                     splits: vec![split; splits],
                     after: one_step(),

@@ -44,7 +44,7 @@ impl Scheduler {
             let task = &job.task(*number).record;
             task.kept_rows > 0 && (task.refused_rows > 0 || matches!(task.state, TaskState::Done(_)))
         };
-        Some(job.splits.clone().filter(counts).collect())
+        Some(job.splits.clone().chain(job.comparisons.clone()).filter(counts).collect())
     }
 
     pub fn workers(&self) -> Vec<api::Worker> {
@@ -87,6 +87,7 @@ impl Scheduler {
             ended_at: record.ended_at.map(timestamp),
             reader: record.identity.reader.clone(),
             writer: record.identity.writer.clone(),
+            verification: job.verification(),
             snapshot_at: match &record.snapshot {
                 SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),
                 SnapshotRecord::None | SnapshotRecord::Wanted => None,

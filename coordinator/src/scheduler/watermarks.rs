@@ -209,6 +209,7 @@ mod tests {
         let check = CheckReport { before: vec![], target_channels: None, notes: vec![], is_all: false };
         scheduler.checked(&id, 0, Ok(check), now);
         let plan = PlanReport {
+            before: Vec::new(),
             splits: vec![],
             after: vec![],
             target_channels: None,

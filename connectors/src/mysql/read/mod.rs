@@ -41,6 +41,11 @@ struct SplitSpec {
     condition: Option<String>,
 }
 
+/// What picks the rows of a split that `mysqlreader` planned.
+pub fn condition(split: &Split) -> Result<Option<String>> {
+    Ok(split.spec.decode::<SplitSpec>()?.condition)
+}
+
 pub fn source(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
     let patience = params.number("socketTimeout").filter(|millis| *millis > 0).map(Duration::from_millis);
     let keys = ReaderKeys::read(params, |url| Ok(Address::parse(url, &context.files)?.or_patience(patience)));

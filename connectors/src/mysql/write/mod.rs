@@ -6,6 +6,7 @@ mod commit;
 mod encode;
 mod link;
 mod mode;
+mod script;
 mod table;
 mod writer;
 
@@ -30,6 +31,7 @@ use super::server::Server;
 use super::wire::optional;
 use super::{WITH_ZERO_DATES, zone};
 use crate::convert::{Rules, instant_type};
+use crate::database::Script;
 use crate::sql::{Located, TargetTable, WriterKeys};
 use crate::{Context, Gate, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer};
 
@@ -150,21 +152,21 @@ impl Sink for MysqlSink {
 struct Session {
     sink: Arc<Shared>,
     kept: Option<Link>,
-    /// The last table written, by its place in the job.
-    described: Option<(usize, Described)>,
+    /// The last table written, by its connection and name.
+    described: Option<((usize, String), Described)>,
 }
 
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
         let Shared { keys, servers, mode, rules } = &*self.sink;
-        let place = keys.target_of(request.split.table);
-        let target = keys.tables.get(place).ok_or_else(|| Error::internal("a split has no target table"))?;
+        let (target, listed) = &keys.target_for(request.split)?;
+        let place = (target.connection, target.name.clone());
         let mut link = Link::reuse(&servers[target.connection], &mut self.kept).await?;
         let name = format!("writing {} at {}", target.name, link.connection.address);
         let table = match self.described.take() {
             Some((known, table)) if known == place => table,
-            _ => Described::describe(link.client(), target, &keys.columns).await?,
+            _ => Described::describe(link.client(), target, listed).await?,
         };
         let table = &self.described.insert((place, table)).1;
         let pairs = table.pair_with(&request.layout.schema)?;
@@ -195,6 +197,9 @@ impl SinkSession for Session {
     /// A statement may be DDL, or write a table without transactions, so it takes its leave before it runs.
     async fn step(&mut self, attempt: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
         self.described = None;
+        if let Some(script) = Script::of(step) {
+            return script::run(&self.sink, attempt, &script, gate).await;
+        }
         let statement = self.sink.keys.statement(step)?;
         let mut connection = self.sink.servers[statement.connection].connect().await?;
         connection.tag(&attempt.to_string()).await?;

@@ -3,6 +3,7 @@
 mod commit;
 mod merge;
 mod refusal;
+mod script;
 mod segments;
 mod steps;
 mod stream;
@@ -17,6 +18,7 @@ use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Params, Result};
 
 use self::merge::Mode;
+pub use self::steps::crash_check;
 use self::table::TableFacts;
 use super::Dialect;
 use super::net::{Address, Connection, Server};
@@ -107,7 +109,7 @@ impl Destination {
         target: &mut Target,
     ) -> Result<TableFacts> {
         connection.send(&format!("BEGIN; {}", self.settings().for_copying().sql(true)));
-        let facts = TableFacts::read(self, connection, table).await;
+        let facts = TableFacts::read(self, connection, table, &self.keys.columns).await;
         connection.query("ROLLBACK").await?;
         let facts = facts?;
         facts.check_rights(&self.mode).map_err(|error| error.context(&table.place))?;

@@ -11,7 +11,7 @@ use crate::postgres::net::{Connection, Record};
 use crate::postgres::transaction::Locale;
 use crate::postgres::types::Column;
 use crate::postgres::{Dialect, identifier, literal, with_family};
-use crate::sql::TargetTable;
+use crate::sql::{Located, TargetTable, name_parts, unquote};
 
 pub struct TableFacts {
     /// As the job wrote it.
@@ -51,8 +51,8 @@ impl TableFacts {
         destination: &Destination,
         connection: &mut Connection,
         table: &TargetTable,
+        columns: &Located<Option<Vec<String>>>,
     ) -> Result<Self> {
-        let columns = &destination.keys.columns;
         let list = columns.value.as_ref().map_or_else(|| "*".to_owned(), |names| names.join(", "));
         connection.send(&catalog_query(&table.name, connection));
         let statement = connection.describe(&[format!("SELECT {list} FROM {}", table.name)]).await;
@@ -94,6 +94,29 @@ impl TableFacts {
             stores_empty_text_as_null: facts.flag(6),
             is_read_only: facts.flag(7),
             may_stage: facts.flag(8),
+        })
+    }
+
+    /// Another table that a migration has just made. It is bare, so the catalog has nothing to add to its columns.
+    pub(super) async fn sibling(&self, connection: &mut Connection, name: &str, columns: &[String]) -> Result<Self> {
+        let statement = connection.describe(&[format!("SELECT {} FROM {name}", columns.join(", "))]).await?.remove(0);
+        let columns =
+            Column::all_of(&statement.map_err(|fault| fault.at(name))?, connection.endpoint().dialect(), &self.locale);
+        let plain = |column: Column| TargetColumn {
+            declared: column.type_name(),
+            column,
+            is_generated: false,
+            is_identity: false,
+            may_insert: true,
+            may_update: true,
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            bare_name: name_parts(name).and_then(|mut parts| parts.pop()).map(unquote).unwrap_or_default(),
+            locale: self.locale.clone(),
+            listed: columns.into_iter().map(plain).collect(),
+            unique_keys: Vec::new(),
+            ..*self
         })
     }
 

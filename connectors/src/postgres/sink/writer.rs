@@ -11,7 +11,8 @@ use super::commit::{self, Witness};
 use super::segments::Segments;
 use super::stream::Stream;
 use super::table::TableFacts;
-use super::{Destination, refusal, steps};
+use super::{Destination, refusal, script, steps};
+use crate::database::Script;
 use crate::postgres::codec::{Encoder, Format};
 use crate::postgres::net::Connection;
 use crate::postgres::types::Column;
@@ -33,33 +34,67 @@ impl Session {
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
         let destination = &*self.destination;
-        let target = &destination.keys.tables[destination.keys.target_of(request.split.table)];
+        let (target, listed) = destination.keys.target_for(request.split)?;
         let server = target.connection;
-        let (mut connection, witness) = match self.idle.remove(&server) {
-            Some(idle) => idle,
-            None => (destination.servers[server].connect().await?, Witness::default()),
-        };
+        let (mut connection, witness) = connect(&mut self.idle, destination, server).await?;
         connection.send(&commit::begin(destination.settings().for_copying(), request.attempt));
-        let table = TableFacts::read(destination, &mut connection, target).await?;
-        let columns = table
-            .columns_for(&request.layout.schema)
-            .map_err(|error| error.context(&destination.keys.columns.place))?;
-        let native = native_format(request.layout, &columns);
-        let (rules, empty_as_null) = (&destination.rules, destination.keys.empty_as_null);
-        let encoder = Encoder::new(&request.layout.schema, &columns, &table.locale, rules, empty_as_null);
-        let merge = destination.mode.merge(&table, destination.dialect)?;
-        let columns = columns.into_iter().map(|(_, column)| column).collect();
-        let copy = Copy { table, columns, format: native.unwrap_or(encoder.format()) };
-        let load = match merge.is_some() || destination.tolerates_dirty_rows {
-            true => Load::Segments(Box::new(Segments::start(&mut connection, &copy, merge).await?)),
-            false => Load::Stream(Stream::start(&mut connection, &copy)),
-        };
-        Ok(Box::new(SplitWriter { session: self, server, connection, witness, copy, native, encoder, load }))
+        let table = TableFacts::read(destination, &mut connection, &target, &listed).await?;
+        let (copy, native, encoder, load) = start(destination, &mut connection, table, request.layout).await?;
+        let earlier_rows = 0;
+        Ok(Box::new(SplitWriter {
+            session: self,
+            server,
+            connection,
+            witness,
+            copy,
+            native,
+            encoder,
+            load,
+            earlier_rows,
+        }))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
-        steps::run(&self.destination, attempt, step, receipts, gate).await
+        let Some(script) = Script::of(step) else {
+            return steps::run(&self.destination, attempt, step, receipts, gate).await;
+        };
+        let mut connections = connect(&mut self.idle, &self.destination, script.connection).await?;
+        script::run(&self.destination, &mut connections, attempt, &script, gate).await?;
+        self.idle.insert(script.connection, connections);
+        Ok(())
     }
+}
+
+async fn connect(
+    idle: &mut HashMap<usize, (Connection, Witness)>,
+    destination: &Destination,
+    server: usize,
+) -> Result<(Connection, Witness)> {
+    match idle.remove(&server) {
+        Some(idle) => Ok(idle),
+        None => Ok((destination.servers[server].connect().await?, Witness::default())),
+    }
+}
+
+/// Starts loading one table.
+async fn start(
+    destination: &Destination,
+    connection: &mut Connection,
+    table: TableFacts,
+    layout: &Layout,
+) -> Result<(Copy, Option<Format>, Encoder, Load)> {
+    let columns = table.columns_for(&layout.schema).map_err(|error| error.context(&destination.keys.columns.place))?;
+    let native = native_format(layout, &columns);
+    let (rules, empty_as_null) = (&destination.rules, destination.keys.empty_as_null);
+    let encoder = Encoder::new(&layout.schema, &columns, &table.locale, rules, empty_as_null);
+    let merge = destination.mode.merge(&table, destination.dialect)?;
+    let columns = columns.into_iter().map(|(_, column)| column).collect();
+    let copy = Copy { table, columns, format: native.unwrap_or(encoder.format()) };
+    let load = match merge.is_some() || destination.tolerates_dirty_rows {
+        true => Load::Segments(Box::new(Segments::start(connection, &copy, merge).await?)),
+        false => Load::Stream(Stream::start(connection, &copy)),
+    };
+    Ok((copy, native, encoder, load))
 }
 
 /// The format in which the source's own bytes mean the same in every column.
@@ -106,6 +141,19 @@ struct SplitWriter<'a> {
     native: Option<Format>,
     encoder: Encoder,
     load: Load,
+    /// Of the split's parts before this one.
+    earlier_rows: u64,
+}
+
+impl SplitWriter<'_> {
+    /// Ends the table's load, and returns the rows of all parts so far.
+    async fn finish(&mut self, rejects: &mut Rejects) -> Result<u64> {
+        let rows = match &mut self.load {
+            Load::Stream(stream) => stream.finish(&mut self.connection, &self.copy, rejects).await?,
+            Load::Segments(segments) => segments.finish(&mut self.connection, &self.copy, rejects).await?,
+        };
+        Ok(self.earlier_rows + rows)
+    }
 }
 
 #[async_trait]
@@ -131,11 +179,19 @@ impl Writer for SplitWriter<'_> {
         }
     }
 
+    async fn next_part(&mut self, request: WriteRequest<'_>, rejects: &mut Rejects) -> Result<()> {
+        self.earlier_rows = self.finish(rejects).await?;
+        let destination = &self.session.destination;
+        let (target, listed) = destination.keys.target_for(request.split)?;
+        let table =
+            self.copy.table.sibling(&mut self.connection, &target.name, &listed.value.unwrap_or_default()).await?;
+        (self.copy, self.native, self.encoder, self.load) =
+            start(destination, &mut self.connection, table, request.layout).await?;
+        Ok(())
+    }
+
     async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared> {
-        let rows = match &mut self.load {
-            Load::Stream(stream) => stream.finish(&mut self.connection, &self.copy, rejects).await?,
-            Load::Segments(segments) => segments.finish(&mut self.connection, &self.copy, rejects).await?,
-        };
+        let rows = self.finish(rejects).await?;
         let mut ticket = commit::prepare(&mut self.connection, &mut self.witness, self.server)
             .await
             .map_err(|fault| if fault.is_about_rows() { refusal::without_row(&fault) } else { fault.into() })?;

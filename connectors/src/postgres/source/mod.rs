@@ -4,6 +4,7 @@ mod boundaries;
 mod plan;
 mod reader;
 mod snapshot;
+mod whole;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use drover_common::{Error, Params, Result};
 use tokio_postgres::error::ErrorPosition;
 use tokio_postgres::types::Kind;
 
+pub use self::whole::{Whole, condition};
 use super::Dialect;
 use super::net::{Address, Fault, Server};
 use super::transaction::{Locale, Settings};

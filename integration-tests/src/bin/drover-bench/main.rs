@@ -5,6 +5,7 @@ mod coordinator;
 mod dolphindb;
 mod files;
 mod mariadb;
+mod migrate;
 mod operations;
 mod postgres;
 mod race;
@@ -31,6 +32,8 @@ const ROUTES: &[(&str, Route)] = &[
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),
+    ("migrate-postgres", migrate::from_postgres),
+    ("migrate-mariadb", migrate::from_mariadb),
     ("coordinator", coordinator::grants),
     ("scaling-out", operations::scaling_out),
     ("telemetry", operations::telemetry),

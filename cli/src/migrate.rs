@@ -1,0 +1,157 @@
+//! `drover migrate`: writes the job that copies a whole database, and runs it or shows its plan.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use drover_common::job::{Datasources, ParseOptions};
+use drover_common::work::{Stage, Work};
+use drover_common::{Error, Job, Result};
+use drover_connectors::database::{Family, Script};
+use drover_connectors::sql::JdbcUrl;
+use drover_connectors::{FileAccess, Moment, Route, migrate};
+use drover_proto::SubmitJobRequest;
+use indicatif::HumanCount;
+use serde_json::{Value, json};
+
+use crate::arguments::{Resuming, assumption};
+use crate::output::print;
+use crate::verify::Place;
+
+#[derive(Args)]
+pub struct Migrate {
+    /// postgresql://user@host/database or mysql://user@host/database; the password may be in DROVER_SOURCE_PASSWORD
+    #[arg(value_name = "SOURCE_URL")]
+    source: String,
+    /// A database, with DROVER_TARGET_PASSWORD, or a folder for Parquet files: a path, s3:// or hdfs://
+    #[arg(value_name = "TARGET_URL")]
+    target: String,
+    /// Take only the tables whose name or schema.name matches one of these; * and ? are wildcards
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<String>,
+    /// Leave out the tables that match
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+    /// Replace the target's tables even if they hold rows
+    #[arg(long)]
+    overwrite: bool,
+    /// Carry over neither owners nor privileges
+    #[arg(long)]
+    no_owner: bool,
+    /// How many tasks run at once
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    channels: Option<u32>,
+    /// Compare the copy with the source, under the copy's snapshot
+    #[arg(long)]
+    verify: bool,
+    /// Copy nothing, and compare the tables as they are now
+    #[arg(long, conflicts_with_all = ["verify", "overwrite"])]
+    verify_only: bool,
+    /// Print the plan and the DDL, and change nothing
+    #[arg(long, conflicts_with = "resume")]
+    dry_run: bool,
+    #[command(flatten)]
+    resuming: Resuming,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn migrate(arguments: Migrate) -> Result<ExitCode> {
+    // A `$` in a password or a pattern is no variable.
+    let text = arguments.job()?.to_string().replace('$', r"\u0024");
+    let job = Job::parse(&text, &ParseOptions::default())?.job;
+    if arguments.dry_run {
+        return show_plan(&job).await;
+    }
+    let request = SubmitJobRequest {
+        job_text: text,
+        name: "migrate".to_owned(),
+        resume: arguments.resuming.resume,
+        assume: assumption(arguments.resuming.assume),
+        ..SubmitJobRequest::default()
+    };
+    arguments.place.run(request, Datasources::default()).await
+}
+
+impl Migrate {
+    fn job(&self) -> Result<Value> {
+        let mut reader = login("source", &self.source)?;
+        (reader["include"], reader["exclude"]) = (json!(self.include), json!(self.exclude));
+        let mut writer = match self.target.split_once("://").map(|(scheme, _)| scheme) {
+            Some("s3" | "s3a" | "hdfs" | "file") => json!({"path": self.target}),
+            // A URL with a typing mistake must not become a folder, whose name would hold its password.
+            None if !self.target.contains([':', '@']) => {
+                let path =
+                    std::path::absolute(&self.target).map_err(|error| Error::user(format!("the target: {error}")))?;
+                json!({"path": path.to_string_lossy()})
+            }
+            _ => login("target", &self.target)?,
+        };
+        (writer["overwrite"], writer["keepOwners"]) = (self.overwrite.into(), (!self.no_owner).into());
+        let verify = if self.verify_only { json!("only") } else { json!(self.verify) };
+        let content = json!({
+            "reader": {"name": migrate::READER, "parameter": reader},
+            "writer": {"name": migrate::WRITER, "parameter": writer},
+        });
+        Ok(json!({
+            "job": {"setting": {"speed": {"channel": self.channels}, "verify": verify}, "content": [content]},
+            // No instant becomes a wall-clock time, and this zone never repeats an hour.
+            "common": {"column": {"timeZone": "UTC"}},
+        }))
+    }
+}
+
+/// Takes the login out of a URL, so that a changed password makes no other job.
+fn login(side: &str, url: &str) -> Result<Value> {
+    let schemes = match Family::of_url(url) {
+        Some(Family::Postgres) => ["postgresql", "postgres"],
+        Some(Family::Mysql) => ["mysql", "mariadb"],
+        None => return Err(Error::user(format!("the {side}'s URL must start with postgresql:// or mysql://"))),
+    };
+    let parsed = JdbcUrl::parse(url, &schemes, 0).map_err(|error| error.context(format!("the {side}")))?;
+    let no_user =
+        || Error::user(format!("the {side}'s URL names no user; write it as {}://user@host/database", schemes[0]));
+    let variable = format!("DROVER_{}_PASSWORD", side.to_uppercase());
+    let password = parsed.option("password").map(str::to_owned).or_else(|| std::env::var(variable).ok());
+    let (location, options) = url.split_at(url.find('?').unwrap_or(url.len()));
+    let (scheme, location) = location.split_once("://").unwrap_or_default();
+    let url = format!("{scheme}://{}{options}", location.rsplit('@').next().unwrap_or_default());
+    Ok(
+        json!({"username": parsed.option("user").ok_or_else(no_user)?, "password": password, "connection": [{"jdbcUrl": url}]}),
+    )
+}
+
+/// As SQL, in which all but the DDL is a comment.
+async fn show_plan(job: &Job) -> Result<ExitCode> {
+    let route = Route::new(job, FileAccess::Anywhere)?;
+    let plan = route.plan(&route.check(Moment::BeforePreparing).await?).await?;
+    plan.notes.iter().try_for_each(|note| comment(note))?;
+    print_stages(&plan.before)?;
+    if !plan.splits.is_empty() {
+        print(format!("\n-- Stage copy, in {} tasks", plan.splits.len()))?;
+    }
+    for split in &plan.splits {
+        comment(&format!("{}: about {} rows", split.label, HumanCount(split.estimated_rows)))?;
+    }
+    print_stages(&plan.after)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_stages(stages: &[Stage]) -> Result<()> {
+    for stages in stages.chunk_by(|one, next| one.name == next.name) {
+        let tasks: Vec<&Work> = stages.iter().flat_map(|stage| &stage.tasks).collect();
+        print(format!("\n-- Stage {}, in {} tasks", stages[0].name, tasks.len()))?;
+        for task in tasks {
+            let Some(script) = (if let Work::Step(step) = task { Script::of(step) } else { None }) else {
+                comment(task.label())?;
+                continue;
+            };
+            script.statements.iter().try_for_each(|sql| print(format!("{};", sql.trim_end_matches(';'))))?;
+            script.ask_source.iter().try_for_each(|sql| comment(&format!("What the source then gives for:\n{sql}")))?;
+        }
+    }
+    Ok(())
+}
+
+fn comment(text: &str) -> Result<()> {
+    print(format!("-- {}", text.replace(['\n', '\r'], "\n-- ")))
+}

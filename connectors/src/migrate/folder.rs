@@ -1,0 +1,196 @@
+//! A folder of Parquet as a migration's target: one `parquetwriter` for each table, in a folder of its own.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use drover_common::job::{Findings, Plugin};
+use drover_common::work::{Attempt, Outcome, Receipt, Spec, Stage, Step, Work};
+use drover_common::{Error, Params, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Survey;
+use super::source::Part;
+use crate::{Batch, Context, Gate, Moment, Prepared, Rejects, Sink, SinkSession, WriteRequest, Writer, files};
+
+const FILE_NAME: &str = "part";
+const TABLES_PER_STEP: usize = 200;
+const CONCURRENT_CHECKS: usize = 16;
+/// What would make a name into a path, a pattern or a URL's query.
+const UNSAFE: &AsciiSet =
+    &CONTROLS.add(b'/').add(b'\\').add(b'%').add(b'*').add(b'?').add(b'[').add(b']').add(b'{').add(b'}').add(b'#');
+
+#[derive(Clone)]
+pub struct Folder {
+    path: String,
+    /// The writer's own keys, such as `compress` and a store's login, go to each table's writer.
+    parameter: Map<String, Value>,
+    overwrite: bool,
+    context: Context,
+}
+
+/// A step of the tables' writers, for these tables or else for all that have a receipt.
+#[derive(Serialize, Deserialize)]
+struct ForEach {
+    step: Step,
+    tables: Vec<String>,
+}
+
+/// A receipt of one table's writer.
+#[derive(Serialize, Deserialize)]
+struct Tagged(String, Receipt);
+
+impl Tagged {
+    fn receipt(&self) -> Result<Receipt> {
+        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+    }
+
+    fn of(receipt: &Receipt) -> Result<Self> {
+        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+    }
+}
+
+impl Folder {
+    pub fn new(path: String, writer: &Plugin, overwrite: bool, params: &Params, context: &Context) -> Result<Self> {
+        let folder = Self { path, parameter: writer.parameter.clone(), overwrite, context: context.clone() };
+        let ours = ["path", "overwrite", "keepOwners"];
+        params
+            .accept(&writer.parameter.keys().map(String::as_str).filter(|key| !ours.contains(key)).collect::<Vec<_>>());
+        folder.sink("table").map(|_| folder)
+    }
+
+    /// Where a table's files go.
+    pub fn keys(&self, table: &str) -> Map<String, Value> {
+        let escape = |letter: char| match letter.is_ascii() {
+            true => utf8_percent_encode(&letter.to_string(), UNSAFE).to_string(),
+            false => letter.to_string(),
+        };
+        let name: String = table.chars().map(escape).collect();
+        // Readers pass over a name that starts with a dot, and `..` is no name at all.
+        let name = name.strip_prefix('.').map(|rest| format!("%2E{rest}")).unwrap_or(name);
+        let path = format!("{}/{name}", self.path.trim_end_matches('/'));
+        Map::from_iter([("path".to_owned(), path.into()), ("fileName".to_owned(), FILE_NAME.into())])
+    }
+
+    fn sink(&self, table: &str) -> Result<Box<dyn Sink>> {
+        let mut parameter = self.parameter.clone();
+        parameter.extend(self.keys(table));
+        parameter.insert("writeMode".to_owned(), if self.overwrite { "truncate" } else { "nonConflict" }.into());
+        let findings = Findings::default();
+        let sink = files::parquet_writer(&findings.params("writer", &parameter), &self.context);
+        findings.finish().and(sink)
+    }
+
+    /// Checks every table's folder, and adds the stages that prepare and publish them.
+    pub async fn add_stages(&self, survey: &mut Survey) -> Result<()> {
+        let tables: Vec<String> = survey.tables.iter().map(|table| table.name.clone()).collect();
+        let check = |table: String| async move {
+            self.sink(&table)?.check(&[], Moment::BeforePreparing).await.map_err(|error| {
+                match error.to_string().contains("nonConflict") {
+                    true => {
+                        Error::user(format!("the target already has files of {table}; use --overwrite to replace them"))
+                    }
+                    false => error,
+                }
+            })
+        };
+        let targets: Vec<_> = stream::iter(tables.clone()).map(check).buffered(CONCURRENT_CHECKS).try_collect().await?;
+        let Some(target) = targets.into_iter().next() else { return Ok(()) };
+        for (stages, into) in [(target.before, &mut survey.before), (target.after, &mut survey.after)] {
+            for (name, work) in stages.iter().flat_map(|stage| stage.tasks.iter().map(move |work| (&stage.name, work)))
+            {
+                let Work::Step(step) = work else { continue };
+                let groups = if step.wants_receipts { vec![&[][..]] } else { tables.chunks(TABLES_PER_STEP).collect() };
+                let for_each = |tables: &[String]| {
+                    Ok(Step {
+                        spec: Spec::new(&ForEach { step: step.clone(), tables: tables.to_vec() })?,
+                        ..step.clone()
+                    })
+                };
+                into.push(Stage::of_steps(name, groups.into_iter().map(for_each).collect::<Result<Vec<_>>>()?));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn session(&self) -> Session {
+        Session { folder: self.clone(), table: None }
+    }
+
+    /// Steps are safe to run again. A file without a receipt stays hidden, and goes when its table is published.
+    pub async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
+        match receipt.filter(|receipt| !receipt.0.is_empty()).map(Tagged::of).transpose()? {
+            Some(Tagged(table, receipt)) => self.sink(&table)?.resolve(attempt, Some(&receipt)).await,
+            None => Ok(Outcome::Aborted),
+        }
+    }
+}
+
+pub struct Session {
+    folder: Folder,
+    table: Option<Box<dyn SinkSession>>,
+}
+
+#[async_trait]
+impl SinkSession for Session {
+    async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
+        let table = request.split.spec.decode::<Part>()?.into.table;
+        let session = self.table.insert(self.folder.sink(&table)?.session().await?);
+        Ok(Box::new(TableWriter { writer: session.begin(request).await?, table }))
+    }
+
+    async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
+        let ForEach { step, tables } = step.spec.decode()?;
+        let mut tables: BTreeMap<String, Vec<Receipt>> = tables.into_iter().map(|table| (table, Vec::new())).collect();
+        for receipt in receipts {
+            let Tagged(table, receipt) = Tagged::of(receipt)?;
+            tables.entry(table).or_default().push(receipt);
+        }
+        gate.pass(Receipt::default()).await?;
+        for (table, receipts) in tables {
+            self.folder.sink(&table)?.session().await?.step(attempt, &step, &receipts, &mut Passed).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The leave that the whole step has had already.
+struct Passed;
+
+#[async_trait]
+impl Gate for Passed {
+    async fn pass(&mut self, _: Receipt) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct TableWriter<'a> {
+    writer: Box<dyn Writer + 'a>,
+    table: String,
+}
+
+#[async_trait]
+impl Writer for TableWriter<'_> {
+    fn native(&self) -> Option<&'static str> {
+        self.writer.native()
+    }
+
+    fn receipt_in_advance(&self) -> Option<Receipt> {
+        None
+    }
+
+    async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
+        self.writer.write(batch, rejects).await
+    }
+
+    async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared> {
+        let Prepared { receipt, rows } = self.writer.prepare(rejects).await?;
+        Ok(Prepared { receipt: Tagged(self.table.clone(), receipt).receipt()?, rows })
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        self.writer.commit().await
+    }
+}

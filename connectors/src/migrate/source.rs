@@ -1,0 +1,102 @@
+//! The source of a migration, whose splits each hold the queries for one or more tables.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_common::work::{Spec, Split};
+use drover_common::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Migration;
+use crate::database::Family;
+use crate::database::Probe;
+use crate::sql::NamedTarget;
+use crate::{Plan, PlanRequest, Query, Reader, Snapshot, Source, SourceSession, Table, postgres};
+
+/// A session keeps a lock on every table that it has read, and a server has room for only so many.
+const QUERIES_PER_SESSION: usize = 250;
+
+/// One table, or a range of one. A split's spec is a list of these.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Part {
+    pub sql: String,
+    pub into: NamedTarget,
+    /// Locks all the split's tables, and lists those whose rows the snapshot no longer sees.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guard: Option<String>,
+}
+
+#[async_trait]
+impl Source for Migration {
+    /// The tables are not known until the snapshot is taken.
+    async fn check(&self) -> Result<Vec<Table>> {
+        self.0.source.source()?.check().await.map(|_| Vec::new())
+    }
+
+    async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
+        self.0.plan(request.channels).await
+    }
+
+    async fn hold(&self, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
+        match self.0.source.family {
+            Family::Postgres => postgres::database::hold(&self.0, tokens).await,
+            Family::Mysql => Ok(None),
+        }
+    }
+
+    async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
+        Ok(Box::new(Renewing::new(self.0.source.source()?.into(), tokens)))
+    }
+
+    fn parts(&self, split: &Split) -> Result<Vec<Split>> {
+        let part = |part: &Part| {
+            Ok(Split { table: 0, label: part.into.table.clone(), estimated_rows: 0, spec: Spec::new(part)? })
+        };
+        split.spec.decode::<Vec<Part>>()?.iter().map(part).collect()
+    }
+}
+
+/// A session for any number of tables.
+pub struct Renewing {
+    source: Arc<dyn Source>,
+    tokens: Vec<String>,
+    session: Option<Box<dyn SourceSession>>,
+    queries: usize,
+}
+
+impl Renewing {
+    pub fn new(source: Arc<dyn Source>, tokens: &[String]) -> Self {
+        Self { source, tokens: tokens.to_vec(), session: None, queries: 0 }
+    }
+
+    async fn session(&mut self, may_renew: bool) -> Result<&mut dyn SourceSession> {
+        if may_renew && self.queries >= QUERIES_PER_SESSION {
+            (self.session, self.queries) = (None, 0);
+        }
+        self.queries += 1;
+        Ok(match &mut self.session {
+            Some(session) => session.as_mut(),
+            none => none.insert(self.source.session(&self.tokens).await?).as_mut(),
+        })
+    }
+}
+
+#[async_trait]
+impl SourceSession for Renewing {
+    async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
+        let Part { sql, guard, .. } = split.spec.decode()?;
+        let session = self.session(guard.is_some()).await?;
+        if let Some(guard) = guard
+            && let Some(table) = (Probe { session, table: 0 }).value(guard).await?
+        {
+            let message = format!("{table} was truncated or altered after the snapshot was taken");
+            return Err(Error::new(ErrorKind::SnapshotLost, message));
+        }
+        session.query(0, sql.into()).await
+    }
+
+    async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
+        self.session(true).await?.query(table, query).await
+    }
+}

@@ -1,0 +1,153 @@
+//! Lists, locks and describes a database's tables, in a few queries however many there are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_common::{Error, ErrorKind, Result};
+
+use crate::migrate::{Listed, ListedColumn, Patterns, not_carried_over};
+use crate::postgres::net::Connection;
+use crate::postgres::{identifier, literal};
+use crate::sql::Size;
+
+/// For a table that has never been analysed.
+const GUESSED_ROW_BYTES: u64 = 100;
+
+/// An extension makes its own tables.
+const TABLES: &str = "SELECT c.oid, nspname, relname, format('%I.%I', nspname, relname), relkind = 'p', \
+      (SELECT p.oid FROM pg_inherits JOIN pg_class p ON p.oid = inhparent WHERE inhrelid = c.oid AND p.relkind = 'p') \
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+    WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema' \
+      AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')";
+
+pub struct Relation {
+    schema: String,
+    name: String,
+    pub sql: String,
+    pub is_partitioned: bool,
+    /// The table that it is a partition of, or 0.
+    pub parent: u32,
+}
+
+impl Relation {
+    fn names(&self) -> [String; 2] {
+        [self.name.clone(), format!("{}.{}", self.schema, self.name)]
+    }
+
+    /// A pattern of `pg_dump` that matches nothing else.
+    pub fn pattern(&self) -> String {
+        format!("{}.{}", identifier(&self.schema), identifier(&self.name))
+    }
+}
+
+/// Tables by their oid.
+pub struct Catalog {
+    pub taken: BTreeMap<u32, Relation>,
+    pub excluded: BTreeMap<u32, Relation>,
+}
+
+impl Catalog {
+    /// Locks the tables against DDL, and proves that none was rewritten since the snapshot.
+    pub async fn lock(connection: &mut Connection, patterns: &Patterns, is_new: bool) -> Result<Self> {
+        let relation = |row: &crate::postgres::net::Record| {
+            let [schema, name, sql] = [1, 2, 3].map(|column| row.text(column).to_owned());
+            (row.number(0), Relation { schema, name, sql, is_partitioned: row.flag(4), parent: row.number(5) })
+        };
+        let all: BTreeMap<u32, Relation> = connection.query(TABLES).await?.rows.iter().map(relation).collect();
+        patterns.check(all.values().flat_map(Relation::names).collect::<Vec<_>>().iter())?;
+        // A partition goes by its parents' names too, and needs them in the target.
+        let lineage =
+            |oid: u32| std::iter::successors(all.get_key_value(&oid), |(_, one)| all.get_key_value(&one.parent));
+        let is_taken = |oid: &&u32| patterns.take(&lineage(**oid).flat_map(|(_, one)| one.names()).collect::<Vec<_>>());
+        let taken: BTreeSet<u32> =
+            all.keys().filter(is_taken).flat_map(|oid| lineage(*oid).map(|(oid, _)| *oid)).collect();
+        let (taken, excluded) = all.into_iter().partition(|(oid, _)| taken.contains(oid));
+        let catalog = Self { taken, excluded };
+        if catalog.taken.is_empty() {
+            return Ok(catalog);
+        }
+
+        let tables: Vec<String> = catalog.taken.values().map(|table| format!("ONLY {}", table.sql)).collect();
+        let sql = format!(
+            "LOCK TABLE {} IN ACCESS SHARE MODE; {}",
+            tables.join(", "),
+            rewritten(catalog.taken.values().filter(|table| !table.is_partitioned).map(|table| table.sql.as_str()))
+        );
+        let answer = connection.query(&sql).await.map_err(|fault| fault.at("locking the source's tables"))?;
+        match answer.rows.first() {
+            Some(table) => Err(Error::new(
+                if is_new { ErrorKind::Transient } else { ErrorKind::SnapshotLost },
+                format!("{} was truncated or altered after the snapshot was taken", table.text(0)),
+            )),
+            None => Ok(catalog),
+        }
+    }
+
+    /// The tables that store rows.
+    pub async fn describe(&self, connection: &mut Connection) -> Result<BTreeMap<u32, Listed>> {
+        let stored = || self.taken.iter().filter(|(_, table)| !table.is_partitioned);
+        let listed = |(oid, table): (&u32, &Relation)| {
+            let [_, name] = table.names();
+            (*oid, Listed { name, sql: table.sql.clone(), ..Listed::default() })
+        };
+        let mut tables: BTreeMap<u32, Listed> = stored().map(listed).collect();
+        let oids = oid_array(stored().map(|(oid, _)| oid));
+        let is_generated = if connection.is_at_least(12) { "attgenerated <> ''" } else { "false" };
+        let sql = format!(
+            "SELECT oid, 'table', pg_relation_size(oid) + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0), \
+               reltuples::int8, relpersistence = 'u' FROM pg_class WHERE oid IN (SELECT unnest({oids})); \
+             SELECT attrelid, 'column', attname, CASE WHEN t.oid < 10000 THEN typname END, {is_generated} \
+             FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+             WHERE attrelid IN (SELECT unnest({oids})) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum; \
+             SELECT conrelid, 'key', attname FROM pg_constraint, unnest(conkey) WITH ORDINALITY k(number, place), \
+               pg_attribute WHERE contype = 'p' AND attrelid = conrelid AND attnum = number ORDER BY conrelid, place"
+        );
+        for row in connection.query(&sql).await?.rows {
+            let Some(table) = tables.get_mut(&row.number(0)) else { continue };
+            match row.text(1) {
+                "table" => {
+                    let (bytes, rows): (u64, u64) = (row.number(2), row.number(3));
+                    table.size = Size { rows: if rows > 0 { rows } else { bytes / GUESSED_ROW_BYTES }, bytes };
+                    table.is_unlogged = row.flag(4);
+                }
+                "column" => {
+                    let (name, type_name) = (row.text(2).to_owned(), row.text(3).to_owned());
+                    table.columns.push(ListedColumn { name, type_name, is_generated: row.flag(4) });
+                }
+                _ => table.key.push(row.text(2).to_owned()),
+            }
+        }
+        Ok(tables)
+    }
+}
+
+pub fn oid_array<'a>(oids: impl Iterator<Item = &'a u32>) -> String {
+    format!("'{{{}}}'::oid[]", oids.map(u32::to_string).collect::<Vec<_>>().join(","))
+}
+
+/// A query for those of the tables whose storage is not what the snapshot sees.
+fn rewritten<'a>(tables: impl Iterator<Item = &'a str>) -> String {
+    format!(
+        "SELECT t::text FROM unnest(ARRAY[{}]::regclass[]) AS t \
+         WHERE (SELECT relfilenode FROM pg_class WHERE oid = t) IS DISTINCT FROM pg_relation_filenode(t)",
+        tables.map(literal).collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// The same, and naming the tables locks them. A reader asks it, since the snapshot's holders may all be gone.
+pub fn guard(tables: &[&Listed]) -> String {
+    let named: Vec<String> = tables.iter().map(|table| format!("SELECT FROM ONLY {}", table.sql)).collect();
+    format!("WITH locked AS ({}) {}", named.join(" UNION ALL "), rewritten(tables.iter().map(|table| &*table.sql)))
+}
+
+/// Notes on the data that is in none of the tables.
+pub async fn left_behind(connection: &mut Connection) -> Result<Vec<String>> {
+    let answer = connection.query(
+        "SELECT 'object', count(*) FROM pg_largeobject_metadata HAVING count(*) > 0; \
+         SELECT 'extension', unnest(extconfig)::regclass::text FROM pg_extension",
+    );
+    let rows = answer.await?.rows;
+    let tagged =
+        |tag| rows.iter().filter(|row| row.text(0) == tag).map(|row| row.text(1).to_owned()).collect::<Vec<_>>();
+    let objects = tagged("object").into_iter().map(|count| format!("not carried over: {count} large objects"));
+    Ok(objects.chain(not_carried_over("the rows of extensions' tables", &tagged("extension"))).collect())
+}

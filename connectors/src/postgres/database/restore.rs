@@ -1,0 +1,140 @@
+//! Chooses what of a dumped schema goes to the target, and makes room for it there.
+
+use std::collections::{BTreeMap, HashSet};
+
+use drover_common::{Error, Result};
+
+use super::archive::Archive;
+use super::catalog::{Catalog, oid_array};
+use super::entries::Entry;
+use super::{stages, target};
+use crate::database::Script;
+use crate::migrate::{Ends, Listed, Survey, not_carried_over};
+use crate::postgres::literal;
+use crate::postgres::net::Connection;
+use crate::postgres::sink::crash_check;
+
+/// They hold passwords, and a plan is stored in clear.
+const SECRET: [&str; 2] = ["USER MAPPING", "SUBSCRIPTION"];
+/// They go with their table, or may hold what is not the migration's.
+const NEVER_DROPPED: [&str; 5] = ["CONSTRAINT", "CHECK CONSTRAINT", "INDEX", "SCHEMA", "EXTENSION"];
+const SEQUENCES_PER_STEP: usize = 200;
+
+pub async fn add_stages(
+    ends: &Ends,
+    (source, target): (&mut Connection, &mut Connection),
+    catalog: &Catalog,
+    tables: &BTreeMap<u32, Listed>,
+    survey: &mut Survey,
+) -> Result<()> {
+    target::refuse_the_source(source, target).await?;
+    let names: Vec<&str> = catalog.taken.values().map(|table| table.sql.as_str()).collect();
+    let clashing = target::clashing(target, &names, ends.overwrite).await?;
+    if ends.keep_owners {
+        target::check_roles(source, target).await?;
+    }
+    let snapshot = source.query("SELECT pg_export_snapshot()").await?.last()?.text(0).to_owned();
+    let archive = Archive::dump(source.endpoint(), &snapshot, catalog, ends.keep_owners).await?;
+    let (mut pre, mut post) = tokio::try_join!(archive.section("pre-data"), archive.section("post-data"))?;
+
+    let orphans = orphans(source, catalog).await?;
+    let left_out = leave_out([&mut pre, &mut post], |entry| orphans.contains(&entry.address));
+    if let Some(table) = left_out.iter().find(|entry| entry.kind == "TABLE") {
+        return Err(Error::user(format!("{} needs a table that is excluded; take both or neither", table.describe())));
+    }
+    survey.notes.extend(not_carried_over("since they need an excluded table", &names_of(&left_out)));
+    let secrets = leave_out([&mut pre, &mut post], |entry| entry.is(&SECRET));
+    survey.notes.extend(not_carried_over("since they may hold passwords", &names_of(&secrets)));
+    // The tables of an earlier migration may use them.
+    let shared =
+        if ends.patterns.is_partial() { target::shared_objects(source, target).await? } else { HashSet::new() };
+    let kept: Vec<Entry> = pre.extract_if(.., |entry| shared.contains(&entry.address)).collect();
+    survey.notes.extend(not_carried_over("since the target has them", &names_of(&kept)));
+    let sequences = [sequences(source, &pre, false).await?, sequences(source, &kept, true).await?].concat();
+
+    if ends.overwrite || !clashing.is_empty() {
+        let drops = archive.drops(pre.iter().chain(&post).filter(|entry| !entry.is(&NEVER_DROPPED))).await?;
+        let drops = target::without_new_views(target, drops).await?;
+        survey.before = target::drop_stages(&drops, ends.overwrite, true)?;
+    }
+    for schema in pre.iter_mut().filter(|entry| entry.kind == "SCHEMA") {
+        schema.sql = schema.sql.replacen("CREATE SCHEMA ", "CREATE SCHEMA IF NOT EXISTS ", 1);
+    }
+    // A grant may take away a right that loading needs.
+    let grants = pre.extract_if(.., |entry| entry.kind == "ACL").collect();
+    survey.before.extend(stages::create(&pre)?);
+    survey.before.extend(Script::stage("create", [bare_rows(source, tables).await?])?);
+    survey.after = Script::stage("sequences", sequences)?.into_iter().collect();
+    survey.after.extend(stages::finish(&pre, post, grants, catalog, tables)?);
+    if tables.values().any(|table| table.is_unlogged) {
+        survey.after.push(crash_check()?);
+    }
+    Ok(())
+}
+
+fn names_of(entries: &[Entry]) -> Vec<String> {
+    entries.iter().filter(|entry| entry.address != (0, 0)).map(Entry::describe).collect()
+}
+
+/// Takes out the entries that are `unwanted`, and all that need them.
+fn leave_out(sections: [&mut Vec<Entry>; 2], unwanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    let (mut gone, mut left_out) = (HashSet::new(), Vec::new());
+    for section in sections {
+        left_out.extend(section.extract_if(.., |entry| {
+            (unwanted(entry) || entry.needs.iter().any(|id| gone.contains(id))) && gone.insert(entry.id)
+        }));
+    }
+    left_out
+}
+
+/// What depends on an excluded table. `pg_dump` would write it all the same.
+async fn orphans(source: &mut Connection, catalog: &Catalog) -> Result<HashSet<(u32, u32)>> {
+    // A view depends on its tables through its rule, which is an internal part of it.
+    let sql = format!(
+        "WITH RECURSIVE gone(class, object) AS (SELECT 'pg_class'::regclass::oid, unnest({}) \
+           UNION SELECT next.* FROM gone, LATERAL ( \
+             SELECT classid, objid FROM pg_depend WHERE refclassid = class AND refobjid = object \
+             UNION ALL SELECT refclassid, refobjid FROM pg_depend \
+             WHERE classid = class AND objid = object AND deptype = 'i' AND class <> 'pg_attrdef'::regclass) AS next) \
+         SELECT * FROM gone",
+        oid_array(catalog.excluded.keys())
+    );
+    Ok(source.query(&sql).await?.rows.iter().map(|row| (row.number(0), row.number(1))).collect())
+}
+
+/// A sequence is in no snapshot. It is read after the copy, so that it is ahead of every row even after a resume.
+/// One that `is_in_use` in the target is never set back.
+async fn sequences(source: &mut Connection, pre: &[Entry], is_in_use: bool) -> Result<Vec<Script>> {
+    let oids = oid_array(pre.iter().filter(|entry| entry.kind == "SEQUENCE").map(|entry| &entry.address.1));
+    let sql = format!(
+        "SELECT format('%I.%I', nspname, relname), has_sequence_privilege(c.oid, 'select') \
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid IN (SELECT unnest({oids}))"
+    );
+    let sequences = source.query(&sql).await?.rows;
+    if let Some(closed) = sequences.iter().find(|row| !row.flag(1)) {
+        return Err(Error::user(format!(
+            "permission denied: the user may not SELECT from sequence {}",
+            closed.text(0)
+        )));
+    }
+    let read = |name: &str| {
+        let unless_ahead = if is_in_use { " FROM %1$s WHERE last_value < %2$s" } else { "" };
+        let statement = format!("'SELECT pg_catalog.setval(%L, %s, %L){unless_ahead}'");
+        format!("SELECT format({statement}, {}, last_value, is_called) FROM {name}", literal(name))
+    };
+    let script = |rows: &[crate::postgres::net::Record]| {
+        let question = rows.iter().map(|row| read(row.text(0))).collect::<Vec<_>>().join("\nUNION ALL ");
+        Script { ask_source: Some(question), is_qualified: true, ..Script::default() }
+    };
+    Ok(sequences.chunks(SEQUENCES_PER_STEP).map(script).collect())
+}
+
+/// A table with no column to copy still has its number of rows.
+async fn bare_rows(source: &mut Connection, tables: &BTreeMap<u32, Listed>) -> Result<Script> {
+    let mut statements = Vec::new();
+    for table in tables.values().filter(|table| table.columns.iter().all(|column| column.is_generated)) {
+        let rows: u64 = source.query(&format!("SELECT count(*) FROM ONLY {}", table.sql)).await?.last()?.number(0);
+        statements.push(format!("INSERT INTO {} SELECT FROM generate_series(1, {rows})", table.sql));
+    }
+    Ok(Script::new(statements))
+}

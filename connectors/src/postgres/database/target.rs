@@ -1,0 +1,130 @@
+//! Looks at the target of a migration before anything is changed there.
+
+use std::collections::HashSet;
+
+use drover_common::work::Stage;
+use drover_common::{Error, Result};
+
+use crate::database::{Access, Script};
+use crate::postgres::literal;
+use crate::postgres::net::Connection;
+use crate::postgres::source::Whole;
+
+/// Each takes a few of the server's locks until its transaction ends.
+pub const STATEMENTS_PER_STEP: usize = 50;
+const DROP_TABLE: &str = "DROP TABLE IF EXISTS ";
+
+fn text_array<'a>(texts: impl Iterator<Item = &'a str>) -> String {
+    format!("ARRAY[{}]::text[]", texts.map(literal).collect::<Vec<_>>().join(", "))
+}
+
+async fn column(connection: &mut Connection, sql: &str) -> Result<Vec<String>> {
+    let answer = connection.query(sql).await.map_err(|fault| fault.at("checking the target"))?;
+    Ok(answer.rows.iter().map(|row| row.text(0).to_owned()).collect())
+}
+
+/// Those of the tables that exist. Without `overwrite`, none of them may hold a row.
+pub async fn clashing(target: &mut Connection, tables: &[&str], overwrite: bool) -> Result<Vec<String>> {
+    if column(target, "SELECT pg_is_in_recovery()").await? == ["t"] {
+        return Err(Error::user("the target is a standby, and takes no writes"));
+    }
+    let names = text_array(tables.iter().copied());
+    let found =
+        column(target, &format!("SELECT name FROM unnest({names}) name WHERE to_regclass(name) IS NOT NULL")).await?;
+    if !overwrite && !found.is_empty() {
+        let if_filled = |table: &String| format!("SELECT {} FROM {table} LIMIT 1;", literal(table));
+        Script::refuse_to_replace(&column(target, &found.iter().map(if_filled).collect::<String>()).await?)?;
+    }
+    Ok(found)
+}
+
+/// To free a view's tables, `pg_restore` puts an empty view in its place, and does so even where there is none.
+pub async fn without_new_views(target: &mut Connection, drops: Vec<String>) -> Result<Vec<String>> {
+    let mut kept = Vec::new();
+    for sql in drops {
+        let view = sql.strip_prefix("CREATE OR REPLACE VIEW ").and_then(|rest| rest.rsplit_once(" AS\nSELECT"));
+        let is_there = view.map(|(name, _)| format!("SELECT to_regclass({}) IS NOT NULL", literal(name)));
+        match is_there {
+            Some(is_there) if column(target, &is_there).await? != ["t"] => {}
+            _ => kept.push(sql),
+        }
+    }
+    Ok(kept)
+}
+
+/// Stages that run `drops` in order. They look for rows again, since a job may resume long after it was planned.
+pub fn drop_stages(drops: &[String], overwrite: bool, is_qualified: bool) -> Result<Vec<Stage>> {
+    let script = |statements: &[String]| {
+        let tables = statements.iter().filter_map(|sql| sql.strip_prefix(DROP_TABLE)).filter(|_| !overwrite);
+        let must_be_empty = tables.map(|table| table.trim_end_matches(';').to_owned()).collect();
+        Script { must_be_empty, is_qualified, ..Script::new(statements.to_vec()) }
+    };
+    Script::series("drop", drops.chunks(STATEMENTS_PER_STEP).map(script))
+}
+
+/// The stages that make room in the current schema for tables of these bare, quoted names.
+pub async fn drop_clashing(access: &Access, tables: &[String], overwrite: bool) -> Result<Vec<Stage>> {
+    let mut target = Whole::hold(access, &[]).await?;
+    let target = target.connection();
+    let schema = column(target, "SELECT quote_ident(current_schema())").await?.concat();
+    if schema.is_empty() {
+        return Err(Error::user("the target has no schema to make tables in; create the one that currentSchema names"));
+    }
+    let tables: Vec<String> = tables.iter().map(|table| format!("{schema}.{table}")).collect();
+    let found = clashing(target, &tables.iter().map(String::as_str).collect::<Vec<_>>(), overwrite).await?;
+    let sql = format!(
+        "SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', conrelid::regclass, conname) FROM pg_constraint \
+         WHERE contype = 'f' AND conrelid = ANY ({}::regclass[])",
+        text_array(found.iter().map(String::as_str))
+    );
+    let mut drops = column(target, &sql).await?;
+    drops.extend(found.iter().map(|table| format!("{DROP_TABLE}{table}")));
+    drop_stages(&drops, overwrite, false)
+}
+
+/// Replacing the target's tables must never drop the source's.
+pub async fn refuse_the_source(source: &mut Connection, target: &mut Connection) -> Result<()> {
+    const IDENTITY: &str = "SELECT oid, datname, extract(epoch FROM pg_postmaster_start_time()), pg_is_in_recovery(), \
+        (SELECT system_identifier FROM pg_control_system()) FROM pg_database WHERE datname = current_database()";
+    let (ours, theirs) = (source.query(IDENTITY).await?, target.query(IDENTITY).await?);
+    let (ours, theirs) = (ours.last()?, theirs.last()?);
+    let is_same = |column| ours.text(column) == theirs.text(column);
+    if is_same(0) && is_same(1) && is_same(4) && (is_same(2) || ours.flag(3)) {
+        return Err(Error::user("the source and the target are the same database, or its standby and its primary"));
+    }
+    Ok(())
+}
+
+pub async fn check_roles(source: &mut Connection, target: &mut Connection) -> Result<()> {
+    let used = "SELECT DISTINCT rolname FROM pg_shdepend JOIN pg_roles r ON r.oid = refobjid \
+        WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) \
+          AND refclassid = 'pg_authid'::regclass AND classid <> 'pg_largeobject'::regclass \
+        UNION SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't'";
+    let used = text_array(column(source, used).await?.iter().map(String::as_str));
+    let missing =
+        column(target, &format!("SELECT unnest({used}) EXCEPT SELECT rolname::text FROM pg_roles ORDER BY 1")).await?;
+    match missing.is_empty() {
+        true => Ok(()),
+        false => Err(Error::user(format!(
+            "the target lacks roles that own or may use the source's objects: {}. Create them, or use --no-owner",
+            missing.join(", ")
+        ))),
+    }
+}
+
+/// The source's objects, other than tables, that the target has by the same name.
+pub async fn shared_objects(source: &mut Connection, target: &mut Connection) -> Result<HashSet<(u32, u32)>> {
+    const OBJECTS: &str = "SELECT class, object, class || ' ' || (pg_identify_object(class, object, 0)).identity FROM ( \
+          SELECT tableoid, oid FROM pg_proc UNION ALL SELECT tableoid, oid FROM pg_collation \
+          UNION ALL SELECT tableoid, oid FROM pg_type t WHERE typtype IN ('e', 'd', 'r') \
+            OR EXISTS (SELECT FROM pg_class WHERE oid = t.typrelid AND relkind = 'c') \
+          UNION ALL SELECT tableoid, oid FROM pg_class c WHERE relkind = 'S' AND NOT EXISTS ( \
+            SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype IN ('a', 'i')) \
+          UNION ALL SELECT tableoid, oid FROM pg_class c WHERE relkind = 'v' AND NOT EXISTS ( \
+            SELECT FROM pg_rewrite r JOIN pg_depend ON classid = r.tableoid AND objid = r.oid \
+            WHERE ev_class = c.oid AND refclassid = c.tableoid AND refobjid <> c.oid) \
+        ) AS objects(class, object) WHERE object >= 16384";
+    let theirs: HashSet<String> = target.query(OBJECTS).await?.rows.iter().map(|row| row.text(2).to_owned()).collect();
+    let ours = source.query(OBJECTS).await?.rows;
+    Ok(ours.iter().filter(|row| theirs.contains(row.text(2))).map(|row| (row.number(0), row.number(1))).collect())
+}

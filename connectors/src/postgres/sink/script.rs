@@ -1,0 +1,46 @@
+//! Runs DDL that Drover wrote, in one transaction that is settled like a split.
+
+use drover_common::Result;
+use drover_common::work::Attempt;
+
+use super::Destination;
+use super::commit::{self, Witness};
+use crate::Gate;
+use crate::database::Script;
+use crate::postgres::literal;
+use crate::postgres::net::Connection;
+
+/// The default of 64 MB sorts most indexes on disk.
+const SORT_MEMORY: &str = "SELECT set_config(name, '256MB', true) FROM pg_settings \
+    WHERE name = 'maintenance_work_mem' AND source = 'default'";
+
+pub(super) async fn run(
+    destination: &Destination,
+    (connection, witness): &mut (Connection, Witness),
+    attempt: &Attempt,
+    script: &Script,
+    gate: &mut dyn Gate,
+) -> Result<()> {
+    let mut settings = destination.settings().for_copying().with("standard_conforming_strings", "on");
+    settings = settings.with("row_security", "off").with("client_min_messages", "warning").with("lock_timeout", 0);
+    if script.is_qualified {
+        // What the script of a dump begins with.
+        settings = settings.with("search_path", "").with("check_function_bodies", "off");
+        settings = settings.with("default_tablespace", "").with("default_table_access_method", "heap");
+    }
+    connection.query(&format!("{}; {SORT_MEMORY}", commit::begin(settings, attempt))).await?;
+    for table in &script.must_be_empty {
+        if connection.query(&format!("SELECT to_regclass({})", literal(table))).await?.last()?.get(0).is_some()
+            && !connection.query(&format!("LOCK TABLE {table}; SELECT FROM {table} LIMIT 1")).await?.rows.is_empty()
+        {
+            return Script::refuse_to_replace(std::slice::from_ref(table));
+        }
+    }
+    script.statements.iter().for_each(|sql| connection.send(sql));
+    for (sql, answer) in script.statements.iter().zip(connection.answers().await?) {
+        answer.map_err(|fault| fault.at(Script::excerpt(sql)))?;
+    }
+    gate.pass(commit::prepare(connection, witness, script.connection).await?.receipt()?).await?;
+    connection.query("COMMIT").await?;
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Whole databases, of a few large indexed tables and 1,000 small ones, against pgcopydb, `pg_dump` and pgloader.
+
+use drover_integration_tests::servers::mysql::{self, Flavor, Mysql};
+use drover_integration_tests::servers::postgres::Database;
+use drover_integration_tests::tool;
+
+use crate::Bench;
+use crate::race::{Race, measure};
+
+const LARGE_TABLES: u64 = 3;
+const SMALL_TABLES: u64 = 1000;
+const SMALL_ROWS: u64 = 100;
+
+/// Each table's name and rows.
+fn tables(bench: &Bench) -> impl Iterator<Item = (String, u64)> {
+    let large = (0..LARGE_TABLES).map(|number| (format!("large_{number}"), bench.rows / LARGE_TABLES));
+    large.chain((0..SMALL_TABLES).map(|number| (format!("small_{number}"), SMALL_ROWS)))
+}
+
+/// In SQL that both databases take. `numbers` is a table whose column `seq` counts the rows.
+fn seed(table: &str, numbers: &str, moment: &str) -> String {
+    let mut sql = format!(
+        "create table {table} (id bigint primary key, account int not null, amount decimal(12,2), made {moment}, \
+           code varchar(32), note text); \
+         insert into {table} select seq, seq * 7919 % 100003, seq % 100000 / 100.0, \
+           timestamp '2024-01-01 12:34:56.789', md5(concat(seq)), concat('a note on row ', seq) \
+         from {numbers};"
+    );
+    if table.starts_with("large") {
+        sql +=
+            &format!("create index {table}_account on {table} (account); create index {table}_code on {table} (code);");
+    }
+    sql
+}
+
+fn title(bench: &Bench, route: &str) -> String {
+    format!("{route}: {LARGE_TABLES} tables of {} rows, and {SMALL_TABLES} small ones", bench.rows / LARGE_TABLES)
+}
+
+/// A race into a database that is made anew for each run, and must then have every row and index.
+fn race_into<'a>(bench: &'a Bench, title: &str, target: &'a Database) -> Race<'a> {
+    let server = Database { name: "postgres".to_owned(), ..target.clone() };
+    let reset = move || {
+        for sql in
+            [&format!("drop database {}", target.name), &format!("create database {}", target.name), "checkpoint"]
+        {
+            server.sql(sql);
+        }
+    };
+    Race::new(bench, title, reset, move |name| {
+        // pgloader makes a schema of the database's name.
+        let schema = target.sql("select schemaname from pg_tables where tablename = 'large_0'");
+        let counts: Vec<String> =
+            tables(bench).map(|(table, _)| format!("select count(*) from {schema}.{table}")).collect();
+        let found = target.sql(&format!(
+            "select sum(count), (select count(*) from pg_indexes where schemaname = '{schema}') from ({}) counts",
+            counts.join(" union all ")
+        ));
+        let rows: u64 = tables(bench).map(|(_, rows)| rows).sum();
+        assert_eq!(found, format!("{rows}|{}", 3 * LARGE_TABLES + SMALL_TABLES), "{name} made a wrong copy");
+    })
+}
+
+/// Migrating, and then verifying against the copy's own time.
+fn run_all(bench: &Bench, route: &str, source: &str, target: &Database, peers: &[(&str, String)]) {
+    let drover = |flags: &[&str]| measure(bench.drover.command(&["migrate", source, &target.url()]).args(flags));
+    let mut race = race_into(bench, &title(bench, route), target);
+    race.add("drover migrate", || drover(&[]));
+    for (name, script) in peers {
+        race.script(name, script.clone());
+    }
+    race.add("drover verify, of a finished copy", || {
+        drover(&[]);
+        drover(&["--verify-only"])
+    });
+    race.run();
+}
+
+pub fn from_postgres(bench: &Bench) {
+    let (source, target) = (bench.postgres().database(), bench.postgres().database());
+    let seeds =
+        tables(bench).map(|(table, rows)| seed(&table, &format!("generate_series(1, {rows}::int8) seq"), "timestamp"));
+    seeds.collect::<Vec<_>>().chunks(100).for_each(|statements| drop(source.sql(&statements.concat())));
+    source.sql("vacuum analyze");
+    let [pgcopydb, pg_dump, psql] = ["pgcopydb", "pg_dump", "psql"].map(|name| tool(name).display().to_string());
+    let (from, to) = (source.url(), target.url());
+    let peers = [
+        ("pgcopydb clone", format!("{pgcopydb} clone --source {from} --target {to} --dir work 2>log")),
+        ("pg_dump piped to psql", format!("{pg_dump} {from} | {psql} -Xq -v ON_ERROR_STOP=1 {to}")),
+    ];
+    run_all(bench, "Migrating PostgreSQL", &from, &target, &peers);
+}
+
+pub fn from_mariadb(bench: &Bench) {
+    let server = Mysql::start(Flavor::MariaDb, "UTC", &["innodb-buffer-pool-size=2G"]);
+    let (source, target) = (server.database(), bench.postgres().database());
+    let seed = |(table, rows): (String, u64)| {
+        seed(&table, &format!("seq_1_to_{rows}"), "datetime(6)") + &format!("analyze table {table};")
+    };
+    source.sql(&tables(bench).map(seed).collect::<String>());
+    let from = format!("mysql://{}:{}@127.0.0.1:{}/{}", mysql::USER, mysql::PASSWORD, source.port, source.name);
+    let pgloader = format!("{} --root-dir \"$PWD\" {from} {}", tool("pgloader").display(), target.url());
+    run_all(bench, "Migrating MariaDB to PostgreSQL", &from, &target, &[("pgloader", pgloader)]);
+}

@@ -1,0 +1,154 @@
+//! `drover verify`, and `--verify` on an ordinary job.
+
+use drover_integration_tests::drover::plugin;
+use drover_integration_tests::process::{Daemon, Signal, wait_for};
+use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::postgres::Database;
+use drover_integration_tests::{Drover, Finished, job};
+use serde_json::{Value, json};
+
+const TABLE: &str = "create table t (id int primary key, v text, n numeric)";
+
+fn filled(rows: u32) -> Database {
+    Database::with(&format!(
+        "{TABLE}; insert into t select g, 'v' || g, g / 8.0 from generate_series(1, {rows}) g; analyze t"
+    ))
+}
+
+fn copy_job(source: &Database, target: &Database, reader: Value, writer: Value) -> Value {
+    job(source.reader("t", reader), target.writer("t", writer), json!({}))
+}
+
+fn call(user: &Drover, command: &[&str], job: &Value) -> Finished {
+    user.call(&[command, &[user.save(job), "--json"]].concat())
+}
+
+/// Each as `reason|key|column`.
+fn differences(user: &Drover, run: &Finished) -> Vec<String> {
+    let line = |row: &Value| {
+        format!("{}|{}|{}", row["reason"].as_str().unwrap(), row["row"], row["column"].as_str().unwrap_or(""))
+    };
+    let mut lines: Vec<String> = user.dirty_rows(run).iter().map(line).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn differences_are_narrowed_to_their_keys_in_every_range_and_nothing_is_written() {
+    let (source, target, user) = (filled(45_000), filled(45_000), Drover::default());
+    let job = copy_job(&source, &target, json!({}), json!({"preSql": ["truncate t"], "postSql": ["truncate t"]}));
+    let found = call(&user, &["verify"], &job).succeeded().report()["verification"].clone();
+    assert!(found["rows"] == 45_000 && found["ranges"].as_u64() > Some(2), "{found}");
+
+    target.sql("delete from t where id = 7; update t set n = -n where id = 44000; insert into t values (-1), (99999)");
+    target.sql("update t set v = null where id = 8");
+    let run = call(&user, &["verify"], &job).failed_with(&["differs from the source in 5 rows", "missing in t: (7)"]);
+    let expected = [
+        r#"changed in t|["44000"]|n"#,
+        r#"changed in t|["8"]|v"#,
+        r#"extra in t|["-1"]|"#,
+        r#"extra in t|["99999"]|"#,
+        r#"missing in t|["7"]|"#,
+    ];
+    assert_eq!(differences(&user, &run), expected);
+}
+
+#[test]
+fn without_a_key_repeated_rows_are_counted() {
+    let source =
+        Database::with("create table t (a text, b text); insert into t values ('x', null), ('x', null), ('a', 'b')");
+    let target = Database::with("create table t (a text, b text); insert into t values ('x', null), ('ab', '')");
+    let user = Drover::default();
+    let run = call(&user, &["verify"], &copy_job(&source, &target, json!({}), json!({})))
+        .failed_with(&["2 missing, 1 extra"]);
+    assert_eq!(
+        differences(&user, &run),
+        [r#"extra in t|["ab",""]|"#, r#"missing in t|["a","b"]|"#, r#"missing in t|["x",null]|"#]
+    );
+}
+
+#[test]
+fn a_copy_is_verified_under_its_own_snapshot_while_the_source_changes() {
+    let (source, target, user) = (filled(100), Database::with(TABLE), Drover::default());
+    let job = copy_job(&source, &target, json!({}), json!({"postSql": ["delete from t where id > 10"]}));
+    let mut command = user.command(&["run", user.save(&job), "--verify"]);
+    let mut run = Daemon::start(command.env("DROVER_FAILPOINT", "after-commit=freeze"), &user.home.join("log"));
+    run.wait_for_log("failpoint");
+    source.sql("delete from t where id < 50; insert into t values (0)");
+    let status = wait_for("its end", || {
+        run.signal(Signal::CONT);
+        run.exit_status()
+    });
+    assert!(status.success() && run.log().contains("100 rows in 1 of 1 tasks, all equal"), "{}", run.log());
+    assert_eq!(target.sql("select count(*) from t"), "10");
+}
+
+#[test]
+fn a_target_that_changes_a_row_fails_the_job_before_post_sql() {
+    let target = Database::with(&format!(
+        "{TABLE}; create function f() returns trigger language plpgsql as 'begin new.v = ''x''; return new; end';
+         create trigger f before insert on t for each row when (new.id = 2) execute function f()"
+    ));
+    let job = copy_job(&filled(3), &target, json!({}), json!({"postSql": ["truncate t"]}));
+    call(&Drover::default(), &["run", "--verify"], &job).failed_with(&["changed in t: (2), column v"]);
+    assert_eq!(target.sql("select count(*) from t"), "3");
+}
+
+#[test]
+fn filters_shards_renamed_columns_and_transformers_count_as_in_the_copy() {
+    let source = Database::with(
+        "create table s0 as select g as id, 'name' || g as v from generate_series(1, 9) g;
+         create table s1 as select id + 10 as id, v from s0",
+    );
+    let target = Database::with("create table t (label text, id bigint primary key); insert into t values ('old', 1)");
+    let reader = source.reader("s[0-1]", json!({"where": "id > 5"}));
+    let mut job = job(reader, target.writer("t", json!({"column": ["id", "label"]})), json!({}));
+    job["job"]["content"][0]["transformer"] =
+        json!([{"name": "dx_substr", "parameter": {"columnIndex": 1, "paras": ["2", "3"]}}]);
+    let user = Drover::default();
+    assert_eq!(call(&user, &["run", "--verify"], &job).succeeded().report()["verification"]["rows"], 13);
+    target.sql("update t set label = 'name6' where id = 6");
+    call(&user, &["verify"], &job).failed_with(&["changed in t: (6), column label"]);
+}
+
+#[test]
+fn across_kinds_what_the_target_declares_is_no_difference_and_a_microsecond_is() {
+    let source = Database::with(
+        r#"create table t (id int primary key, b bool, n numeric, at timestamp, exact timestamptz, c text, j json, u uuid);
+           insert into t values (1, true, 1.005, '1999-01-01 10:00:00.5', '2024-01-01 00:00:00.000001+00', 'a',
+             '{"z":1,  "a":[1.0]}', gen_random_uuid()), (2, null, 0, '2024-01-01 10:00:00.7', null, null, null, null)"#,
+    );
+    let user = Drover::default();
+    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+        let mysql = flavor.with(
+            "create table t (id bigint primary key, b tinyint(1), n decimal(5,2), at datetime, exact timestamp(6) null,
+             c char(5), j json, u char(36))",
+        );
+        let there = job(source.reader("t", json!({})), mysql.writer("t", json!({})), json!({}));
+        call(&user, &["run", "--verify"], &there).succeeded();
+        mysql.sql("update t set exact = exact + interval 1 microsecond");
+        call(&user, &["verify"], &there).failed_with(&["1 changed", "(1), column exact"]);
+    }
+    let narrower = Database::with(
+        "create table t (id numeric primary key, b text, n float8, at timestamp(0), exact timestamptz(3), c char(5), j jsonb, u text)",
+    );
+    call(&user, &["run", "--verify"], &copy_job(&source, &narrower, json!({}), json!({}))).succeeded();
+}
+
+#[test]
+fn files_are_verified_as_a_source_and_as_parquet_and_other_targets_are_refused() {
+    let (target, user) = (Database::with(TABLE), Drover::default());
+    std::fs::write(user.home.join("in.csv"), "1,a,1.50\n2,b,\n").unwrap();
+    let text = plugin("txtfilereader", json!({"path": [user.home.join("in.csv")], "column": ["*"]}), json!({}));
+    let load = job(text, target.writer("t", json!({})), json!({}));
+    call(&user, &["run", "--verify"], &load).succeeded();
+    let parquet = json!({"path": user.home.join("out"), "fileName": "t", "writeMode": "truncate"});
+    let export = job(target.reader("t", json!({})), plugin("parquetwriter", parquet, json!({})), json!({}));
+    call(&user, &["run", "--verify"], &export).succeeded();
+    target.sql("delete from t where id = 2");
+    call(&user, &["verify"], &load).failed_with(&["missing in t: (2)"]);
+    call(&user, &["verify"], &export).failed_with(&["extra in the files: (2, b, NULL)"]);
+
+    let print = job(target.reader("t", json!({})), plugin("streamwriter", json!({}), json!({})), json!({}));
+    call(&user, &["verify"], &print).failed_with(&["streamwriter", "cannot be verified"]);
+}
