@@ -38,6 +38,8 @@ def execute(backend: Any, sql: str, binds: Sequence[Any] = ()) -> Any:
         log.write(" ".join(sql.split()) + "\n")
     sql = sql.replace("DBMS_FLASHBACK.GET_SYSTEM_CHANGE_NUMBER", "txid_snapshot_xmax(txid_current_snapshot())")
     sql = re.sub(r"FROM (?!plain)(\w+) AS OF SCN (\d+)", r"FROM (SELECT * FROM \1 WHERE ora_xid(xmin) < \2) \1", sql)
+    # The Mirror does not know that a quoted name in capitals is the same as a bare one.
+    sql = re.sub(r'"([A-Z_]+)"', r"\1", sql)
     return mirror_execute(backend, sql, binds)
 
 

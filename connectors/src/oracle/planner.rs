@@ -125,10 +125,13 @@ impl Planner<'_> {
     }
 
     /// It takes the FLASHBACK right, and a table that was not altered in the last seconds.
-    pub async fn can_flash_back(&self, table: &str, scn: Option<u64>) -> Result<bool> {
+    async fn can_flash_back(&self, table: &str, scn: Option<u64>) -> Result<bool> {
         let Some(scn) = scn.filter(|_| name_parts(table).is_some()) else { return Ok(false) };
-        let probe = format!("SELECT COUNT(*) FROM {table} AS OF SCN {scn} WHERE ROWNUM <= 1");
-        Ok(!self.connection.rows_if_allowed(probe).await?.is_empty())
+        let probe = format!("SELECT 1 FROM {table} AS OF SCN {scn} WHERE ROWNUM <= 1");
+        match self.connection.rows(probe).await {
+            Err(error) if error.is_passing() => Err(error),
+            answer => Ok(answer.is_ok()),
+        }
     }
 
     /// Its first column, quoted.

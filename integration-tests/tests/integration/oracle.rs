@@ -95,7 +95,7 @@ fn where_query_and_session_are_obeyed() {
     assert_eq!(copied(oracle.reader("filtered", filter), "id int"), "1\n5");
     let query = json!({
         "session": ["alter session set NLS_DATE_FORMAT='YYYY/MM/DD';"],
-        "connection": [{"jdbcUrl": [oracle.jdbc_url()], "querySql": ["select to_char(d) from filtered where id = 2;"]}],
+        "connection": [{"jdbcUrl": [oracle.jdbc_url()], "querySql": ["select d || '' from filtered where id = 2;"]}],
     });
     assert_eq!(copied(oracle.reader("filtered", query), "d text"), "2024/01/31");
 }
