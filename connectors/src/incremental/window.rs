@@ -19,7 +19,7 @@ use super::sieve::{Identity, Tally};
 use super::transactions;
 use super::value::{DAY, Kind, SECOND, Value};
 use super::watermark::{Position, Prints};
-use crate::convert::parse;
+use crate::convert::{parse, type_name};
 use crate::sql::filter_is_steady;
 
 const DEFAULT_LAG: Duration = Duration::from_secs(60);
@@ -202,7 +202,9 @@ impl<'a> Survey<'a, '_> {
             }
             let schema = self.probe.scan(self.relation.rows(&[], NEVER), |_, _| Ok(())).await?;
             made_from.push(columns.split_whitespace().collect());
-            made_from.extend(schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())));
+            made_from.extend(
+                schema.fields().iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type()))),
+            );
         }
         let digest = hex::encode(&digest(&SHA256, made_from.join("\0").as_bytes()).as_ref()[..8]);
         if digest != old.identity && !old.seen.0.is_empty() && !self.target_merges {

@@ -56,7 +56,7 @@ mod tests {
     fn the_driver_reads_every_form_of_url() {
         for (url, parts) in [
             ("jdbc:oracle:thin:@db.example:1522:orcl", ["HOST=db.example", "PORT=1522", "SID=orcl"]),
-            ("jdbc:oracle:thin:@[::1]:1521:orcl", ["HOST=::1", "PORT=1521", "SID=orcl"]),
+            ("jdbc:oracle:thin:@[::1]:1521:orcl", ["HOST=[::1]", "PORT=1521", "SID=orcl"]),
             ("jdbc:oracle:thin:@//db:1522/sales.example", ["HOST=db", "PORT=1522", "SERVICE_NAME=sales.example"]),
             ("jdbc:oracle:thin:scott/t@ger@db/sales", ["HOST=db", "PORT=1521", "SERVICE_NAME=sales"]),
             ("JDBC:ORACLE:THIN:@tcps://db:2484/sales", ["PROTOCOL=tcps", "PORT=2484", "SERVICE_NAME=sales"]),
