@@ -11,7 +11,9 @@ def duckdb_on(url: str) -> Any:
     connection = duckdb.connect(config={"threads": 2, "autoinstall_known_extensions": False})
     package = importlib.resources.files("duckdb_extension_postgres_scanner")
     extension = package / "extensions" / f"v{duckdb.__version__}" / "postgres_scanner.duckdb_extension"
-    connection.execute(f"load '{extension}'; attach '{url}' as pg (type postgres); set preserve_insertion_order = false")
+    connection.execute(
+        f"load '{extension}'; attach '{url}' as pg (type postgres); set preserve_insertion_order = false"
+    )
     return connection
 
 
@@ -25,7 +27,9 @@ def main(task: str, url: str, table: str, folder: str) -> None:
         import connectorx
         from pyarrow import parquet
 
-        rows = connectorx.read_sql(url, f"select * from {table}", return_type="arrow", partition_on="id", partition_num=2)
+        rows = connectorx.read_sql(
+            url, f"select * from {table}", return_type="arrow", partition_on="id", partition_num=2
+        )
         parquet.write_table(rows, f"{folder}/connectorx")
     else:
         raise SystemExit(f"unknown task {task}")
