@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use drover_integration_tests::servers::otlp::Receiver;
 use drover_integration_tests::servers::postgres::Database;
-use drover_integration_tests::{Cluster, job};
+use drover_integration_tests::{Cluster, job, wait_for};
 use serde_json::{Value, json};
 
 use crate::race::measure;
@@ -14,9 +14,9 @@ use crate::{Bench, postgres};
 const SLOTS: u32 = 2;
 const MOST_WORKERS: u32 = 8;
 
-/// Each row takes the source 10 ms, so a connection's speed is fixed and no core is the limit.
-fn slow_job(database: &Database) -> Value {
-    let column = ["id", "pg_sleep(0.01)::text"];
+/// The source pauses at each row, so a connection's speed is fixed and no core is the limit.
+fn slow_job(database: &Database, pause_seconds: f64) -> Value {
+    let column = ["id", &format!("pg_sleep({pause_seconds})::text")];
     let reader = database.reader("source", json!({"column": column, "splitPk": "id", "splitFactor": 5}));
     job(reader, database.writer("target", json!({})), json!({"speed": {"channel": SLOTS * MOST_WORKERS}}))
 }
@@ -35,8 +35,8 @@ pub fn scaling_out(bench: &Bench) {
         while cluster.workers.len() < workers as usize {
             cluster.add_worker(SLOTS, None);
         }
-        let wall =
-            measure(&cluster.command(&["submit", cluster.user.save(&slow_job(&database)), "--wait"])).wall_seconds;
+        let wall = measure(&cluster.command(&["submit", cluster.user.save(&slow_job(&database, 0.01)), "--wait"]))
+            .wall_seconds;
         assert_eq!(database.checksum("(select id from target)"), database.checksum("source"));
         database.sql("truncate target");
         let speed_up = *alone.get_or_insert(wall) / wall;
@@ -48,15 +48,15 @@ pub fn scaling_out(bench: &Bench) {
 fn joining_seconds(database: &Database) -> f64 {
     let mut cluster = Cluster::start_with(1, &[]);
     cluster.add_worker(SLOTS, None);
-    let id = cluster.submit(&slow_job(database));
-    cluster.wait_until(&id, "a finished split", |job| job["splits"]["done"].as_u64() > Some(0));
+    let id = cluster.submit(&slow_job(database, 60.0));
+    let readers = || database.sql("select count(*) from pg_stat_activity where wait_event = 'PgSleep'").parse::<u32>();
+    wait_for("the first worker's splits", || (readers() == Ok(SLOTS)).then_some(()));
     let started = Instant::now();
     cluster.add_worker(SLOTS, None);
-    let reading = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
-    drover_integration_tests::wait_for("more reading", || {
-        (database.sql(reading).parse::<u32>().unwrap() > SLOTS).then_some(())
-    });
-    started.elapsed().as_secs_f64()
+    wait_for("a split on the second", || (readers().unwrap() > SLOTS).then_some(()));
+    let seconds = started.elapsed().as_secs_f64();
+    cluster.call(&["cancel", &id]).succeeded();
+    seconds
 }
 
 /// The counters behind the metrics are always on, so both sides pay for them.
