@@ -23,7 +23,9 @@ static UNSTEADY: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn columns_are_plain(select_list: &str) -> bool {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
         let value = format!(r"(?:{NAME}\.)*(?:{NAME}|\*)|[-+]?[0-9]+(?:\.[0-9]+)?|{STRING}");
-        pattern(&format!(r"(?i)^(?:{value})(?:\s*::\s*\w+(?:\([0-9, ]+\))?(?:\[\])?)*(?:\s+(?:as\s+)?{NAME})?$"))
+        pattern(&format!(
+            r"^(?:{value})(?:\s*::\s*[[:word:]]+(?:\([0-9, ]+\))?(?:\[\])?)*(?:\s+(?:(?i:as)\s+)?{NAME})?$"
+        ))
     });
     static DISTINCT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\s*(distinct|distinctrow|unique)\b"));
     !DISTINCT.is_match(select_list)

@@ -8,9 +8,8 @@ use regex::Regex;
 /// The most tables that one reader or writer may name.
 const MAX_TABLES: usize = 100_000;
 
-/// A name, bare or quoted in either style.
-pub(super) const NAME: &str =
-    r#"(?:[\p{Alphabetic}_][\w$#]*|\d+[\p{Alphabetic}_][\w$#]*|"(?:[^"]|"")+"|`(?:[^`]|``)+`)"#;
+/// A name, bare or quoted in either style. Unicode's own classes would take milliseconds to compile.
+pub(super) const NAME: &str = r#"(?:[0-9]*[A-Za-z_[:^ascii:]][[:word:]$#[:^ascii:]]*|"(?:[^"]|"")+"|`(?:[^`]|``)+`)"#;
 
 pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
