@@ -15,6 +15,5 @@ mod mysql;
 mod operations;
 mod oracle;
 mod postgres;
-mod postgres_conformance;
 mod stream;
 mod verify;

@@ -8,6 +8,7 @@ mod mariadb;
 mod migrate;
 mod operations;
 mod postgres;
+mod postgres_writes;
 mod race;
 mod shapes;
 mod transformers;
@@ -29,6 +30,8 @@ const ROUTES: &[(&str, Route)] = &[
     ("parquet", files::parquet),
     ("mariadb-postgres", mariadb::to_postgres),
     ("into-mariadb", mariadb::into_mariadb),
+    ("postgres-upserts", postgres_writes::upserts),
+    ("postgres-dirty", postgres_writes::dirty_rows),
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),
