@@ -115,7 +115,10 @@ impl Access {
             .collect();
         let connections = self.urls.iter().map(|url| json!({"jdbcUrl": url, key: value})).collect();
         parameter.extend([("connection".into(), connections), ("column".into(), "*".into())]);
-        parameter.insert("splitPk".into(), "auto".into());
+        if self.family == Family::Mysql {
+            // Without a snapshot, a reader splits only on request.
+            parameter.insert("splitPk".into(), "auto".into());
+        }
         let findings = Findings::default();
         let side = self.plugin.key.rsplit('.').next().unwrap_or_default();
         let made = make(&findings.params(side, &parameter), &self.context);

@@ -77,7 +77,7 @@ pub struct Column {
 impl Column {
     pub fn new(target: &Field, clock: Option<Clock>) -> Self {
         let of_text: fn(&str) -> u64 = match convert::source_type(target).and_then(|name| name.split('(').next()) {
-            _ if convert::holds_numbers(target) => of_number,
+            _ if convert::holds_numbers(target) => |text| if text.is_empty() { NULL } else { of_number(text) },
             Some("char" | "bpchar") => |text| of_bytes(text.trim_end_matches(' ').as_bytes()),
             Some("json" | "jsonb") => |text| of_json(text, 0),
             Some("interval") => |text| of_bytes(without_last_zeros(text).as_bytes()),

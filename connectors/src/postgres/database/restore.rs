@@ -1,8 +1,10 @@
 //! Chooses what of a dumped schema goes to the target, and makes room for it there.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
 
 use drover_common::{Error, Result};
+use regex::Regex;
 
 use super::archive::Archive;
 use super::catalog::{Catalog, oid_array};
@@ -56,6 +58,8 @@ pub async fn add_stages(
         let drops = archive.drops(pre.iter().chain(&post).filter(|entry| !entry.is(&NEVER_DROPPED))).await?;
         let drops = target::without_new_views(target, drops).await?;
         survey.before = target::drop_stages(&drops, ends.overwrite, true)?;
+        let after_schemas = pre.iter().rposition(|entry| entry.kind == "SCHEMA").map_or(0, |last| last + 1);
+        pre.splice(after_schemas..after_schemas, post.iter().filter(|entry| entry.kind == "DEFAULT ACL").map(undone));
     }
     for schema in pre.iter_mut().filter(|entry| entry.kind == "SCHEMA") {
         schema.sql = schema.sql.replacen("CREATE SCHEMA ", "CREATE SCHEMA IF NOT EXISTS ", 1);
@@ -70,6 +74,19 @@ pub async fn add_stages(
         survey.after.push(crash_check()?);
     }
     Ok(())
+}
+
+/// Default privileges from an earlier migration would go to every table that is made now. They come back at the end.
+fn undone(defaults: &Entry) -> Entry {
+    static CHANGE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"^((?:[^"]|"[^"]*")*?) (GRANT|REVOKE) ([A-Z, ]+?) (?:TO|FROM) (.*?)(?: WITH GRANT OPTION)?;$"#;
+        Regex::new(pattern).expect("the pattern is a constant")
+    });
+    let undo = |line| match CHANGE.captures(line)?.extract().1 {
+        [start, "GRANT", rights, role] => Some(format!("{start} REVOKE {rights} FROM {role};")),
+        [start, _, rights, role] => Some(format!("{start} GRANT {rights} TO {role};")),
+    };
+    Entry { sql: defaults.sql.lines().rev().filter_map(undo).collect::<Vec<_>>().join("\n"), ..defaults.clone() }
 }
 
 fn names_of(entries: &[Entry]) -> Vec<String> {

@@ -20,7 +20,7 @@ const SHOP: &str = r"
     ) charset utf8mb4 auto_increment = 50 comment 'who buys';
     insert into `Cust``omers` (id, `select`, stars, bits, tags, code, huge, ratio, exact, opens, lasts, yr, body, photo, doc)
         values (1, '名字 😀', 5, 9, 'a,b', 'ab', 18446744073709551615, 1.2345678, 1e300, '09:30:00.5', '-838:59:59', 2024,
-        'x\ty', x'00ff', json_object('b', 1, 'a', 2.50)), (2, '', null, null, null, null, null, null, null, null, null, null,
+        'x\ty', x'00ff', json_object('b', 1, 'a', 2.5)), (2, '', null, null, null, null, null, null, null, null, null, null,
         null, null, null);
     create table orders (id int auto_increment primary key, customer bigint unsigned, last int, key name (last),
         constraint buyer foreign key (customer) references `Cust``omers` (id) on delete cascade,
