@@ -78,40 +78,40 @@ pub fn quoted_texts(sql: &str) -> Vec<String> {
 
 /// What becomes of a column's default.
 #[derive(Debug, PartialEq)]
-pub enum Default {
+pub enum Mapped {
     None,
     Sql(String),
     Lost,
 }
 
-pub fn default(column: &ColumnDefinition, type_: &str, is_mariadb: bool) -> Default {
+pub fn default(column: &ColumnDefinition, type_: &str, is_mariadb: bool) -> Mapped {
     static CLOCK: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^(current_timestamp|now)(\(\d?\))?$"));
     static LITERAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^(_\w+)?'(?:[^'\\]|''|\\.)*'$"));
     static ZERO_DATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(0000-|\d{4}-00|\d{4}-\d\d-00)"));
     let Some(written) = column.default.as_deref().filter(|written| !(is_mariadb && *written == "NULL")) else {
-        return Default::None;
+        return Mapped::None;
     };
     let is_dated = type_.starts_with("timestamp") || type_ == "date";
     let is_sql = is_mariadb || column.extra.contains("default_generated");
     let bits = written.strip_prefix("b'").and_then(|bits| u64::from_str_radix(bits.strip_suffix('\'')?, 2).ok());
     let value = match (written, bits) {
-        _ if is_dated && CLOCK.is_match(written) => return Default::Sql("CURRENT_TIMESTAMP".to_owned()),
-        ("curdate()", _) if is_dated => return Default::Sql("CURRENT_DATE".to_owned()),
+        _ if is_dated && CLOCK.is_match(written) => return Mapped::Sql("CURRENT_TIMESTAMP".to_owned()),
+        ("curdate()", _) if is_dated => return Mapped::Sql("CURRENT_DATE".to_owned()),
         (_, Some(bits)) if column.type_name() == "bit" => bits.to_string(),
         _ if !is_sql || Number::scan(written.as_bytes()).is_some() => written.to_owned(),
         _ if LITERAL.is_match(written) => quoted_texts(written).concat(),
-        _ => return Default::Lost,
+        _ => return Mapped::Lost,
     };
     match (type_, value.as_str()) {
-        ("boolean", "0") => Default::Sql("false".to_owned()),
-        ("boolean", "1") => Default::Sql("true".to_owned()),
+        ("boolean", "0") => Mapped::Sql("false".to_owned()),
+        ("boolean", "1") => Mapped::Sql("true".to_owned()),
         // The catalog shows bytes in ways that cannot be told apart.
         ("bytea", text) if text.starts_with("0x") || !text.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
-            Default::Lost
+            Mapped::Lost
         }
-        ("boolean", _) => Default::Lost,
-        _ if value.contains('\0') || is_dated && ZERO_DATE.is_match(&value) => Default::Lost,
-        _ => Default::Sql(literal(&value)),
+        ("boolean", _) => Mapped::Lost,
+        _ if value.contains('\0') || is_dated && ZERO_DATE.is_match(&value) => Mapped::Lost,
+        _ => Mapped::Sql(literal(&value)),
     }
 }
 
@@ -127,12 +127,12 @@ mod tests {
             let column = ColumnDefinition { declared, default, extra, ..ColumnDefinition::default() };
             super::default(&column, &wide_type(&column.declared), false)
         };
-        let sql = |sql: &str| Default::Sql(sql.to_owned());
+        let sql = |sql: &str| Mapped::Sql(sql.to_owned());
         assert_eq!(of("varchar(9)", "NULL", ""), sql("'NULL'"));
         assert_eq!(of("varchar(9)", "it's now()", ""), sql("'it''s now()'"));
         assert_eq!(of("datetime(3)", "CURRENT_TIMESTAMP(3)", "default_generated"), sql("CURRENT_TIMESTAMP"));
         assert_eq!(of("bit(1)", "b'1'", ""), sql("true"));
-        assert_eq!(of("int", "(rand() * 9)", "default_generated"), Default::Lost);
-        assert_eq!(of("date", "0000-00-00", ""), Default::Lost);
+        assert_eq!(of("int", "(rand() * 9)", "default_generated"), Mapped::Lost);
+        assert_eq!(of("date", "0000-00-00", ""), Mapped::Lost);
     }
 }
