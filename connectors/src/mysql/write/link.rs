@@ -22,6 +22,8 @@ pub struct Link {
     /// Whether a prepared transaction outlives its session.
     pub keeps_prepared: bool,
     pub can_load: bool,
+    /// Whether loads into a table with an `AUTO_INCREMENT` column take turns.
+    pub loads_in_turn: bool,
     pub largest_statement: usize,
     /// Whether a commit is on disk when it returns.
     pub is_durable: bool,
@@ -44,7 +46,7 @@ impl Link {
         optional(client.execute("SET max_error_count = 65535").await)?;
         let shown = client.query(
             "SHOW VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'local_infile', 'log_bin', \
-             'binlog_format', 'max_allowed_packet', 'innodb_flush_log_at_trx_commit', 'wsrep_on')",
+             'binlog_format', 'max_allowed_packet', 'innodb_flush_log_at_trx_commit', 'innodb_autoinc_lock_mode', 'wsrep_on')",
         );
         let shown = shown.await?;
         let variable = |name| {
@@ -59,6 +61,7 @@ impl Link {
             identity: format!("{}/{}", variable("server_id"), variable("server_uuid")),
             keeps_prepared: keeps_prepared(variable("version")) && variable("wsrep_on") != "ON",
             can_load: connection.address.allows_load && variable("local_infile") == "ON",
+            loads_in_turn: variable("innodb_autoinc_lock_mode") == "1",
             largest_statement: variable("max_allowed_packet").parse().unwrap_or(1usize << 20) - PACKET_OVERHEAD,
             is_durable: !["0", "2"].contains(&variable("innodb_flush_log_at_trx_commit")),
             connection,

@@ -95,7 +95,11 @@ impl Shared {
         let probe = format!("drover-{}", uuid::Uuid::new_v4());
         let has_xa = link.keeps_prepared && optional(commit::try_name(link.client(), &probe).await)?.is_some();
         let if_cut_off = if self.is_repeatable(&described) { "is written again" } else { "stops the job" };
+        let has_counter = described.columns().iter().any(|column| column.auto_increment);
         let notes = [
+            (link.can_load && link.loads_in_turn && has_counter).then(|| {
+                "loads take turns on AUTO_INCREMENT; with innodb_autoinc_lock_mode=2 channels would write at once".into()
+            }),
             (!described.transactional).then(|| {
                 format!("a target is a view or has no transactions: rows go one at a time, and a split that is cut off {if_cut_off}")
             }),

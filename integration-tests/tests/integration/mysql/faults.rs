@@ -2,6 +2,7 @@
 
 use drover_integration_tests::cluster::Cluster;
 use drover_integration_tests::process::Signal;
+use drover_integration_tests::proxy::{Fault, Proxy};
 use drover_integration_tests::servers::mysql::Mysql;
 use drover_integration_tests::{Daemon, wait_for};
 
@@ -176,4 +177,31 @@ fn a_terminated_run_stops_its_query_on_the_server() {
     run.signal(Signal::TERM);
     assert_eq!(run.wait_for_exit().code(), Some(143));
     wait_for("the query to end", || (sessions("select id") == "0").then_some(()));
+}
+
+#[test]
+fn a_server_without_lasting_xa_stops_the_job_only_when_a_commit_is_in_doubt() {
+    let server = Mysql::start(Flavor::MariaDb, "UTC", &["version=10.4.34-MariaDB"]);
+    for (failpoint, is_in_doubt) in [("before-grant=kill", false), ("after-grant=kill", true)] {
+        let (database, drover) = (server.database(), Drover::default());
+        run_until_killed(&drover, &copy_job(&database), failpoint);
+        let resumed = drover.call(&["run", "job.json", "--resume", "--json"]);
+        assert!(notes(&resumed).contains("keeps no XA transactions"));
+        if is_in_doubt {
+            resumed.failed_with(&["s, id "]);
+        } else {
+            assert_copied_once(&database, &id_of(&resumed.succeeded()));
+        }
+    }
+}
+
+#[test]
+fn a_split_whose_source_connection_is_cut_is_read_again() {
+    let database = Flavor::MariaDb.shared().database();
+    let (mut job, mut through_proxy) = (copy_job(&database), database.clone());
+    let proxy = Proxy::faulty(database.port, Fault::Cut, 40_000, 1);
+    through_proxy.port = proxy.port;
+    job["job"]["content"][0]["reader"] = through_proxy.reader("s", json!({}));
+    assert_copied_once(&database, &id_of(&Drover::default().run(&job).succeeded()));
+    assert_eq!(proxy.faults_left(), 0);
 }

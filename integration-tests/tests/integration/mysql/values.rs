@@ -213,3 +213,20 @@ fn text_that_is_not_unicode_is_a_dirty_row() {
     assert_eq!((dirty.len(), &dirty[0]["column"]), (1, &json!("s")));
     assert_eq!(database.sql("select * from copy"), "1|é\n3|NULL");
 }
+
+#[test]
+fn a_date_format_gives_every_time_the_same_digits_in_a_file() {
+    let database = Flavor::MariaDb.with(
+        "create table t (ts datetime(3)); insert into t values ('2024-05-05 01:02:03.450'), ('2024-05-05 01:02:03')",
+    );
+    let drover = Drover::default();
+    let folder = drover.home.join("out");
+    let parameter =
+        json!({"path": folder, "fileName": "t", "writeMode": "append", "dateFormat": "yyyy-MM-dd HH:mm:ss.SSS"});
+    drover
+        .run(&job(database.reader("t", json!({})), json!({"name": "txtfilewriter", "parameter": parameter}), json!({})))
+        .succeeded();
+    let text: String =
+        std::fs::read_dir(folder).unwrap().flat_map(|file| std::fs::read_to_string(file.unwrap().path())).collect();
+    assert_eq!(text, "2024-05-05 01:02:03.450\n2024-05-05 01:02:03.000\n");
+}

@@ -133,7 +133,9 @@ fn clean_rows_go_by_load_data_alone() {
 #[test]
 fn empty_text_is_null_in_a_column_of_numbers_unless_the_job_says_not() {
     let database = Flavor::MariaDb.with("create table t (id int, a tinyint, b int)");
-    let reader = || database.query("select '1', '', ''");
+    let folder = drover_integration_tests::process::Scratch::default();
+    std::fs::write(folder.join("in.csv"), "1,,\n").unwrap();
+    let reader = || json!({"name": "txtfilereader", "parameter": {"path": folder.join("in.csv"), "column": ["*"]}});
     run(reader(), database.writer("t", json!({"emptyAsNull": false}))).failed_with(&["column a", "emptyAsNull"]);
     run(reader(), database.writer("t", json!({}))).succeeded();
     assert_eq!(database.sql("select * from t"), "1|NULL|NULL");
@@ -216,4 +218,34 @@ fn a_table_that_refers_to_itself_is_written_in_order() {
     ));
     let run = run(database.reader("s", json!({"splitPk": "id"})), database.writer("t", json!({}))).succeeded();
     assert_eq!((run.count("rowsWritten"), &run.report()["splits"]["total"]), (5000, &json!(1)));
+}
+
+#[test]
+fn a_required_column_that_the_job_leaves_out_is_not_made_up() {
+    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+        let database = flavor.with("create table t (id int, needed int not null)");
+        run(database.query("select 1"), database.writer("t", json!({"column": ["id"]}))).failed_with(&["'needed'"]);
+        assert_eq!(database.sql("select count(*) from t"), "0");
+    }
+}
+
+#[test]
+fn dataworks_steps_read_and_write() {
+    use drover_integration_tests::servers::mysql::{PASSWORD, USER};
+    let database = Flavor::MariaDb.with(
+        "create table s_0 select 1 id, 5 v; create table s_1 select 2 id, 6 v; \
+         create table t (id int primary key, v int); insert into t values (1, 0)",
+    );
+    let drover = Drover::default();
+    let datasources = json!({"shop": {"jdbcUrl": database.jdbc_url(), "username": USER, "password": PASSWORD}});
+    std::fs::write(drover.home.join("datasources.json"), datasources.to_string()).unwrap();
+    let reader = json!({"connection": [{"datasource": "shop", "table": ["s_[0-1]"]}], "column": ["id", "v"], "splitPk": "id",
+        "encoding": "UTF-8", "socketTimeout": 3_600_000});
+    let writer = json!({"datasource": "shop", "table": "t", "column": ["id", "v"], "writeMode": "update", "nullMode": "writeNull",
+        "batchSize": 256});
+    let step = |name, parameter| json!({"stepType": "mysql", "name": name, "category": name, "parameter": parameter});
+    let job = json!({"type": "job", "version": "2.0", "steps": [step("reader", reader), step("writer", writer)]});
+    let run = drover.call(&["run", drover.save(&job), "--datasources", "datasources.json"]).succeeded();
+    assert!(!run.stderr.contains("unknown key"), "{}", run.stderr);
+    assert_eq!(database.sql("select * from t"), "1|5\n2|6");
 }
