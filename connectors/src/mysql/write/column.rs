@@ -34,6 +34,7 @@ pub struct TargetColumn {
     pub generated: bool,
     pub invisible: bool,
     pub auto_increment: bool,
+    has_default: bool,
 }
 
 impl TargetColumn {
@@ -48,6 +49,7 @@ impl TargetColumn {
             is_utf8: get("Collation").starts_with("utf8"),
             generated: ["VIRTUAL", "STORED", "PERSISTENT"].iter().any(|word| extra.contains(word)),
             auto_increment: extra.contains("auto_increment"),
+            has_default: columns.get(row, "Default").is_some(),
             invisible: extra.contains("INVISIBLE"),
         }
     }
@@ -61,6 +63,11 @@ impl TargetColumn {
         };
         let digits = if ["time", "datetime", "timestamp"].contains(&self.declared.as_str()) { "(0)" } else { "" };
         field(&self.name, data_type, &format!("{}{digits}", self.declared))
+    }
+
+    /// Whether a row that leaves it out is an error, unless a trigger fills it.
+    pub fn is_required(&self) -> bool {
+        !(self.nullable || self.has_default || self.auto_increment || self.generated)
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Table {
     columns: Vec<TargetColumn>,
     columns_place: String,
     lists_all: bool,
+    /// `LOAD DATA` would fill such a column with a zero, and not warn.
+    omits_required: bool,
     /// Whether writes can be rolled back. Nothing tells that of a view.
     pub transactional: bool,
     pub refers_to_itself: bool,
@@ -40,8 +42,8 @@ impl Table {
             .await
             .map_err(|failure| failure.at(&target.place))?;
         let all: Vec<_> = (0..shown.rows.len()).map(|row| TargetColumn::read(&shown, row)).collect();
-        let columns = match &listed.value {
-            None => all.into_iter().filter(|column| !column.invisible).collect(),
+        let columns: Vec<TargetColumn> = match &listed.value {
+            None => all.iter().filter(|column| !column.invisible).cloned().collect(),
             Some(names) => pick(&all, names).map_err(|error| error.context(&name).context(&listed.place))?,
         };
 
@@ -64,6 +66,9 @@ impl Table {
             is_keyed,
             refers_to_itself: definition.contains(&format!(" REFERENCES {own_name} (")),
             columns_place: listed.place.clone(),
+            omits_required: all
+                .iter()
+                .any(|column| column.is_required() && columns.iter().all(|other| other.name != column.name)),
             lists_all: listed.value.is_none(),
             transactional,
             columns,
@@ -110,7 +115,7 @@ async fn unique_keys(client: &mut Client, table: &str, written: &[TargetColumn])
 
 /// The SQL for one table, mode and list of columns.
 pub struct Statements {
-    /// `None` for a mode that `LOAD DATA` lacks.
+    /// `None` where `LOAD DATA` cannot do what `INSERT` does.
     pub load: Option<String>,
     pub insert_start: String,
     pub insert_end: String,
@@ -144,7 +149,7 @@ impl Statements {
             _ => ("'", "'"),
         };
         Ok(Self {
-            load: load.map(|verb| load_statement(&table.name, verb, &columns)),
+            load: load.filter(|_| !table.omits_required).map(|verb| load_statement(&table.name, verb, &columns)),
             insert_start: format!("{insert} INTO {} ({}) VALUES ", table.name, names(&columns).join(", ")),
             insert_end: if changes.is_empty() {
                 String::new()

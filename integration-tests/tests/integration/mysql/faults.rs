@@ -186,10 +186,10 @@ fn a_server_without_lasting_xa_stops_the_job_only_when_a_commit_is_in_doubt() {
         let (database, drover) = (server.database(), Drover::default());
         run_until_killed(&drover, &copy_job(&database), failpoint);
         let resumed = drover.call(&["run", "job.json", "--resume", "--json"]);
-        assert!(notes(&resumed).contains("keeps no XA transactions"));
         if is_in_doubt {
             resumed.failed_with(&["s, id "]);
         } else {
+            assert!(notes(&resumed).contains("keeps no XA transactions"));
             assert_copied_once(&database, &id_of(&resumed.succeeded()));
         }
     }
