@@ -12,9 +12,11 @@ mod check;
 mod client;
 mod job_file;
 mod local;
+mod local_dirty_rows;
 mod migrate;
 mod output;
 mod progress;
+mod run_files;
 mod security;
 mod servers;
 mod signals;
@@ -68,7 +70,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Watch(job) => client::watch(job).await,
         Command::Cancel(job) => client::cancel(job).await,
         Command::Resume { job, wait, assume } => client::resume(job, wait, assume).await,
-        Command::Dirty(job) if local::print_dirty_rows(&job.id)? => Ok(ExitCode::SUCCESS),
+        Command::Dirty(job) if local_dirty_rows::print(&job.id)? => Ok(ExitCode::SUCCESS),
         Command::Dirty(job) => client::dirty(job).await,
         Command::Schema => {
             output::print(format!("{:#}", drover_connectors::schema::job_schema())).map(|()| ExitCode::SUCCESS)

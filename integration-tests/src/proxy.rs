@@ -96,8 +96,8 @@ fn relay(mut from: TcpStream, mut to: TcpStream, behaviour: &Behaviour) -> io::R
                 .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1))
                 .is_ok()
         {
-            while matches!(fault, Fault::Stall) {
-                thread::park();
+            if matches!(fault, Fault::Stall) {
+                thread::sleep(Duration::MAX);
             }
             return Ok(());
         }

@@ -32,6 +32,7 @@ pub async fn copy(
         return Err(Error::internal("a slot lost its sessions"));
     };
 
+    failpoint::reach("before-begin");
     let parts = route.source.parts(split)?;
     let (first, later) = parts.split_first().ok_or_else(|| Error::internal("a split has no parts"))?;
     let reader = task.unless_stopped(source.open(first)).await?;
@@ -148,6 +149,10 @@ impl Flow<'_> {
         if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
             self.is_hidden = false;
             self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
+        }
+        if self.is_hidden {
+            // What `prepare` leaves may outlive its session, and an attempt that was settled already is not settled again.
+            self.task.confirm_lease().await?;
         }
         let prepared = writer.prepare(&mut self.rejects).await?;
         self.spend(|counts| &mut counts.target_micros);

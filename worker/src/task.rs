@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use drover_common::client::Connection;
 use drover_common::work::{Attempt, JobId, Receipt, Step, Work};
 use drover_common::{Error, ErrorKind, Result, failpoint, telemetry};
 use drover_connectors::{Gate, Route};
@@ -153,6 +154,13 @@ impl Task {
             .run_until_cancelled(work)
             .await
             .unwrap_or_else(|| Err(Error::new(ErrorKind::Stopped, "told to stop")))
+    }
+
+    /// Fails if the attempt has been given up. If it has not, whoever settles it later finds its session.
+    pub async fn confirm_lease(&self) -> Result<()> {
+        let confirm = |to: Connection| async { to.tasks().confirm(self.handle.lease.clone()).await };
+        let confirmed = self.config.coordinators.insist(CALL_TIMEOUT, confirm).await;
+        confirmed.map(drop).map_err(|status| Error::new(ErrorKind::Stopped, status.message()))
     }
 
     /// Gets leave to commit, or fails. `TooManyDirtyRows` means that `dirty_rows` broke the job's limit.

@@ -3,8 +3,8 @@
 use drover_proto::membership_server::Membership;
 use drover_proto::tasks_server::Tasks;
 use drover_proto::{
-    Ack, AskToCommitRequest, AskToCommitResponse, JoinRequest, JoinResponse, PollRequest, PollResponse, ReportRequest,
-    ThrottleRequest, ThrottleResponse, WorkerRef,
+    Ack, AskToCommitRequest, AskToCommitResponse, JoinRequest, JoinResponse, LeaseRef, PollRequest, PollResponse,
+    ReportRequest, ThrottleRequest, ThrottleResponse, WorkerRef,
 };
 use tonic::{Request, Response, Status};
 
@@ -65,6 +65,11 @@ impl Tasks for Coordinator {
             }
         };
         answer.await.map_err(|_| status(deposed()))?.ok_or_else(expired)?.map(Response::new).map_err(status)
+    }
+
+    async fn confirm(&self, request: Request<LeaseRef>) -> Reply<Ack> {
+        let stands = self.on_leader(move |leader, _| leader.scheduler.stands(request.get_ref())).await?;
+        if stands { Ok(Response::new(Ack {})) } else { Err(Status::not_found("the lease has ended")) }
     }
 
     async fn ask_to_commit(&self, request: Request<AskToCommitRequest>) -> Reply<AskToCommitResponse> {

@@ -49,6 +49,10 @@ impl Scheduler {
         }
     }
 
+    pub fn stands(&self, lease: &LeaseRef) -> bool {
+        self.current(lease).is_some()
+    }
+
     /// The task of a lease that still stands.
     pub(super) fn current(&self, lease: &LeaseRef) -> Option<(JobId, u32)> {
         let id = JobId(lease.job_id.clone());

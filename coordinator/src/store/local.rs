@@ -47,6 +47,10 @@ impl LocalStore {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
     fn live_workers(&self) -> MutexGuard<'_, BTreeMap<WorkerId, WorkerLease>> {
         let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
         workers.retain(|_, lease| lease.renewed.elapsed() < lease.ttl);

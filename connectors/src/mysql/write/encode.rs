@@ -36,8 +36,10 @@ enum Cells<'a> {
     /// Text or bytes in which nothing needs an escape.
     Clean(&'a BinaryArray),
     Escaped(&'a BinaryArray),
-    Other(Box<dyn Fn(usize, &mut Vec<u8>) + 'a>),
+    Other(PrintRow<'a, ()>),
 }
+
+type PrintRow<'a, T> = Box<dyn Fn(usize, &mut Vec<u8>) -> T + 'a>;
 
 impl Encoder {
     /// Appends the rows that can be printed. The others go to the rejects.
@@ -179,7 +181,7 @@ impl<'a> Cells<'a> {
         }
         let plain =
             Self::Printed(Printer::new(&Field::new("", array.data_type().clone(), true), array, &Rules::exact())?);
-        let or_plain = |print_special: Box<dyn Fn(usize, &mut Vec<u8>) -> Option<()> + 'a>, plain: Self| {
+        let or_plain = |print_special: PrintRow<'a, Option<()>>, plain: Self| {
             Self::Other(Box::new(move |row, out| print_special(row, out).unwrap_or_else(|| plain.print(row, out))))
         };
         Ok(match (&values.verbatim, &column.kind) {

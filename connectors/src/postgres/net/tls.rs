@@ -1,20 +1,15 @@
 //! TLS as the JDBC driver's options ask for it.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, io};
 
 use bytes::BytesMut;
 use drover_common::{Error, Result};
 use postgres_protocol::message::frontend;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_rustls::TlsConnector;
 
@@ -23,6 +18,7 @@ use super::socket::{Socket, Stream};
 use super::wire::READ_SIZE;
 use crate::FileAccess;
 use crate::sql::JdbcUrl;
+use crate::sql::tls::{Check, OptionFile, TlsOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Mode {
@@ -118,105 +114,19 @@ impl Tls {
     }
 
     fn config(&self) -> Result<ClientConfig> {
-        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-        let trusted = if self.mode >= Mode::VerifyCa { self.trusted()? } else { Vec::new() };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let verifier = Arc::new(Verifier { mode: self.mode, trusted, roots, algorithms });
-        let builder = builder.map_err(Error::internal)?.dangerous().with_custom_certificate_verifier(verifier);
-        let Some((certificate, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        // The JDBC driver takes keys in DER, and libpq in PEM.
-        let bytes = self.file("sslkey", key)?;
-        let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
-        let key = key.map_err(|_| Error::user("sslkey is not a private key without a password, in PEM or DER"))?;
-        let config = builder.with_client_auth_cert(self.certificates("sslcert", certificate)?, key);
-        config.map_err(|error| Error::user(format!("sslcert and sslkey cannot be used: {error}")))
-    }
-
-    fn trusted(&self) -> Result<Vec<CertificateDer<'static>>> {
-        let usual = std::env::home_dir().map(|home| home.join(".postgresql/root.crt"));
-        let usual = usual.filter(|path| path.exists() && self.files.permit(path).is_ok());
-        match self.roots.as_ref().or(usual.as_ref()) {
-            Some(path) => self.certificates("sslrootcert", path),
-            None => Ok(rustls_native_certs::load_native_certs().certs),
-        }
-    }
-
-    fn certificates(&self, option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-        let found: Vec<_> = CertificateDer::pem_slice_iter(&self.file(option, path)?).flatten().collect();
-        if found.is_empty() {
-            return Err(Error::user(format!("{option}: {} holds no PEM certificate", path.display())));
-        }
-        Ok(found)
-    }
-
-    fn file(&self, option: &str, path: &Path) -> Result<Vec<u8>> {
-        self.files.permit(path).map_err(|error| error.context(option))?;
-        fs::read(path).map_err(|error| Error::user(format!("{option}: cannot read {}: {error}", path.display())))
-    }
-}
-
-/// Checks as much as the mode asks for: nothing, the issuer, or the issuer and the name.
-#[derive(Debug)]
-struct Verifier {
-    mode: Mode,
-    trusted: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-type Verdict<T> = Result<T, rustls::Error>;
-
-impl Verifier {
-    /// An unchecked certificate's signature proves nothing, and may be of a version that rustls cannot read.
-    fn signature(&self, verify: impl FnOnce() -> Verdict<HandshakeSignatureValid>) -> Verdict<HandshakeSignatureValid> {
-        if self.mode >= Mode::VerifyCa { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
-        if self.mode >= Mode::VerifyCa {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            // A self-signed certificate, as PostgreSQL's manual makes one, is trusted by being listed itself.
-            if !self.trusted.contains(certificate) {
-                verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
-            }
-            if self.mode == Mode::VerifyFull {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        self.signature(|| crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms))
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        self.signature(|| crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms))
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        let check = match self.mode {
+            Mode::VerifyFull => Check::IssuerAndName,
+            Mode::VerifyCa => Check::Issuer,
+            _ => Check::Nothing,
+        };
+        let usual = || {
+            let path = std::env::home_dir()?.join(".postgresql/root.crt");
+            (path.exists() && self.files.permit(&path).is_ok()).then_some(path)
+        };
+        let file = |option, path| OptionFile { option, path };
+        let roots = self.roots.clone().or_else(usual).map(|path| file("sslrootcert", path));
+        let identity =
+            self.identity.clone().map(|(certificate, key)| (file("sslcert", certificate), file("sslkey", key)));
+        TlsOptions { check, roots, identity, files: self.files.clone() }.config()
     }
 }

@@ -87,6 +87,29 @@ fn the_next_run_first_settles_what_a_killed_one_left_prepared() {
 }
 
 #[test]
+fn a_run_of_another_job_settles_it_too() {
+    let (database, drover) = (Flavor::MariaDb.shared().database(), Drover::default());
+    let mut job = copy_job(&database);
+    run_until_killed(&drover, &job, "before-grant=kill@2");
+    job["job"]["content"][0]["reader"]["parameter"]["where"] = json!("'the next day' <> ''");
+    assert_copied_once(&database, &id_of(&drover.run(&job).succeeded()));
+}
+
+#[test]
+fn a_worker_that_wakes_after_its_attempt_was_settled_prepares_nothing() {
+    let database = Flavor::MariaDb.shared().database();
+    let mut cluster = Cluster::start(1);
+    let id = cluster.submit(&copy_job(&database));
+    cluster.add_worker(1, Some("before-begin=freeze"));
+    cluster.workers[0].wait_for_log("failpoint");
+    cluster.add_worker(2, None);
+    cluster.finish(&id).succeeded();
+    cluster.workers[0].signal(Signal::CONT);
+    wait_for("the worker to join again", || (cluster.workers[0].log().matches("joined").count() > 1).then_some(()));
+    assert!(!database.sql("xa recover").contains(&id));
+}
+
+#[test]
 fn a_cluster_outlives_workers_that_die_or_freeze() {
     let database = Flavor::MariaDb.shared().database();
     let mut cluster = Cluster::start(1);
