@@ -48,6 +48,8 @@ pub struct Wire {
     /// Where the rest of the current message goes, and how much of it is still to come.
     message: Option<(Route, usize)>,
     for_driver: BytesMut,
+    /// The driver has just had all there was for it.
+    is_served: bool,
     outbox: VecDeque<Bytes>,
     /// The login is done, so the driver's startup packet is not to be sent.
     skip_startup: bool,
@@ -70,6 +72,7 @@ impl Wire {
             message: None,
             skip_startup: login.is_some(),
             for_driver: login.unwrap_or_default(),
+            is_served: false,
             outbox: VecDeque::new(),
             carries_copy: false,
             rows: Gatherer::default(),
@@ -115,9 +118,15 @@ impl Wire {
                 let length = self.for_driver.len().min(driver.remaining());
                 driver.put_slice(&self.for_driver[..length]);
                 self.for_driver.advance(length);
+                self.is_served = self.for_driver.is_empty();
                 return Poll::Ready(Ok(()));
             }
             if self.rows.is_full() {
+                return Poll::Pending;
+            }
+            // An answer is passed on before the socket gets to wait for more.
+            if mem::take(&mut self.is_served) {
+                cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
             self.inbox.copy_within(self.unsorted.clone(), 0);
@@ -303,7 +312,7 @@ mod tests {
             let (mut driver, cx) = (ReadBuf::new(&mut space), &mut Context::from_waker(Waker::noop()));
             for piece in stream.chunks(cut) {
                 assert!(Pin::new(&mut far).poll_write(cx, piece).is_ready());
-                while wire.poll_receive(cx, &mut driver).is_ready() || wire.rows.is_full() {
+                while wire.is_served | wire.poll_receive(cx, &mut driver).is_ready() || wire.rows.is_full() {
                     batches.extend(wire.rows.is_full().then(|| wire.rows.take()).flatten());
                 }
             }

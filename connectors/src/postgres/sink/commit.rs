@@ -8,7 +8,7 @@ use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::postgres::net::{Connection, Endpoint, Fault, Server};
+use crate::postgres::net::{Answer, Connection, Endpoint, Server};
 use crate::postgres::transaction::Settings;
 use crate::postgres::{Dialect, literal};
 
@@ -39,6 +39,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub fn new(server: usize, closed: &Answer, witnessed: Option<u64>) -> Result<Self> {
+        let (xid, epoch) = (Some(closed.last()?.number(0)), closed.last()?.text(1).to_owned());
+        Ok(Self { server, xid, epoch, durable: witnessed > xid, ..Self::default() })
+    }
+
     pub fn receipt(&self) -> Result<Receipt> {
         serde_json::to_string(self).map(Receipt).map_err(Error::internal)
     }
@@ -63,14 +68,15 @@ pub fn crash_epoch(connection: &Connection) -> &'static str {
     }
 }
 
-/// Leaves nothing to fail in the transaction but its commit.
-pub async fn prepare(connection: &mut Connection, witness: &mut Witness, server: usize) -> Result<Ticket, Fault> {
-    let sql = format!("SET CONSTRAINTS ALL IMMEDIATE; SELECT txid_current(), {}", crash_epoch(connection));
-    let endpoint = connection.is_at_least(STATUS_SINCE).then(|| connection.endpoint().clone());
-    let (answer, witnessed) = tokio::join!(connection.query(&sql), witness.flush(endpoint));
-    let answer = answer?;
-    let (xid, epoch) = (answer.last()?.number(0), answer.last()?.text(1).to_owned());
-    Ok(Ticket { server, xid: Some(xid), epoch, durable: witnessed > Some(xid), ..Ticket::default() })
+/// Leaves nothing to fail in the transaction but its commit. Its answer makes a [`Ticket`].
+pub fn closing(connection: &Connection) -> String {
+    format!("SET CONSTRAINTS ALL IMMEDIATE; SELECT txid_current(), {}", crash_epoch(connection))
+}
+
+pub async fn prepare(connection: &mut Connection, witness: &mut Witness, server: usize) -> Result<Ticket> {
+    let closing = closing(connection);
+    let (closed, witnessed) = tokio::join!(connection.query(&closing), witness.flush());
+    Ticket::new(server, &closed?, witnessed)
 }
 
 /// A second connection, which makes a transaction's id durable.
@@ -81,30 +87,39 @@ pub async fn prepare(connection: &mut Connection, witness: &mut Witness, server:
 ///
 /// So a later id is committed first, with an empty message in the log as its only trace. Where that cannot be done,
 /// `resolve` does not believe a "committed" from after a crash.
-#[derive(Default)]
 pub struct Witness {
+    /// `None` if the server has no use for a witness, or has refused it.
+    endpoint: Option<Arc<Endpoint>>,
     connection: Option<Connection>,
-    is_refused: bool,
 }
 
 impl Witness {
+    pub fn of(writer: &Connection) -> Self {
+        Self { endpoint: writer.is_at_least(STATUS_SINCE).then(|| writer.endpoint().clone()), connection: None }
+    }
+
     /// The id that it has committed.
-    async fn flush(&mut self, endpoint: Option<Arc<Endpoint>>) -> Option<u64> {
+    pub async fn flush(&mut self) -> Option<u64> {
         const FLUSH: &str = "BEGIN; SET LOCAL synchronous_commit = local; \
-            SELECT txid_current(), pg_logical_emit_message(true, 'drover', ''); COMMIT";
-        let endpoint = endpoint.filter(|_| !self.is_refused)?;
+            SELECT txid_current(), \
+              rolconnlimit < 0 AND datconnlimit < 0 AND 2 * (SELECT count(*) FROM pg_stat_get_backend_idset()) \
+                < current_setting('max_connections')::int, \
+              pg_logical_emit_message(true, 'drover', '') \
+            FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database(); COMMIT";
+        let endpoint = self.endpoint.take()?;
         let flush = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(endpoint).await.ok()?,
+                None => Connection::open(endpoint.clone()).await.ok()?,
             };
-            let xid = connection.query(FLUSH).await.ok()?.last().ok()?.number(0);
-            self.connection = Some(connection);
-            Some(xid)
+            let flushed = connection.query(FLUSH).await.ok()?.rows.pop()?;
+            // Where connections are scarce, a channel needs this one more.
+            self.connection = flushed.flag(1).then_some(connection);
+            Some(flushed.number(0))
         };
-        let xid = timeout(WITNESS_PATIENCE, flush).await.ok().flatten();
-        self.is_refused = xid.is_none();
-        xid
+        let xid = timeout(WITNESS_PATIENCE, flush).await.ok()??;
+        self.endpoint = Some(endpoint);
+        Some(xid)
     }
 }
 

@@ -41,8 +41,9 @@ impl Mode {
     }
 
     pub fn read(params: &Params) -> Self {
-        static FORM: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(?s)^\s*([\w ]+?)\s*(?:\((.*)\))?\s*$").expect("the pattern is a constant"));
+        static FORM: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?s)^\s*([A-Za-z ]+?)\s*(?:\((.*)\))?\s*$").expect("the pattern is a constant")
+        });
         let text = params.text("writeMode").unwrap_or_else(|| "insert".to_owned());
         let found = FORM.captures(&text);
         let part = |group| found.as_ref().and_then(|found| found.get(group)).map_or("", |part| part.as_str());

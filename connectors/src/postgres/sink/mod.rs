@@ -69,7 +69,11 @@ impl Sink for PostgresSink {
         let (mut problems, mut may_be_unlogged) = (Vec::new(), false);
         for (index, server) in self.0.servers.iter().enumerate() {
             let mut connection = server.connect().await?;
-            for (place, table) in keys.tables.iter().enumerate().filter(|(_, table)| table.connection == index) {
+            let on_server = keys.tables.iter().enumerate().filter(|(_, table)| table.connection == index);
+            for (turn, (place, table)) in on_server.enumerate() {
+                if turn > 0 {
+                    connection.send("ROLLBACK");
+                }
                 let sources =
                     if keys.tables.len() == 1 { tables } else { tables.get(place..=place).unwrap_or_default() };
                 match self.0.check(&mut connection, table, sources, &mut target).await {
@@ -88,7 +92,7 @@ impl Sink for PostgresSink {
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
-        Ok(Box::new(writer::Session::new(self.0.clone())))
+        Ok(Box::new(writer::Session::open(self.0.clone()).await?))
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
@@ -108,10 +112,8 @@ impl Destination {
         sources: &[Table],
         target: &mut Target,
     ) -> Result<TableFacts> {
-        connection.send(&format!("BEGIN; {}", self.settings().for_copying().sql(true)));
-        let facts = TableFacts::read(self, connection, table, &self.keys.columns).await;
-        connection.query("ROLLBACK").await?;
-        let facts = facts?;
+        connection.send(&format!("START TRANSACTION; {}", self.settings().for_copying().sql(true)));
+        let facts = TableFacts::read(self, connection, table, &self.keys.columns).await?;
         facts.check_rights(&self.mode).map_err(|error| error.context(&table.place))?;
         for source in sources {
             let columns = facts.columns_for(&source.schema).map_err(|error| error.context(&self.keys.columns.place))?;

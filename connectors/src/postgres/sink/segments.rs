@@ -119,8 +119,14 @@ impl Segments {
         self.advance(connection, copy, false, rejects).await
     }
 
-    /// The number of rows that the server took.
-    pub async fn finish(&mut self, connection: &mut Connection, copy: &Copy, rejects: &mut Rejects) -> Result<u64> {
+    /// The number of rows that the server took. Sends `closing` after them, and leaves its answer.
+    pub async fn finish(
+        &mut self,
+        connection: &mut Connection,
+        copy: &Copy,
+        closing: &str,
+        rejects: &mut Rejects,
+    ) -> Result<u64> {
         let mut rest = mem::take(&mut self.filling);
         let mut postponed_before = usize::MAX;
         loop {
@@ -135,9 +141,8 @@ impl Segments {
             (self.refused, self.postponed_bytes) = (0, 0);
             postponed.into_iter().flat_map(|suspect| suspect.row.runs).for_each(|(run, rows)| rest.push(run, rows));
         }
-        if self.way != Way::Copy {
-            connection.send(&format!("DROP TABLE {STAGE}"));
-        }
+        let drop_stage = if self.way == Way::Copy { String::new() } else { format!("DROP TABLE {STAGE};") };
+        connection.send(&format!("{drop_stage}{closing}"));
         Ok(self.accepted)
     }
 

@@ -51,9 +51,16 @@ impl Stream {
         }
     }
 
-    /// The number of rows that the server took.
-    pub async fn finish(&mut self, connection: &mut Connection, copy: &Copy, rejects: &mut Rejects) -> Result<u64> {
+    /// The number of rows that the server took. Sends `closing` after them, and leaves its answer.
+    pub async fn finish(
+        &mut self,
+        connection: &mut Connection,
+        copy: &Copy,
+        closing: &str,
+        rejects: &mut Rejects,
+    ) -> Result<u64> {
         connection.send_copy_end(copy.format);
+        connection.send(closing);
         match connection.answer().await {
             Ok(answer) => Ok(copy.accepted(self.sent, answer.counts.first().copied().unwrap_or_default(), rejects)),
             Err(fault) => Err(self.explain(connection, copy, fault, rejects).await),
@@ -70,7 +77,8 @@ impl Stream {
             Some(&rest[..copy.format.length_of(rest, 1).ok()?])
         });
         let rejected = async {
-            connection.query("ROLLBACK").await.ok()?;
+            connection.send("ROLLBACK");
+            connection.answers().await.ok()?;
             rejects.add(refusal::dirty_row(connection, copy, row?, &fault).await.ok()?).err()
         };
         rejected.await.unwrap_or_else(|| refusal::without_row(&fault))

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use drover_common::work::{Attempt, Receipt, Step};
 use drover_common::{Error, Result};
+use futures::FutureExt;
 
-use super::commit::{self, Witness};
+use super::commit::{self, Ticket, Witness};
 use super::segments::Segments;
 use super::stream::Stream;
 use super::table::TableFacts;
 use super::{Destination, refusal, script, steps};
 use crate::database::Script;
 use crate::postgres::codec::{Encoder, Format};
-use crate::postgres::net::Connection;
+use crate::postgres::net::{Answer, Connection, Fault};
 use crate::postgres::types::Column;
 use crate::{Batch, Gate, Layout, Prepared, Rejects, SinkSession, WriteRequest, Writer};
 
@@ -25,18 +26,32 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(destination: Arc<Destination>) -> Self {
-        Self { destination, idle: HashMap::new() }
+    pub async fn open(destination: Arc<Destination>) -> Result<Self> {
+        let mut session = Self { destination, idle: HashMap::new() };
+        if session.destination.servers.len() == 1 {
+            let connections = session.connections(0).await?;
+            session.idle.insert(0, connections);
+        }
+        Ok(session)
+    }
+
+    async fn connections(&mut self, server: usize) -> Result<(Connection, Witness)> {
+        if let Some(idle) = self.idle.remove(&server) {
+            return Ok(idle);
+        }
+        let connection = self.destination.servers[server].connect().await?;
+        let witness = Witness::of(&connection);
+        Ok((connection, witness))
     }
 }
 
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
-        let destination = &*self.destination;
+        let destination = &*self.destination.clone();
         let (target, listed) = destination.keys.target_for(request.split)?;
         let server = target.connection;
-        let (mut connection, witness) = connect(&mut self.idle, destination, server).await?;
+        let (mut connection, witness) = self.connections(server).await?;
         connection.send(&commit::begin(destination.settings().for_copying(), request.attempt));
         let table = TableFacts::read(destination, &mut connection, &target, &listed).await?;
         let (copy, native, encoder, load) = start(destination, &mut connection, table, request.layout).await?;
@@ -55,24 +70,20 @@ impl SinkSession for Session {
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
-        let Some(script) = Script::of(step) else {
-            return steps::run(&self.destination, attempt, step, receipts, gate).await;
-        };
-        let mut connections = connect(&mut self.idle, &self.destination, script.connection).await?;
-        script::run(&self.destination, &mut connections, attempt, &script, gate).await?;
-        self.idle.insert(script.connection, connections);
-        Ok(())
-    }
-}
-
-async fn connect(
-    idle: &mut HashMap<usize, (Connection, Witness)>,
-    destination: &Destination,
-    server: usize,
-) -> Result<(Connection, Witness)> {
-    match idle.remove(&server) {
-        Some(idle) => Ok(idle),
-        None => Ok((destination.servers[server].connect().await?, Witness::default())),
+        if let Some(script) = Script::of(step) {
+            let mut connections = self.connections(script.connection).await?;
+            script::run(&self.destination, &mut connections, attempt, &script, gate).await?;
+            self.idle.insert(script.connection, connections);
+            return Ok(());
+        }
+        if step.wants_receipts {
+            self.idle.clear();
+            return steps::check_for_crash(&self.destination, receipts, gate).await;
+        }
+        // A user's statement may leave anything set, so its connection is not used again.
+        let statement = self.destination.keys.statement(step)?;
+        let (connection, witness) = self.connections(statement.connection).await?;
+        steps::run(connection, witness, self.destination.settings(), &statement, attempt, gate).await
     }
 }
 
@@ -132,6 +143,24 @@ enum Load {
     Segments(Box<Segments>),
 }
 
+impl Load {
+    /// Ends the table's load and runs `closing`. Returns the rows that the table took, and the answer.
+    async fn finish(
+        &mut self,
+        connection: &mut Connection,
+        copy: &Copy,
+        closing: &str,
+        rejects: &mut Rejects,
+    ) -> Result<(u64, Answer)> {
+        let rows = match self {
+            Self::Stream(stream) => stream.finish(connection, copy, closing, rejects).await?,
+            Self::Segments(segments) => segments.finish(connection, copy, closing, rejects).await?,
+        };
+        let refused = |fault: Fault| if fault.is_about_rows() { refusal::without_row(&fault) } else { fault.into() };
+        Ok((rows, connection.answer().await.map_err(refused)?))
+    }
+}
+
 struct SplitWriter<'a> {
     session: &'a mut Session,
     server: usize,
@@ -143,17 +172,6 @@ struct SplitWriter<'a> {
     load: Load,
     /// Of the split's parts before this one.
     earlier_rows: u64,
-}
-
-impl SplitWriter<'_> {
-    /// Ends the table's load, and returns the rows of all parts so far.
-    async fn finish(&mut self, rejects: &mut Rejects) -> Result<u64> {
-        let rows = match &mut self.load {
-            Load::Stream(stream) => stream.finish(&mut self.connection, &self.copy, rejects).await?,
-            Load::Segments(segments) => segments.finish(&mut self.connection, &self.copy, rejects).await?,
-        };
-        Ok(self.earlier_rows + rows)
-    }
 }
 
 #[async_trait]
@@ -180,7 +198,7 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn next_part(&mut self, request: WriteRequest<'_>, rejects: &mut Rejects) -> Result<()> {
-        self.earlier_rows = self.finish(rejects).await?;
+        self.earlier_rows += self.load.finish(&mut self.connection, &self.copy, "", rejects).await?.0;
         let destination = &self.session.destination;
         let (target, listed) = destination.keys.target_for(request.split)?;
         let table =
@@ -191,10 +209,10 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared> {
-        let rows = self.finish(rejects).await?;
-        let mut ticket = commit::prepare(&mut self.connection, &mut self.witness, self.server)
-            .await
-            .map_err(|fault| if fault.is_about_rows() { refusal::without_row(&fault) } else { fault.into() })?;
+        let closing = commit::closing(&self.connection);
+        let finish = self.load.finish(&mut self.connection, &self.copy, &closing, rejects);
+        let ((rows, closed), witnessed) = tokio::try_join!(finish, self.witness.flush().map(Ok::<_, Error>))?;
+        let (rows, mut ticket) = (self.earlier_rows + rows, Ticket::new(self.server, &closed, witnessed)?);
         ticket.unlogged = self.copy.table.is_unlogged;
         ticket.repeatable = !self.session.destination.mode.is_insert() && !self.copy.table.unique_keys.is_empty();
         Ok(Prepared { receipt: ticket.receipt()?, rows })

@@ -74,7 +74,7 @@ impl Source for PostgresSource {
     }
 
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
-        Ok(Box::new(reader::Session::new(self.0.clone(), tokens)))
+        Ok(Box::new(reader::Session::open(self.0.clone(), tokens).await?))
     }
 }
 
@@ -92,40 +92,43 @@ impl Origin {
     async fn check(&self, server: usize) -> Result<Vec<Table>> {
         let mut connection = self.servers[server].connect().await?;
         let settings = self.settings.clone().with_lock_timeout(LOCK_PATIENCE).sql(true);
-        let opening = connection.query(&format!("BEGIN READ ONLY; {settings}; SELECT {}", Locale::COLUMNS)).await?;
-        let locale = Locale::read(opening.last()?);
+        connection.send(&format!("START TRANSACTION READ ONLY; {settings}; SELECT {}", Locale::COLUMNS));
         let inputs: Vec<&Input> = self.inputs(server).map(|(_, input)| input).collect();
-        let queries: Vec<String> = inputs.iter().map(|input| self.keys.select(input, None)).collect();
+        inputs.iter().for_each(|input| connection.send(&self.touch(input)));
+        let queries = inputs.iter().map(|input| self.keys.select(input, None));
+        let queries: Vec<String> = queries.chain(inputs.iter().filter_map(|input| self.order_by_key(input))).collect();
+        let mut statements = connection.describe(&queries).await?.into_iter();
+
+        // The first error aborts the transaction, so they are looked at in the order in which they were sent.
+        let locale = Locale::read(connection.answer().await?.last()?);
+        for input in &inputs {
+            connection.answer().await.map_err(|fault| self.blame(input, fault))?;
+        }
         let mut tables = Vec::new();
-        for (input, statement) in inputs.iter().zip(connection.describe(&queries).await?) {
-            let statement = statement.map_err(|fault| self.blame(input, fault))?;
+        for (input, statement) in inputs.iter().zip(&mut statements) {
+            let statement = statement.map_err(|fault| fault.at(&input.place))?;
             let schema = types::schema(&Column::all_of(&statement, self.dialect, &locale), &locale);
             tables.push(Table { name: input.name.clone(), schema });
         }
-        inputs.iter().for_each(|input| connection.send(&self.touch(input)));
-        for (input, answer) in inputs.iter().zip(connection.answers().await?) {
-            answer.map_err(|fault| self.blame(input, fault))?;
-        }
-        if let SplitKey::Column(key) = &self.keys.split_key.value {
-            let ordered = |input: &&Input| match &input.relation {
-                Relation::Table(table) => {
-                    Some(format!("SELECT ({key}) FROM {table} WHERE ({key}) < ({key}) ORDER BY 1"))
-                }
-                Relation::Query(_) => None,
-            };
-            for statement in connection.describe(&inputs.iter().filter_map(ordered).collect::<Vec<_>>()).await? {
-                let statement = statement.map_err(|fault| fault.at(&self.keys.split_key.place))?;
-                // A row of NULLs both is NULL and compares with others, so it would be in two splits.
-                if statement.columns().iter().any(|key| matches!(key.type_().kind(), Kind::Composite(_) | Kind::Pseudo))
-                {
-                    return Err(Error::user("must be one column, not a row").context(&self.keys.split_key.place));
-                }
+        for statement in statements {
+            let statement = statement.map_err(|fault| fault.at(&self.keys.split_key.place))?;
+            // A row of NULLs both is NULL and compares with others, so it would be in two splits.
+            if statement.columns().iter().any(|key| matches!(key.type_().kind(), Kind::Composite(_) | Kind::Pseudo)) {
+                return Err(Error::user("must be one column, not a row").context(&self.keys.split_key.place));
             }
         }
         Ok(tables)
     }
 
-    /// Names the job key that an input's query failed on.
+    /// A query that parses only if the input has the job's `splitPk`, and that has an order.
+    fn order_by_key(&self, input: &Input) -> Option<String> {
+        let (SplitKey::Column(key), Relation::Table(table)) = (&self.keys.split_key.value, &input.relation) else {
+            return None;
+        };
+        Some(format!("SELECT ({key}) FROM {table} WHERE ({key}) < ({key}) ORDER BY 1"))
+    }
+
+    /// Names the job key that [`Self::touch`] failed on.
     fn blame(&self, input: &Input, fault: Fault) -> Error {
         let server = fault.server.as_deref();
         if fault.code() == "42501" && fault.reason().contains("row-level security") {
@@ -137,7 +140,7 @@ impl Origin {
         else {
             return fault.at(&input.place);
         };
-        let columns_end = "SELECT  FROM".len() + self.keys.columns.value.chars().count();
+        let columns_end = "SELECT 1 FROM (SELECT  FROM".len() + self.keys.columns.value.chars().count();
         match (*position as usize, &self.keys.filter) {
             (position, _) if position <= columns_end => fault.at(&self.keys.columns.place),
             (position, Some(filter)) if position > columns_end + table.chars().count() + 1 => fault.at(&filter.place),

@@ -1,7 +1,6 @@
 //! Reads splits with `COPY … TO STDOUT`.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,6 +11,7 @@ use super::Origin;
 use super::plan::Part;
 use super::snapshot::View;
 use crate::postgres::codec::{self, Format};
+use crate::postgres::net::Connection;
 use crate::postgres::types::{self, Column};
 use crate::sql::Input;
 use crate::{Batch, Layout, Query, ReadRequest, Reader, SourceSession};
@@ -24,106 +24,123 @@ pub struct Session {
     origin: Arc<Origin>,
     tokens: Vec<String>,
     /// By server. A reader borrows its view, and gives it back only when its split is whole.
-    views: HashMap<usize, OpenView>,
+    views: HashMap<usize, View>,
+    /// The input that was read last. Its lock keeps it as it is.
+    shape: Option<Shape>,
 }
 
-struct OpenView {
-    view: View,
-    /// The columns of each input that has been read. Its lock keeps them as they are.
-    described: HashMap<usize, Arc<(Vec<Column>, Layout)>>,
+struct Shape {
+    /// `None` for a query other than the input's own.
+    table: Option<usize>,
+    columns: Vec<Column>,
+    layout: Layout,
+    /// The encoding that its rows were asked for in, once they have been.
+    native: Option<Option<Format>>,
 }
 
 impl Session {
-    pub fn new(origin: Arc<Origin>, tokens: &[String]) -> Self {
-        Self { origin, tokens: tokens.to_vec(), views: HashMap::new() }
+    pub async fn open(origin: Arc<Origin>, tokens: &[String]) -> Result<Self> {
+        let mut session = Self { origin, tokens: tokens.to_vec(), views: HashMap::new(), shape: None };
+        if session.origin.servers.len() == 1 {
+            let view = join(&session.origin, 0, tokens).await?;
+            session.views.insert(0, view);
+        }
+        Ok(session)
     }
+
+    async fn read(&mut self, table: usize, query: String, is_split: bool) -> Result<SplitReader<'_>> {
+        let origin = &*self.origin;
+        let (input, table) = (&origin.keys.inputs[table], is_split.then_some(table));
+        let (mut view, known) = match self.views.remove(&input.connection) {
+            Some(view) => (view, self.shape.take().filter(|shape| is_split && shape.table == table)),
+            None => (join(origin, input.connection, &self.tokens).await?, None),
+        };
+        if known.is_none() && !locks_at_once(origin) {
+            view.lock(origin, input).await?;
+        }
+        let shape = match known {
+            Some(shape) => shape,
+            None => {
+                Shape::describe(origin, &mut view, table, &query).await.map_err(|error| error.context(&input.place))?
+            }
+        };
+        // The writer will choose as it did for the last split, so the server can start while it gets ready.
+        if let Some(native) = shape.native {
+            start(&mut view.connection, &query, &shape.columns, native);
+        }
+        let shape = self.shape.insert(shape);
+        Ok(SplitReader { home: &mut self.views, input, view: Some(view), shape, query, rows: 0 })
+    }
+}
+
+async fn join(origin: &Origin, server: usize, tokens: &[String]) -> Result<View> {
+    let inputs: Vec<&Input> = origin.inputs(server).map(|(_, input)| input).filter(|_| locks_at_once(origin)).collect();
+    View::open(origin, server, tokens, &inputs, false).await
+}
+
+fn locks_at_once(origin: &Origin) -> bool {
+    origin.keys.inputs.len() <= MOST_LOCKED_AT_ONCE
 }
 
 #[async_trait]
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
-        let origin = &*self.origin;
-        let input = origin.keys.inputs.get(split.table).ok_or_else(|| Error::internal("the plan is another job's"))?;
-        let (mut open, is_locked) = take_view(&mut self.views, origin, input, &self.tokens).await?;
-        let shape = match open.described.entry(split.table) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(unknown) => {
-                if !is_locked {
-                    open.view.lock(origin, input).await?;
-                }
-                unknown
-                    .insert(Arc::new(describe(origin, &mut open.view, input, origin.keys.select(input, None)).await?))
-                    .clone()
-            }
-        };
-        let query = origin.keys.select(input, split.spec.decode::<Part>()?.condition().as_deref());
-        Ok(Box::new(SplitReader { home: &mut self.views, input, open: Some(open), shape, query: Some(query), rows: 0 }))
+        let keys = &self.origin.keys;
+        let input = keys.inputs.get(split.table).ok_or_else(|| Error::internal("the plan is another job's"))?;
+        let query = keys.select(input, split.spec.decode::<Part>()?.condition().as_deref());
+        Ok(Box::new(self.read(split.table, query, true).await?))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
-        let (origin, input, sql) = (&*self.origin, &self.origin.keys.inputs[table], query.sql());
-        let (mut open, is_locked) = take_view(&mut self.views, origin, input, &self.tokens).await?;
-        if !is_locked {
-            open.view.lock(origin, input).await?;
-        }
-        let shape = Arc::new(describe(origin, &mut open.view, input, sql.clone()).await?);
-        Ok(Box::new(SplitReader { home: &mut self.views, input, open: Some(open), shape, query: Some(sql), rows: 0 }))
+        Ok(Box::new(self.read(table, query.sql(), false).await?))
     }
 }
 
-/// The view of an input's server, and whether it has locked all that server's inputs.
-async fn take_view(
-    views: &mut HashMap<usize, OpenView>,
-    origin: &Origin,
-    input: &Input,
-    tokens: &[String],
-) -> Result<(OpenView, bool)> {
-    let inputs: Vec<&Input> = origin.inputs(input.connection).map(|(_, input)| input).collect();
-    let locked_at_once = if inputs.len() <= MOST_LOCKED_AT_ONCE { &inputs[..] } else { &[] };
-    let open = match views.remove(&input.connection) {
-        Some(open) => open,
-        None => {
-            let view = View::open(origin, input.connection, tokens, locked_at_once).await?;
-            OpenView { view, described: HashMap::new() }
-        }
-    };
-    Ok((open, !locked_at_once.is_empty()))
+impl Shape {
+    async fn describe(origin: &Origin, view: &mut View, table: Option<usize>, query: &str) -> Result<Self> {
+        let statement = view.connection.describe(&[query.to_owned()]).await?.remove(0)?;
+        let columns = Column::all_of(&statement, origin.dialect, &view.locale);
+        let binary = columns.iter().all(|column| column.is_portable).then_some(Format::Binary);
+        let native = binary.into_iter().chain([Format::Text]).map(Format::name).collect();
+        let layout = Layout { schema: types::schema(&columns, &view.locale), native };
+        Ok(Self { table, columns, layout, native: None })
+    }
 }
 
-async fn describe(origin: &Origin, view: &mut View, input: &Input, sql: String) -> Result<(Vec<Column>, Layout)> {
-    let statement = view.connection.describe(&[sql]).await?.remove(0);
-    let statement = statement.map_err(|fault| origin.blame(input, fault))?;
-    let columns = Column::all_of(&statement, origin.dialect, &view.locale);
-    let binary = columns.iter().all(|column| column.is_portable).then_some(Format::Binary);
-    let native = binary.into_iter().chain([Format::Text]).map(Format::name).collect();
-    let layout = Layout { schema: types::schema(&columns, &view.locale), native };
-    Ok((columns, layout))
+fn start(connection: &mut Connection, query: &str, columns: &[Column], native: Option<Format>) {
+    let query = if native.is_some() { query.to_owned() } else { decodable(query, columns) };
+    let format = native.unwrap_or(Format::Binary);
+    connection.send_copy_out(&format!("COPY ({query}\n) TO STDOUT{}", format.clause()), format);
+    connection.nudge();
 }
 
 struct SplitReader<'a> {
-    home: &'a mut HashMap<usize, OpenView>,
+    home: &'a mut HashMap<usize, View>,
     input: &'a Input,
-    open: Option<OpenView>,
-    shape: Arc<(Vec<Column>, Layout)>,
-    /// Until it is sent.
-    query: Option<String>,
+    view: Option<View>,
+    shape: &'a mut Shape,
+    query: String,
     rows: u64,
 }
 
 #[async_trait]
 impl Reader for SplitReader<'_> {
     fn layout(&self) -> Layout {
-        self.shape.1.clone()
+        self.shape.layout.clone()
     }
 
     async fn next(&mut self, request: ReadRequest<'_>) -> Result<Option<Batch>> {
-        let Some(OpenView { view: View { connection, .. }, .. }) = &mut self.open else { return Ok(None) };
-        let (columns, layout) = &*self.shape;
+        let Some(View { connection, .. }) = &mut self.view else { return Ok(None) };
+        let Shape { columns, layout, native: started_in, .. } = &mut *self.shape;
         let native = request.native.and_then(Format::named);
-        if let Some(query) = self.query.take() {
-            let (query, format) =
-                native.map_or_else(|| (decodable(&query, columns), Format::Binary), |format| (query.clone(), format));
-            connection.send_copy_out(&format!("COPY ({query}\n) TO STDOUT{}", format.clause()), format);
+        match started_in.replace(native) {
+            None => start(connection, &self.query, columns, native),
+            Some(started_in) if started_in == native => {}
+            Some(_) => {
+                while connection.rows(request.limit).await?.is_some() {}
+                connection.answer().await?;
+                start(connection, &self.query, columns, native);
+            }
         }
         let place = || format!("reading {} from the source", self.input.name);
         if let Some(rows) = connection.rows(request.limit).await.map_err(|fault| fault.at(place()))? {
@@ -139,7 +156,7 @@ impl Reader for SplitReader<'_> {
                 Error::system(format!("the server counted {counts:?} rows, but {} came", self.rows)).context(place())
             );
         }
-        self.home.extend(self.open.take().map(|open| (self.input.connection, open)));
+        self.home.extend(self.view.take().map(|view| (self.input.connection, view)));
         Ok(None)
     }
 }

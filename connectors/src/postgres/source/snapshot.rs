@@ -51,19 +51,21 @@ impl View {
     /// A view that others can join, with all its inputs locked.
     pub async fn hold(origin: &Origin, server: usize, tokens: &[String]) -> Result<Self> {
         let inputs: Vec<&Input> = origin.inputs(server).map(|(_, input)| input).collect();
-        let mut view = Self::open(origin, server, tokens, &inputs).await?;
-        match view.connection.query("SELECT pg_export_snapshot()").await {
-            Ok(answer) => view.ticket.id = Some(answer.last()?.text(0).to_owned()),
-            Err(fault) if matches!(fault.code(), "0A000" | "42883" | "55000") => {
-                view = Self::open(origin, server, &[], &inputs).await?;
-            }
-            Err(fault) => return Err(fault.into()),
+        match Self::open(origin, server, tokens, &inputs, true).await? {
+            view if view.is_shared() => Ok(view),
+            // The export was refused, which ended the transaction.
+            _ => Self::open(origin, server, &[], &inputs, false).await,
         }
-        Ok(view)
     }
 
     /// Joins the snapshot of any of `tokens`, or takes a new one if there are none, and locks `inputs`.
-    pub async fn open(origin: &Origin, server: usize, tokens: &[String], inputs: &[&Input]) -> Result<Self> {
+    pub async fn open(
+        origin: &Origin,
+        server: usize,
+        tokens: &[String],
+        inputs: &[&Input],
+        export: bool,
+    ) -> Result<Self> {
         let ticket = |token: &String| serde_json::from_str::<Vec<Ticket>>(token).ok()?.into_iter().nth(server);
         let tickets: Vec<Ticket> = tokens.iter().filter_map(ticket).collect();
         let (host, mut connection) =
@@ -79,6 +81,7 @@ impl View {
             connection.send(&format!("{BEGIN}; {import} {settings}; {facts}"));
             inputs.iter().for_each(|input| connection.send(&origin.touch(input)));
             connection.send(REWRITTEN);
+            connection.send(if export { "SELECT pg_export_snapshot()" } else { "" });
             let mut answers = locking(&mut connection, inputs, patience).await?.into_iter();
             let mut next = || answers.next().unwrap_or_else(|| Err(Error::internal("an answer is missing").into()));
             let opening = match next() {
@@ -97,7 +100,11 @@ impl View {
                 let message = format!("{} was truncated or altered after the snapshot was taken", table.text(0));
                 return Err(Error::new(if is_new { ErrorKind::Transient } else { ErrorKind::SnapshotLost }, message));
             }
-            let ticket = Ticket { host, id: None, horizon: opening.text(3).to_owned() };
+            let id = match next() {
+                Err(fault) if matches!(fault.code(), "0A000" | "42883" | "55000") => None,
+                exported => exported?.rows.first().map(|row| row.text(0).to_owned()),
+            };
+            let ticket = Ticket { host, id, horizon: opening.text(3).to_owned() };
             return Ok(Self { connection, locale: Locale::read(opening), ticket });
         }
         let message = format!("the job's snapshot of {} is gone: nothing holds it any more", connection.endpoint());
