@@ -20,7 +20,7 @@ use crate::postgres::types::{Column, Kind};
 
 const NULL: [u8; 4] = [0xff; 4];
 
-/// The type that a source's column is cast to on its way into `column`.
+/// What a source's column must be able to become, to go into `column`.
 pub fn wanted_type(column: &Column, locale: &Locale) -> DataType {
     match column.kind {
         Kind::Numeric => DataType::Decimal128(38, 0),
@@ -65,7 +65,7 @@ impl Encoder {
                 kind => kind.clone(),
             };
             let is_same_type = column.takes_bytes_of(source.field(*place));
-            Input { place: *place, name: column.name.clone(), kind, wanted: wanted_type(column, locale), is_same_type }
+            Input { place: *place, name: column.name.clone(), kind, wanted: column.data_type(locale), is_same_type }
         };
         let inputs: Vec<Input> = columns.iter().map(input).collect();
         let is_binary =
@@ -133,7 +133,9 @@ impl Encoder {
     fn cells<'a>(&self, input: &Input, array: &'a ArrayRef, faults: &mut Faults) -> Result<Cells<'a>> {
         let field = self.source.field(input.place).clone().with_name(&input.name);
         let texts = array.as_string_opt::<i32>();
-        if let Some(texts) = texts.filter(|_| !self.empty_as_null && input.wanted.is_numeric()) {
+        if let Some(texts) =
+            texts.filter(|_| !self.empty_as_null && (input.wanted.is_numeric() || input.kind == Kind::Numeric))
+        {
             let empty = texts.iter().enumerate().filter(|(_, text)| *text == Some(""));
             empty
                 .for_each(|(row, _)| faults.add(row, &input.name, "empty text is no number, and emptyAsNull is false"));
@@ -146,6 +148,12 @@ impl Encoder {
                 let printer = Printer::new(&field, array, &Rules::exact())?;
                 let values = Values::Printed(printer, input.kind.clone(), field.data_type().clone());
                 return Ok(Cells { nulls: array.logical_nulls(), values });
+            }
+            // The server would cut an element to fit, such as a timestamp to a date.
+            Kind::Other if array.data_type().is_list() && input.wanted.is_list() && !input.is_same_type => {
+                let (lists, field) =
+                    (cast(&input.wanted, &self.rules)?, field.clone().with_data_type(input.wanted.clone()));
+                convert::cast(&field, &lists, &DataType::Utf8, &self.rules.exact_in_zone(), faults)?
             }
             Kind::Other => cast(&DataType::Utf8, &self.rules.exact_in_zone())?,
             _ => cast(&input.wanted, &self.rules)?,

@@ -36,10 +36,6 @@ pub struct Merge {
 }
 
 impl Mode {
-    pub fn merges_rows(&self) -> bool {
-        self.on_conflict != OnConflict::Refuse
-    }
-
     pub fn read(params: &Params) -> Self {
         static FORM: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"(?s)^\s*([A-Za-z ]+?)\s*(?:\((.*)\))?\s*$").expect("the pattern is a constant")
@@ -82,6 +78,13 @@ impl Mode {
 
     pub fn updates(&self) -> bool {
         self.on_conflict == OnConflict::Update
+    }
+
+    /// Whether writing rows twice leaves what writing them once does. A key with a NULL never conflicts.
+    pub fn is_repeatable(&self, table: &TableFacts) -> bool {
+        let is_required =
+            |name: &String| table.written().any(|written| written.column.name == *name && written.is_required);
+        !self.is_insert() && self.key_of(table).is_ok_and(|key| key.iter().all(is_required))
     }
 
     /// `None` if COPY does it all.

@@ -65,7 +65,7 @@ impl Sink for PostgresSink {
         let keys = &self.0.keys;
         keys.check_pairing(tables.len())?;
         let mut target = Target { before: keys.pre_stages()?, ..Target::default() };
-        target.merges_rows = self.0.mode.merges_rows();
+        target.merges_rows = !self.0.mode.is_insert();
         let (mut problems, mut may_be_unlogged) = (Vec::new(), false);
         for (index, server) in self.0.servers.iter().enumerate() {
             let mut connection = server.connect().await?;

@@ -41,6 +41,7 @@ pub struct TargetColumn {
     is_generated: bool,
     /// `GENERATED ALWAYS AS IDENTITY`.
     pub is_identity: bool,
+    pub is_required: bool,
     may_insert: bool,
     may_update: bool,
 }
@@ -74,6 +75,7 @@ impl TableFacts {
                 is_identity,
                 may_insert: row.flag(5),
                 may_update: row.flag(6),
+                is_required: row.flag(7),
             })
         };
         let keys: Vec<&Record> = tagged("key").collect();
@@ -196,7 +198,8 @@ fn catalog_query(table: &str, connection: &Connection) -> String {
          FROM pg_class, (SELECT array_agg(oid) AS members FROM family) AS drover WHERE oid = {oid}; \
          SELECT 'column', attname, format_type(atttypid, atttypmod), {is_generated}, {is_identity}, \
            has_column_privilege(attrelid, attnum, 'insert'), \
-           has_column_privilege(attrelid, attnum, 'update') AND has_column_privilege(attrelid, attnum, 'select') \
+           has_column_privilege(attrelid, attnum, 'update') AND has_column_privilege(attrelid, attnum, 'select'), \
+           attnotnull \
          FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped; \
          SELECT 'key', indexrelid, attname FROM pg_index, pg_attribute, generate_series(0, 31) AS places(place) \
          WHERE indrelid = {oid} AND attrelid = {oid} AND attnum = indkey[place] AND indclass[place] IS NOT NULL \

@@ -214,7 +214,7 @@ impl Writer for SplitWriter<'_> {
         let ((rows, closed), witnessed) = tokio::try_join!(finish, self.witness.flush().map(Ok::<_, Error>))?;
         let (rows, mut ticket) = (self.earlier_rows + rows, Ticket::new(self.server, &closed, witnessed)?);
         ticket.unlogged = self.copy.table.is_unlogged;
-        ticket.repeatable = !self.session.destination.mode.is_insert() && !self.copy.table.unique_keys.is_empty();
+        ticket.repeatable = self.session.destination.mode.is_repeatable(&self.copy.table);
         Ok(Prepared { receipt: ticket.receipt()?, rows })
     }
 

@@ -99,6 +99,16 @@ fn a_value_that_the_targets_type_cannot_hold_is_dirty_and_never_cut() {
 }
 
 #[test]
+fn the_elements_of_an_array_are_converted_as_single_values_are() {
+    let database = Database::with(
+        "create table s (id int, at timestamp[], n int8[]); create table t (id int, at date[], n numeric[]); \
+         insert into s values (1, '{2024-01-01,NULL}', '{7}'), (2, '{2024-01-01 10:00}', null)",
+    );
+    assert_eq!(first_values(&dirty_rows(&database)), [2]);
+    assert_eq!(database.sql("table t"), "1|{2024-01-01,NULL}|{7}");
+}
+
+#[test]
 fn a_row_may_come_before_the_row_of_its_own_table_that_it_refers_to() {
     let database = Database::with(
         "create table s as select g id, nullif(g + 20, 60)::int boss, repeat('x', 100000) pad from generate_series(1, 40) g; \

@@ -6,6 +6,7 @@ use std::time::Duration;
 use drover_common::ErrorKind;
 use drover_common::work::{Attempt, JobId, Outcome, Receipt};
 use drover_connectors::{BatchLimit, Plan, ReadRequest, Rejects, Route, WriteRequest};
+use drover_integration_tests::proxy::{Fault, Proxy};
 use drover_integration_tests::servers::postgres::{Database, Postgres};
 use drover_integration_tests::{Daemon, Drover, job, wait_for};
 use serde_json::json;
@@ -159,6 +160,24 @@ fn a_crash_that_empties_an_unlogged_target_fails_the_job() {
     source.sql("select nextval('gate')");
     assert_eq!(run.wait_for_exit().code(), Some(1));
     assert!(run.log().contains("empties an UNLOGGED table"), "{}", run.log());
+}
+
+#[test]
+fn with_no_timeout_set_a_stalled_socket_is_given_up_and_a_slow_statement_is_not() {
+    let database = Database::with("create table s as select generate_series(1, 50000) id; create table t (like s)");
+    let proxy = Proxy::faulty(database.port, Fault::Stall, 100_000, 1);
+    let reader = Database { port: proxy.port, ..database.clone() }.reader("s", json!({}));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let sleeper = json!({"preSql": ["select nextval('tries'), pg_sleep(23)"]});
+            let other = Database::with(&format!("{TABLES}; create sequence tries"));
+            copy(&other, json!({}), sleeper, json!({})).succeeded();
+            assert_eq!(other.sql("select last_value from tries"), "1");
+        });
+        Drover::default().run(&job(reader, database.writer("t", json!({})), json!({}))).succeeded();
+    });
+    assert_eq!(proxy.faults_left(), 0);
+    assert_copied(&database);
 }
 
 #[test]
