@@ -109,6 +109,7 @@ impl TableFacts {
             column,
             is_generated: false,
             is_identity: false,
+            is_required: false,
             may_insert: true,
             may_update: true,
         };
