@@ -31,7 +31,7 @@ pub enum Command {
     /// Compare a job's target with its source, and name the rows that differ
     Verify(crate::verify::Verify),
     /// Serve the API and lease work to workers
-    Coordinator(Coordinator),
+    Coordinator(Box<Coordinator>),
     /// Do the work that a coordinator leases
     Worker(Worker),
     /// Give a job to a cluster

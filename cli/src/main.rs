@@ -61,7 +61,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Check(arguments) => check::check(arguments).await,
         Command::Migrate(arguments) => migrate::migrate(arguments).await,
         Command::Verify(arguments) => verify::verify(arguments).await,
-        Command::Coordinator(arguments) => servers::coordinator(arguments).await,
+        Command::Coordinator(arguments) => servers::coordinator(*arguments).await,
         Command::Worker(arguments) => servers::worker(arguments).await,
         Command::Submit(arguments) => client::submit(arguments).await,
         Command::Jobs { client, limit } => client::jobs(client, limit).await,

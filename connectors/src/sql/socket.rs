@@ -14,9 +14,9 @@ use tokio::net::TcpStream;
 
 use crate::sql::Host;
 
-/// A reply is long once this much of it has come, and a read is worth its cost if it brings this much.
-const WORTH_READING: usize = 96 * 1024;
-const GATHERING: Duration = Duration::from_micros(600);
+/// Shorter replies are never held up.
+const LONG_REPLY: usize = 96 * 1024;
+const LONGEST_WAIT: Duration = Duration::from_millis(3);
 
 /// A socket, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -25,8 +25,8 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub struct Socket {
     tcp: TcpStream,
-    /// Bytes read since the last write.
-    reply_bytes: usize,
+    /// When the first bytes since the last write came, and how many have.
+    reply: Option<(Instant, usize)>,
     next_read: Option<Instant>,
 }
 
@@ -41,7 +41,7 @@ impl Socket {
         #[cfg(target_os = "linux")]
         let _ = options.set_tcp_notsent_lowat(1024 * 1024);
         let peer = tcp.peer_addr()?;
-        Ok((Self { tcp, reply_bytes: 0, next_read: None }, peer))
+        Ok((Self { tcp, reply: None, next_read: None }, peer))
     }
 }
 
@@ -54,9 +54,13 @@ impl AsyncRead for Socket {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.tcp).poll_read(cx, buffer))?;
         let read = buffer.filled().len() - before;
-        self.reply_bytes = self.reply_bytes.saturating_add(read);
-        if self.reply_bytes > WORTH_READING && read < WORTH_READING {
-            self.next_read = Some(Instant::now() + GATHERING);
+        let now = Instant::now();
+        let (started, bytes) = self.reply.get_or_insert((now, 0));
+        *bytes = bytes.saturating_add(read);
+        if *bytes > LONG_REPLY && buffer.remaining() > 0 {
+            // The socket is empty. At its rate so far, it takes this long to fill the buffer.
+            let filling = (now - *started).mul_f64(buffer.capacity() as f64 / *bytes as f64);
+            self.next_read = Some(now + filling.min(LONGEST_WAIT));
         }
         Poll::Ready(Ok(()))
     }
@@ -72,7 +76,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        (self.reply_bytes, self.next_read) = (0, None);
+        (self.reply, self.next_read) = (None, None);
         Pin::new(&mut self.tcp).poll_write_vectored(cx, parts)
     }
 

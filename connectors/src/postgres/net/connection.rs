@@ -22,12 +22,12 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage, SimpleQueryRow, SimpleQueryStream, Statement};
 
 use super::fault::lost;
-use super::socket::Socket;
 use super::wire::{SharedWire, Wire};
 use super::{Endpoint, Fault, Rows, gauss_login, watchdog};
 use crate::BatchLimit;
 use crate::postgres::Dialect;
 use crate::postgres::codec::{BINARY_HEADER, BINARY_TRAILER, Format};
+use crate::sql::socket::Socket;
 
 /// The rows of a slow query are passed on after this long, though their batch is not full.
 const BATCH_PATIENCE: Duration = Duration::from_millis(200);

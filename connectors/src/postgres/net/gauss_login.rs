@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Endpoint;
 use super::fault::lost;
-use super::socket::Stream;
+use crate::sql::socket::Stream;
 
 /// Only from 3.51 does the server say how often it hashed the password.
 const PROTOCOL: u32 = 3 << 16 | 51;

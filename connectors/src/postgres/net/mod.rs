@@ -9,7 +9,6 @@ mod address;
 mod connection;
 mod fault;
 mod gauss_login;
-mod socket;
 mod tls;
 mod watchdog;
 mod wire;

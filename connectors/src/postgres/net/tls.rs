@@ -14,10 +14,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_rustls::TlsConnector;
 
 use super::fault::lost;
-use super::socket::{Socket, Stream};
 use super::wire::READ_SIZE;
 use crate::FileAccess;
 use crate::sql::JdbcUrl;
+use crate::sql::socket::{Socket, Stream};
 use crate::sql::tls::{Check, OptionFile, TlsOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

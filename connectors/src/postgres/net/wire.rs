@@ -17,9 +17,9 @@ use postgres_protocol::message::backend::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::socket::Stream;
 use crate::BatchLimit;
 use crate::postgres::codec::{BINARY_HEADER, BINARY_TRAILER, Buffers, Format};
+use crate::sql::socket::Stream;
 
 pub const READ_SIZE: usize = 256 * 1024;
 /// A message's tag and length.
