@@ -6,6 +6,7 @@ mod console;
 mod conversions;
 mod dolphindb;
 mod files;
+mod first_steps;
 mod gaussdb;
 mod incremental;
 mod job_files;

@@ -7,6 +7,7 @@ mod resume;
 mod scale;
 mod server_faults;
 mod store;
+mod stored_versions;
 mod worker_faults;
 
 use drover_integration_tests::drover::plugin;

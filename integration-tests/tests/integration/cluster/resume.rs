@@ -53,6 +53,7 @@ fn after_kill_9_resume_copies_only_the_unfinished_splits() {
 #[test]
 fn resume_is_refused_where_rows_could_have_moved_between_splits() {
     let (database, user) = (tables(), Drover::default());
+    database.sql("create index on source (note)");
     run_until_killed(&user, &copy_job(&database, "note", json!({"channel": 1})), "after-commit=kill");
     user.call(&["run", "job.json", "--resume"]).failed_with(&["cannot resume", "primary key", "from the start"]);
     user.call(&["run", "job.json"]).succeeded();

@@ -1,0 +1,45 @@
+//! What the README has a new user do.
+
+use std::process::Command;
+
+use drover_integration_tests::drover::{binary, repository};
+use drover_integration_tests::servers::postgres::Database;
+use drover_integration_tests::{Drover, Finished, job};
+use serde_json::json;
+
+#[test]
+fn the_demo_copies_a_table() {
+    let demo = Command::new(repository().join("scripts/demo")).arg("2000").env("DROVER_BIN", binary()).output();
+    let demo = Finished::from(demo.unwrap()).succeeded();
+    assert!(demo.stderr.contains("2,000 written") && demo.stdout.contains("The target equals the source"), "{demo:?}");
+}
+
+#[test]
+fn check_shows_the_mapping_and_the_splits_and_writes_nothing() {
+    let database = Database::with(
+        "create table s (id int primary key, price numeric(8, 2)); insert into s select generate_series(1, 4000); analyze s;
+         create table t (number bigint, amount numeric(8, 2)); insert into t values (0, 0)",
+    );
+    let writer = database.writer("t", json!({"preSql": ["truncate t"]}));
+    let user = Drover::default();
+    let file = user.save(&job(database.reader("s", json!({"splitPk": "id"})), writer, json!({})));
+    let shown = user.call(&["check", file]).succeeded().stdout;
+    let line_of = |column: &str| shown.lines().find(|line| line.starts_with(column)).unwrap();
+    assert!(line_of("id ").contains("number") && line_of("price ").contains("amount"), "{shown}");
+    assert!(shown.contains("Splits: 4") && shown.contains("preSql"), "{shown}");
+    assert_eq!(database.sql("select count(*) from t"), "1");
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file() {
+    for folder in ["", "docs", "docs/connectors"].map(|folder| repository().join(folder)) {
+        let pages = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+        for page in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+            let text = std::fs::read_to_string(&page).unwrap();
+            let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+            for target in targets.filter(|target| !target.contains("://")) {
+                assert!(folder.join(target).exists(), "{} links to {target}", page.display());
+            }
+        }
+    }
+}
