@@ -92,8 +92,9 @@ fn typed(kind: &Kind, data_type: &DataType, cells: &Cells) -> Option<ArrayRef> {
             fixed::<Time64MicrosecondType>(data_type, cells, |cell| int8(cell).filter(|micros| *micros < DAY_MICROS))
         }
         (DataType::FixedSizeBinary(_), _) => {
-            let uuids: Vec<&[u8]> = cells.iter().map(|cell| cell.unwrap_or(&[0; 16])).collect();
-            Some(Arc::new(FixedSizeBinaryArray::try_new(16, uuids.concat().into(), nulls(cells)).ok()?))
+            let uuids = cells.iter().map(|cell| cell.map_or(Some([0; 16]), |cell| cell.try_into().ok()));
+            let bytes = uuids.collect::<Option<Vec<[u8; 16]>>>()?.into_flattened();
+            Some(Arc::new(FixedSizeBinaryArray::try_new(16, bytes.into(), nulls(cells)).ok()?))
         }
         (DataType::Binary, _) => {
             let (offsets, bytes) = joined(cells, total_length(cells), copy)?;
@@ -155,4 +156,83 @@ fn joined<'a, T>(
         *end = i32::try_from(items.len()).ok()?;
     }
     Some((OffsetBuffer::new(offsets.into()), items))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::convert;
+    use crate::postgres::codec::{Format, binary_cells, text_cells};
+
+    fn scalars() -> Vec<(Kind, DataType)> {
+        vec![
+            (Kind::Bool, DataType::Boolean),
+            (Kind::Int2, DataType::Int16),
+            (Kind::Int8, DataType::Int64),
+            (Kind::Float4, DataType::Float32),
+            (Kind::Float8, DataType::Float64),
+            (Kind::Numeric, DataType::Decimal128(38, 3)),
+            (Kind::Numeric, DataType::Decimal256(70, 9)),
+            (Kind::Money(2), DataType::Decimal128(19, 2)),
+            (Kind::Jsonb, DataType::Utf8),
+            (Kind::Bytea, DataType::Binary),
+            (Kind::Uuid, convert::UUID),
+            (Kind::Bits(None), DataType::Utf8),
+            (Kind::Date, DataType::Date32),
+            (Kind::Time, convert::TIME),
+            (Kind::Timestamptz, convert::WALL_CLOCK),
+        ]
+    }
+
+    /// Mostly the words that lengths, ranks and bounds are made of.
+    fn cell() -> impl Strategy<Value = Vec<u8>> {
+        let word =
+            prop_oneof![6 => -1..5, 2 => prop::sample::select(vec![8, 16, i32::MAX, i32::MIN]), 1 => any::<i32>()];
+        let words = prop::collection::vec(word, 0..12);
+        (words, 0..8usize).prop_map(|(words, cut)| {
+            let mut bytes: Vec<u8> = words.into_iter().flat_map(i32::to_be_bytes).collect();
+            bytes.truncate(bytes.len().saturating_sub(cut.saturating_sub(4)));
+            bytes
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 600, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_bytes_are_decoded_or_refused(cells in prop::collection::vec(prop::option::of(cell()), 1..3)) {
+            let cells: Vec<Option<&[u8]>> = cells.iter().map(Option::as_deref).collect();
+            for (kind, data_type) in scalars() {
+                let array = (Kind::Array(Box::new(kind.clone())), DataType::new_list(data_type.clone(), true));
+                for (kind, data_type) in [(kind, data_type), array] {
+                    for decoded in [data_type, DataType::Utf8].iter().filter_map(|to| typed(&kind, to, &cells)) {
+                        prop_assert_eq!(decoded.len(), cells.len());
+                        prop_assert!(decoded.get_buffer_memory_size() < 4 << 20);
+                    }
+                }
+            }
+            for row in cells.into_iter().flatten() {
+                prop_assert_eq!(binary_cells(row).is_ok(), Format::Binary.length_of(row, 1).is_ok());
+                prop_assert!(!text_cells(row).is_empty());
+            }
+        }
+    }
+
+    #[test]
+    fn a_cell_whose_shape_no_server_sends_is_refused() {
+        let array = |dimensions: &[[i32; 2]]| -> Vec<u8> {
+            let head = [dimensions.len() as i32, 0, 23];
+            head.iter().chain(dimensions.as_flattened()).flat_map(|word| word.to_be_bytes()).collect()
+        };
+        let kind = Kind::Array(Box::new(Kind::Int4));
+        for cell in [array(&[[i32::MAX, 1], [0, 1]]), array(&[[2, i32::MAX]]), array(&vec![[1, 1]; 1_000_000])] {
+            assert!(typed(&kind, &DataType::Utf8, &[Some(&cell)]).is_none());
+        }
+        assert!(typed(&Kind::Uuid, &convert::UUID, &[Some(&[0; 15]), Some(&[0; 17])]).is_none());
+    }
 }

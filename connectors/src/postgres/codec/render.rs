@@ -8,6 +8,9 @@ use super::{DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS, JSONB_VERSION};
 use crate::convert::{print, quote_item};
 use crate::postgres::types::Kind;
 
+/// As in the server.
+const MOST_DIMENSIONS: usize = 6;
+
 /// `None` if the cell is not of that kind. A cell of [`Kind::Other`] must be text already.
 pub fn render(kind: &Kind, cell: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let int4 = || cell.try_into().ok().map(i32::from_be_bytes);
@@ -29,7 +32,7 @@ pub fn render(kind: &Kind, cell: &[u8], out: &mut Vec<u8>) -> Option<()> {
             print::hex(cell, out);
         }
         Kind::Raw => print::hex(cell, out),
-        Kind::Uuid => print::uuid(cell, out),
+        Kind::Uuid => print::uuid(<&[u8; 16]>::try_from(cell).ok()?, out),
         Kind::Bits(_) => {
             let (length, bytes) = cell.split_first_chunk()?;
             let end = out.len() + u32::from_be_bytes(*length) as usize;
@@ -75,7 +78,12 @@ impl<'a> Array<'a> {
         let rank = cell.try_get_u32().ok()? as usize;
         let _null_flag_and_element_type = cell.try_get_u64().ok()?;
         let (dimensions, cells) = cell.split_at_checked(8 * rank)?;
-        Some(Self { dimensions: dimensions.as_chunks().0, cells })
+        let array = Self { dimensions: dimensions.as_chunks().0, cells };
+        // Each element takes bytes, so these bounds keep its text, and the work of printing it, in step with its size.
+        let is_sound = |(length, first): (i32, i32)| {
+            (length > 0 || length == 0 && rank == 1) && first.checked_add(length - 1).is_some()
+        };
+        (rank <= MOST_DIMENSIONS && array.bounds().all(is_sound)).then_some(array)
     }
 
     fn bounds(&self) -> impl Iterator<Item = (i32, i32)> {

@@ -292,6 +292,22 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_stream_is_sorted_to_its_end_or_refused() {
+        let rows = [message(b'd', BINARY_HEADER), message(b'd', &[0, 1, 0, 0, 0, 1, 7]), message(b'd', BINARY_TRAILER)];
+        let stream = [message(b'H', &[1]), rows.concat(), message(b'c', &[]), message(b'C', b"COPY 1")].concat();
+        for (place, byte) in (0..stream.len()).flat_map(|place| [0, 3, 63, b'd', 255].map(|byte| (place, byte))) {
+            let mut wire = Wire::new(Box::new(tokio::io::duplex(1).0), None);
+            wire.carries_copy = true;
+            wire.rows.start(Format::Binary);
+            wire.inbox[..stream.len()].copy_from_slice(&stream);
+            (wire.inbox[place], wire.unsorted) = (byte, 0..stream.len());
+            if wire.sort().is_ok() {
+                assert!(wire.unsorted.len() < HEAD && wire.rows.bytes.len() + wire.for_driver.len() <= stream.len());
+            }
+        }
+    }
+
+    #[test]
     fn rows_are_joined_and_all_else_reaches_the_driver_however_the_stream_is_cut() {
         let row: &[u8] = &[0, 1, 0, 0, 0, 2, 255, 255];
         let (notice, complete) = (message(b'N', b"note"), message(b'C', b"COPY 3"));
