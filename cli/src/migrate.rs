@@ -19,7 +19,7 @@ use crate::verify::Place;
 
 #[derive(Args)]
 pub struct Migrate {
-    /// postgresql://user@host/database or mysql://user@host/database; the password may be in DROVER_SOURCE_PASSWORD
+    /// postgresql://user@host/database, or mysql://, opengauss://, oracle://; the password may be in DROVER_SOURCE_PASSWORD
     #[arg(value_name = "SOURCE_URL")]
     source: String,
     /// A database, with DROVER_TARGET_PASSWORD, or a folder for Parquet files: a path, s3:// or hdfs://
@@ -102,12 +102,16 @@ impl Migrate {
 
 /// Takes the login out of a URL, so that a changed password makes no other job.
 fn login(side: &str, url: &str) -> Result<Value> {
-    let schemes = match Family::of_url(url) {
-        Some(Family::Postgres) => ["postgresql", "postgres"],
-        Some(Family::Mysql) => ["mysql", "mariadb"],
-        None => return Err(Error::user(format!("the {side}'s URL must start with postgresql:// or mysql://"))),
+    let schemes: &[&str] = match (Family::of_url(url), migrate::ExportSystem::of_url(url)) {
+        (Some(Family::Postgres), _) => &["postgresql", "postgres"],
+        (Some(Family::Mysql), _) => &["mysql", "mariadb"],
+        (_, Some(system)) if side == "source" && !url.contains("oracle:thin:") => system.schemes,
+        _ => {
+            let others = if side == "source" { ", or for Parquet files with opengauss:// or oracle://" } else { "" };
+            return Err(Error::user(format!("the {side}'s URL must start with postgresql:// or mysql://{others}")));
+        }
     };
-    let parsed = JdbcUrl::parse(url, &schemes, 0).map_err(|error| error.context(format!("the {side}")))?;
+    let parsed = JdbcUrl::parse(url, schemes, 0).map_err(|error| error.context(format!("the {side}")))?;
     let no_user =
         || Error::user(format!("the {side}'s URL names no user; write it as {}://user@host/database", schemes[0]));
     let variable = format!("DROVER_{}_PASSWORD", side.to_uppercase());

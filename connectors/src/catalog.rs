@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::convert::{fit, holds_numbers};
 use crate::inspection::type_of;
 use crate::registry::CATALOGS;
+use crate::sql::scheme_of;
 use crate::{Context, FileAccess};
 
 pub const MOST_TABLES: usize = 10_000;
@@ -77,8 +78,7 @@ pub fn system_of(datasources: &Datasources, name: &str) -> Option<&'static Syste
         let value = datasources.written(name, key)?;
         value.as_str().or_else(|| value.get(0)?.as_str()).map(|text| text.trim().to_lowercase())
     };
-    let kind =
-        written("type").or_else(|| Some(written("jdbcUrl")?.trim_start_matches("jdbc:").split(':').next()?.into()))?;
+    let kind = written("type").or_else(|| scheme_of(&written("jdbcUrl")?))?;
     CATALOGS.iter().find(|system| system.name == kind || system.schemes.contains(&kind.as_str()))
 }
 

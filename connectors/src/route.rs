@@ -4,7 +4,7 @@ use drover_common::job::{Findings, Plugin, Settings, Verify, nearest};
 use drover_common::{Error, Job, Params, Result};
 
 use crate::incremental::{self, Incremental};
-use crate::migrate::{Migration, NewTables};
+use crate::migrate::{self, NewTables};
 use crate::transform::Transformers;
 use crate::verify::{self, Verifier};
 use crate::{Context, FileAccess, Moment, Plan, PlanRequest, Sink, Source, Table, Target, registry};
@@ -41,9 +41,9 @@ impl Route {
         let context = Context { settings: job.settings.clone(), files };
         let findings = Findings::new(job.positions.clone());
         let verify = job.settings.verify;
-        let (source, sink) = match Migration::of(job, &findings, &context) {
-            Some(both) => both.map_err(|error| findings.add(error)).ok().map(Migration::into_ends).unzip(),
-            None => (
+        let (source, sink) = match migrate::is_migration(job) {
+            true => migrate::halves(job, &findings, &context).map_err(|error| findings.add(error)).ok().unzip(),
+            false => (
                 make(registry::READERS, &job.reader, &findings, &context),
                 make(registry::WRITERS, &job.writer, &findings, &context),
             ),
@@ -70,7 +70,7 @@ impl Route {
         Ok(Self {
             verifier: (verify != Verify::No).then(|| Verifier::new(job, &context)).transpose()?,
             new_tables: NewTables::of(job, &context).transpose()?,
-            is_migration: job.reader.name == crate::migrate::READER,
+            is_migration: migrate::is_migration(job),
             source,
             incremental,
             transformers,

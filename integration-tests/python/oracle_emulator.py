@@ -25,6 +25,16 @@ session.make_challenge = make_challenge
 postgres._ORAFCE_SESSION_SETTINGS = postgres._ORAFCE_SESSION_SETTINGS.split(";", 1)[1]
 postgres._HELPER_FUNCTIONS_DDL = re.sub(r"\$1 IS JSON( WITH UNIQUE KEYS)?", "true", postgres._HELPER_FUNCTIONS_DDL)
 
+AS_OF_SCN = r"FROM (SELECT * FROM \1 WHERE ora_xid(xmin) < \3) \2"
+# Columns of ALL_USERS and ALL_TABLES, with their values for a user's ordinary table.
+MISSING_FROM_DICTIONARY = {
+    "u.oracle_maintained": "'N'",
+    "t.temporary": "'N'",
+    "t.secondary": "'N'",
+    "t.nested": "'NO'",
+    "t.dropped": "'NO'",
+}
+
 mirror_execute = postgres.PostgresBackend.execute
 
 
@@ -37,9 +47,11 @@ def execute(backend: Any, sql: str, binds: Sequence[Any] = ()) -> Any:
     with open(sys.argv[1], "a", encoding="utf-8") as log:
         log.write(" ".join(sql.split()) + "\n")
     sql = sql.replace("DBMS_FLASHBACK.GET_SYSTEM_CHANGE_NUMBER", "txid_snapshot_xmax(txid_current_snapshot())")
-    sql = re.sub(r"FROM (?!plain)(\w+) AS OF SCN (\d+)", r"FROM (SELECT * FROM \1 WHERE ora_xid(xmin) < \2) \1", sql)
     # The Mirror does not know that a quoted name in capitals is the same as a bare one.
     sql = re.sub(r'"([A-Z_]+)"', r"\1", sql)
+    sql = re.sub(r"FROM ((?:\w+\.)?(?!plain)(\w+)) AS OF SCN (\d+)", AS_OF_SCN, sql)
+    for column, value in MISSING_FROM_DICTIONARY.items():
+        sql = sql.replace(column, value)
     return mirror_execute(backend, sql, binds)
 
 

@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Survey;
-use super::source::Part;
-use crate::{Batch, Context, Gate, Moment, Prepared, Rejects, Sink, SinkSession, WriteRequest, Writer, files};
+use crate::sql::NamedTarget;
+use crate::{
+    Batch, Context, Gate, Moment, Prepared, Rejects, Sink, SinkSession, Table, Target, WriteRequest, Writer, files,
+};
 
 const FILE_NAME: &str = "part";
 const TABLES_PER_STEP: usize = 200;
@@ -36,6 +38,12 @@ pub struct Folder {
 struct ForEach {
     step: Step,
     tables: Vec<String>,
+}
+
+/// What a writer needs of a split's spec.
+#[derive(Deserialize)]
+struct Addressed {
+    into: NamedTarget,
 }
 
 /// A receipt of one table's writer.
@@ -114,13 +122,21 @@ impl Folder {
         }
         Ok(())
     }
+}
 
-    pub fn session(&self) -> Session {
-        Session { folder: self.clone(), table: None }
+#[async_trait]
+impl Sink for Folder {
+    /// Each table's folder is checked once the tables are known.
+    async fn check(&self, _: &[Table], _: Moment) -> Result<Target> {
+        Ok(Target::default())
+    }
+
+    async fn session(&self) -> Result<Box<dyn SinkSession>> {
+        Ok(Box::new(Session { folder: self.clone(), table: None }))
     }
 
     /// Steps are safe to run again. A file without a receipt stays hidden, and goes when its table is published.
-    pub async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
+    async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
         match receipt.filter(|receipt| !receipt.0.is_empty()).map(Tagged::of).transpose()? {
             Some(Tagged(table, receipt)) => self.sink(&table)?.resolve(attempt, Some(&receipt)).await,
             None => Ok(Outcome::Aborted),
@@ -128,7 +144,7 @@ impl Folder {
     }
 }
 
-pub struct Session {
+struct Session {
     folder: Folder,
     table: Option<Box<dyn SinkSession>>,
 }
@@ -136,7 +152,7 @@ pub struct Session {
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
-        let table = request.split.spec.decode::<Part>()?.into.table;
+        let table = request.split.spec.decode::<Addressed>()?.into.table;
         let session = self.table.insert(self.folder.sink(&table)?.session().await?);
         Ok(Box::new(TableWriter { writer: session.begin(request).await?, table }))
     }

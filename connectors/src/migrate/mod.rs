@@ -3,6 +3,7 @@
 //! The tables and their DDL are read when the job is planned, under the snapshot that the rows are read under.
 //! Splits carry their own query and target, so the ordinary readers and writers move the rows.
 
+mod export;
 mod folder;
 mod new_table;
 mod patterns;
@@ -11,17 +12,17 @@ mod sink;
 mod source;
 mod to_postgres;
 
-use std::sync::Arc;
-
 use drover_common::job::{Findings, Verify};
 use drover_common::work::Stage;
 use drover_common::{Error, Job, Params, Result};
 
+pub use self::export::System as ExportSystem;
+use self::export::{Export, Readers};
 use self::folder::Folder;
 pub(crate) use self::new_table::NewTables;
 pub(crate) use self::patterns::Patterns;
 pub(crate) use self::source::Renewing;
-use crate::database::{Access, Family};
+use crate::database::{Access, Family, Servers};
 use crate::sql::Size;
 use crate::{Context, Sink, Snapshot, Source};
 
@@ -32,10 +33,7 @@ pub const WRITER: &str = "databasewriter";
 const BUNDLE_TABLES: usize = 25;
 pub(crate) const BUNDLE_BYTES: u64 = 4 << 20;
 
-/// Both ends of a migration. It is the job's source and its sink, since each must know the other.
-#[derive(Clone)]
-pub(crate) struct Migration(Arc<Ends>);
-
+/// Both ends of a migration. This is the job's source, whose plan depends on the target too.
 pub(crate) struct Ends {
     pub source: Access,
     pub target: Destination,
@@ -84,40 +82,50 @@ pub(crate) struct ListedColumn {
     pub is_generated: bool,
 }
 
-impl Migration {
-    /// `None` unless the job is a migration. Problems are noted in `findings`.
-    pub fn of(job: &Job, findings: &Findings, context: &Context) -> Option<Result<Self>> {
-        (job.reader.name == READER && job.writer.name == WRITER).then(|| {
-            let [reader, writer] = [&job.reader, &job.writer]
-                .map(|plugin| findings.params(&format!("{}.parameter", plugin.key), &plugin.parameter));
-            let (patterns, (overwrite, keep_owners)) = (reader_keys(&reader), writer_keys(&writer));
-            let unknown = |params: &Params| params.error("connection", "needs one postgresql:// or mysql:// URL");
-            let access = |plugin, params: &Params| {
-                let access = Access::of(plugin, context).filter(|_| params.objects("connection").len() == 1);
-                let access = access.ok_or_else(|| unknown(params))?;
-                access.source().map(|_| access)
-            };
-            let source = access(&job.reader, &reader)?;
-            let target = match writer.text("path") {
-                Some(path) => Destination::Folder(Folder::new(path, &job.writer, overwrite, &writer, context)?),
-                None => Destination::Database(access(&job.writer, &writer)?),
-            };
-            if matches!(&target, Destination::Database(to) if (source.family, to.family) == (Family::Postgres, Family::Mysql))
-            {
-                return Err(Error::user(
-                    "a PostgreSQL schema cannot be migrated to MySQL; copy its tables by jobs with createTable",
-                ));
-            }
-            if !job.transformers.is_empty() {
-                return Err(Error::user("a migration takes no transformer"));
-            }
-            Ok(Self(Arc::new(Ends { source, target, patterns, overwrite, keep_owners, verify: job.settings.verify })))
-        })
-    }
+type Halves = (Box<dyn Source>, Box<dyn Sink>);
 
-    pub fn into_ends(self) -> (Box<dyn Source>, Box<dyn Sink>) {
-        (Box::new(self.clone()), Box::new(self))
+pub(crate) fn is_migration(job: &Job) -> bool {
+    job.reader.name == READER && job.writer.name == WRITER
+}
+
+/// The source and the sink of a migration. Problems with its keys are noted in `findings`.
+pub(crate) fn halves(job: &Job, findings: &Findings, context: &Context) -> Result<Halves> {
+    let [reader, writer] = [&job.reader, &job.writer]
+        .map(|plugin| findings.params(&format!("{}.parameter", plugin.key), &plugin.parameter));
+    let (patterns, (overwrite, keep_owners)) = (reader_keys(&reader), writer_keys(&writer));
+    if !job.transformers.is_empty() {
+        return Err(Error::user("a migration takes no transformer"));
     }
+    if reader.objects("connection").len() != 1 {
+        return Err(reader.error("connection", "needs exactly one entry"));
+    }
+    let access = |plugin, params: &Params| {
+        let access = Access::of(plugin, context).filter(|_| params.objects("connection").len() == 1);
+        let access = access.ok_or_else(|| params.error("connection", "needs one postgresql:// or mysql:// URL"))?;
+        access.source().map(|_| access)
+    };
+    let folder = writer.text("path").map(|path| Folder::new(path, &job.writer, overwrite, &writer, context));
+    let (folder, servers, verify) = (folder.transpose()?, Servers::of(&job.reader, context), job.settings.verify);
+    if let Some(system) = servers.first_url().and_then(ExportSystem::of_url) {
+        let refusal = "GaussDB and Oracle are migrated only to Parquet; copy their tables by jobs with createTable";
+        let (folder, readers) = (folder.ok_or_else(|| Error::user(refusal))?, Readers { system, servers });
+        return Ok((Box::new(Export { readers, patterns, folder: folder.clone(), verify }), Box::new(folder)));
+    }
+    let source = access(&job.reader, &reader)?;
+    let target = match folder {
+        Some(folder) => Destination::Folder(folder),
+        None => Destination::Database(access(&job.writer, &writer)?),
+    };
+    let sink: Box<dyn Sink> = match &target {
+        Destination::Folder(folder) => Box::new(folder.clone()),
+        Destination::Database(to) if (source.family, to.family) == (Family::Postgres, Family::Mysql) => {
+            return Err(Error::user(
+                "a PostgreSQL schema cannot be migrated to MySQL; copy its tables by jobs with createTable",
+            ));
+        }
+        Destination::Database(to) => Box::new(sink::Database { source: source.clone(), target: to.clone() }),
+    };
+    Ok((Box::new(Ends { source, target, patterns, overwrite, keep_owners, verify }), sink))
 }
 
 impl Ends {

@@ -28,7 +28,7 @@ impl NewTables {
             let refusal = Error::user("createTable works only with postgresqlwriter and mysqlwriter");
             return (asked != false).then_some(Err(refusal));
         };
-        let keys = target.reread(|params| WriterKeys::read(params, |_| Ok(())));
+        let keys = target.writer_keys();
         keys.create_table.then(|| Ok(Self { source: Access::of(&job.reader, context), target, keys }))
     }
 

@@ -16,7 +16,7 @@ use crate::{Plan, PlanRequest, mysql, postgres};
 const SPLIT_BYTES: u64 = 2 * BUNDLE_BYTES;
 
 impl Ends {
-    pub(super) async fn plan(&self, channels: u32) -> Result<Plan> {
+    pub(super) async fn plan_all(&self, channels: u32) -> Result<Plan> {
         let mut survey = self.survey().await?;
         survey.tables.sort_by_key(|table| std::cmp::Reverse(table.size.bytes));
         if let (Destination::Folder(folder), false) = (&self.target, self.verify == Verify::Only) {

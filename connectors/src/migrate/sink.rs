@@ -1,38 +1,30 @@
-//! The sink of a migration, which is the target's own.
+//! A database as a migration's target: its own sink, with steps that may ask the source first.
 
 use async_trait::async_trait;
 use drover_common::Result;
 use drover_common::work::{Attempt, Outcome, Receipt, Step};
 
-use super::{Destination, Migration};
-use crate::database::Probe;
-use crate::database::{Access, Script};
+use crate::database::{Access, Probe, Script};
 use crate::{Gate, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer};
 
+pub struct Database {
+    pub source: Access,
+    pub target: Access,
+}
+
 #[async_trait]
-impl Sink for Migration {
+impl Sink for Database {
     /// Planning checks the rest, and nothing is changed before that.
     async fn check(&self, _: &[Table], _: Moment) -> Result<Target> {
-        if let Destination::Database(target) = &self.0.target {
-            target.source()?.check().await?;
-        }
-        Ok(Target::default())
+        self.target.source()?.check().await.map(|_| Target::default())
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
-        Ok(match &self.0.target {
-            Destination::Database(target) => {
-                Box::new(Session { source: self.0.source.clone(), target: target.sink()?.session().await? })
-            }
-            Destination::Folder(folder) => Box::new(folder.session()),
-        })
+        Ok(Box::new(Session { source: self.source.clone(), target: self.target.sink()?.session().await? }))
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
-        match &self.0.target {
-            Destination::Database(target) => target.sink()?.resolve(attempt, receipt).await,
-            Destination::Folder(folder) => folder.resolve(attempt, receipt).await,
-        }
+        self.target.sink()?.resolve(attempt, receipt).await
     }
 }
 

@@ -7,7 +7,7 @@ use drover_common::work::{Spec, Split};
 use drover_common::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Migration;
+use super::Ends;
 use crate::database::Family;
 use crate::database::Probe;
 use crate::sql::NamedTarget;
@@ -28,25 +28,25 @@ pub struct Part {
 }
 
 #[async_trait]
-impl Source for Migration {
+impl Source for Ends {
     /// The tables are not known until the snapshot is taken.
     async fn check(&self) -> Result<Vec<Table>> {
-        self.0.source.source()?.check().await.map(|_| Vec::new())
+        self.source.source()?.check().await.map(|_| Vec::new())
     }
 
     async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
-        self.0.plan(request.channels).await
+        self.plan_all(request.channels).await
     }
 
     async fn hold(&self, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
-        match self.0.source.family {
-            Family::Postgres => postgres::database::hold(&self.0, tokens).await,
+        match self.source.family {
+            Family::Postgres => postgres::database::hold(self, tokens).await,
             Family::Mysql => Ok(None),
         }
     }
 
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
-        Ok(Box::new(Renewing::new(self.0.source.source()?.into(), tokens)))
+        Ok(Box::new(Renewing::new(self.source.source()?.into(), tokens)))
     }
 
     fn parts(&self, split: &Split) -> Result<Vec<Split>> {

@@ -18,7 +18,8 @@ fn pattern(source: &str) -> Regex {
 
 impl Address {
     pub fn parse(url: &str, files: &FileAccess) -> Result<Self> {
-        static URL: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?is)^(?:jdbc:)?oracle:(?:thin|oci8?):.*@\s*(.+)$"));
+        static URL: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"(?is)^(?:jdbc:)?oracle:(?:(?:thin|oci8?):.*@|//(?:.*@)?)\s*(.+)$"));
         static SID: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"^(?://)?(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]+):([\w.$#]+)$"));
         static WALLET: LazyLock<Regex> =
@@ -60,6 +61,7 @@ mod tests {
             ("jdbc:oracle:thin:@//db:1522/sales.example", ["HOST=db", "PORT=1522", "SERVICE_NAME=sales.example"]),
             ("jdbc:oracle:thin:scott/t@ger@db/sales", ["HOST=db", "PORT=1521", "SERVICE_NAME=sales"]),
             ("JDBC:ORACLE:THIN:@tcps://db:2484/sales", ["PROTOCOL=tcps", "PORT=2484", "SERVICE_NAME=sales"]),
+            ("oracle://scott:t@ger@db:1522/sales", ["HOST=db", "PORT=1522", "SERVICE_NAME=sales"]),
             (
                 "jdbc:oracle:thin:@(DESCRIPTION=(ADDRESS=(PROTOCOL=TCP)(HOST=a)(PORT=1))(CONNECT_DATA=(SERVICE_NAME=s)))",
                 ["HOST=a", "PORT=1", "SERVICE_NAME=s"],

@@ -18,8 +18,8 @@ pub use ranges::KeyRange;
 pub use reader::{Input, ReaderKeys, Relation, SplitKey, trim_end};
 pub use repeatable::filter_is_steady;
 pub use splitting::{Size, Splitting};
-pub use tables::{name_parts, unquote};
-pub use url::{Host, JdbcUrl};
+pub use tables::{is_table_range, name_parts, unquote};
+pub use url::{Host, JdbcUrl, scheme_of};
 pub use writer::{NAMED_BY_SPLITS, NamedTarget, Statement, TargetTable, WriterKeys};
 
 #[cfg(test)]

@@ -15,9 +15,14 @@ pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is a constant")
 }
 
+static RANGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^(.*)\[([0-9]+)-([0-9]+)\](.*)$"));
+
+pub fn is_table_range(entry: &str) -> bool {
+    RANGE.is_match(entry)
+}
+
 /// The tables of one connection, after `known` others.
 pub(super) fn read(connection: &Params, known: usize) -> Vec<String> {
-    static RANGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^(.*)\[([0-9]+)-([0-9]+)\](.*)$"));
     let mut tables = Vec::new();
     for entry in connection.texts("table").iter().flat_map(|entry| split_list(entry, ',')) {
         let Some((_, [prefix, first, last, suffix])) = RANGE.captures(entry).map(|found| found.extract()) else {

@@ -24,6 +24,11 @@ pub struct Host {
     pub port: u16,
 }
 
+/// In lower case, without `jdbc:`.
+pub fn scheme_of(url: &str) -> Option<String> {
+    Some(url.trim().to_ascii_lowercase().trim_start_matches("jdbc:").split_once(':')?.0.to_owned())
+}
+
 impl JdbcUrl {
     /// `schemes` are those that the plugin takes, the usual one first. The `jdbc:` may be left out.
     pub fn parse(text: &str, schemes: &[&str], default_port: u16) -> Result<Self> {
@@ -33,10 +38,9 @@ impl JdbcUrl {
         let local = text.trim().strip_prefix("jdbc:postgresql:").filter(|rest| !rest.starts_with('/'));
         let local = local.map(|database| format!("postgresql://localhost/{database}"));
         let text = local.as_deref().unwrap_or(text);
-        let (prefix, rest) = text.trim().split_once("://").ok_or_else(|| malformed("the URL has no ://"))?;
-        let prefix = prefix.to_ascii_lowercase();
-        let scheme = prefix.trim_start_matches("jdbc:").split(':').next().unwrap_or_default();
-        if !schemes.contains(&scheme) {
+        let (_, rest) = text.trim().split_once("://").ok_or_else(|| malformed("the URL has no ://"))?;
+        let scheme = scheme_of(text).unwrap_or_default();
+        if !schemes.contains(&scheme.as_str()) {
             return Err(malformed("the URL is not for this plugin's database"));
         }
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -55,7 +59,7 @@ impl JdbcUrl {
         let pairs = query.split('&').map(|pair| pair.trim_start_matches("amp;")).filter(|pair| !pair.is_empty());
         let options = login.chain(pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))));
         Ok(Self {
-            scheme: scheme.to_owned(),
+            scheme,
             hosts,
             database: Some(decode(database)).filter(|name| !name.is_empty()),
             options: options.map(|(name, value)| (decode(name), decode(value))).collect(),

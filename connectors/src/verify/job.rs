@@ -70,7 +70,7 @@ impl Verifier {
                 Range { table: "the files".to_owned(), target: vec![Rows::Files(Map::new())], ..Range::default() };
             return planner.comparisons(&planner.pairing(files, &all)).await;
         };
-        let (keys, mut comparisons) = (target.reread(|params| WriterKeys::read(params, |_| Ok(()))), Vec::new());
+        let (keys, mut comparisons) = (target.writer_keys(), Vec::new());
         keys.check_pairing(all.len())?;
         for (place, table) in keys.tables.iter().enumerate() {
             let sources: Vec<usize> = all.iter().copied().filter(|source| keys.target_of(*source) == place).collect();

@@ -99,6 +99,11 @@ impl Oracle {
         format!("jdbc:oracle:thin:@//{}:{}/{}", self.host, self.port, self.service)
     }
 
+    /// With the login, as `drover migrate` takes it.
+    pub fn url(&self) -> String {
+        format!("oracle://{}:{}@{}:{}/{}", self.user, self.password, self.host, self.port, self.service)
+    }
+
     /// An `oraclereader` of all columns of `table`, with `extra` parameters laid over it.
     pub fn reader(&self, table: &str, extra: Value) -> Value {
         let connection = json!([{"jdbcUrl": [self.jdbc_url()], "table": [table]}]);

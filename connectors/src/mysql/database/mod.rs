@@ -105,7 +105,7 @@ impl Row {
 }
 
 async fn connect(access: &Access) -> Result<Connection> {
-    let server = access.bare(|params, context| {
+    let server = access.servers.bare(|params, context| {
         let keys = ReaderKeys::read(params, |url| Address::parse(url, &context.files));
         let addresses = keys.connections.first().cloned().unwrap_or_default();
         Ok(Server::new(addresses, &keys.login, Rules::new(&context.settings.column)?.zone()))

@@ -16,7 +16,7 @@ pub struct Whole(View);
 impl Whole {
     /// Joins the snapshot of any of `tokens`, or takes a new one if there are none.
     pub async fn hold(access: &Access, tokens: &[String]) -> Result<Self> {
-        let source = access.bare(|params, context| PostgresSource::new(Dialect::Postgres, params, context))?;
+        let source = access.servers.bare(|params, context| PostgresSource::new(Dialect::Postgres, params, context))?;
         View::hold(&source.0, 0, tokens).await.map(Self)
     }
 

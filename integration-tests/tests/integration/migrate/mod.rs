@@ -1,6 +1,7 @@
 //! `drover migrate`, and the writers' `createTable`.
 
 mod create_table;
+mod export;
 mod faults;
 mod mysql;
 mod postgres;
