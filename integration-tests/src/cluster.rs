@@ -1,5 +1,6 @@
 //! A real cluster: etcd, coordinators and workers, each a process.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -66,8 +67,12 @@ impl Cluster {
 
     /// Starts a worker that may use files in the user's folder, and returns its place in `workers`.
     pub fn add_worker(&mut self, slots: u32, failpoint: Option<&str>) -> usize {
+        self.add_worker_with(slots, failpoint, self.user.home.to_path_buf())
+    }
+
+    pub fn add_worker_with(&mut self, slots: u32, failpoint: Option<&str>, allowed: PathBuf) -> usize {
         let mut command = self.command(&["worker", "--slots", &slots.to_string(), "--allow-path"]);
-        command.arg(&*self.user.home);
+        command.arg(allowed);
         let daemon = self.spawn("worker", command, failpoint);
         daemon.wait_for_log("joined");
         self.workers.push(daemon);

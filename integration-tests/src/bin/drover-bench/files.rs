@@ -15,10 +15,18 @@ use serde_json::{Value, json};
 use crate::Bench;
 use crate::postgres::race_into;
 use crate::race::{Race, in_parallel};
-use crate::shapes::{Shape, seed_pref_test};
+use crate::shapes::{self, Shape};
 
 pub fn csv(bench: &Bench) {
-    let (shape, folder) = (Shape::seed(bench, "pref_test"), Scratch::default());
+    shapes::seeded(bench, &["pref_test"]).for_each(|shape| csv_both_ways(bench, shape));
+}
+
+pub fn parquet(bench: &Bench) {
+    shapes::portable(bench).for_each(|shape| parquet_both_ways(bench, shape));
+}
+
+fn csv_both_ways(bench: &Bench, shape: Shape) {
+    let folder = Scratch::default();
     let (table, target) = (shape.table, shape.empty_target(bench.postgres()));
     let copy = |database: &Database, what: &str| {
         format!("{} -Xq {} -c \"\\copy {what} csv\"", tool("psql").display(), database.url())
@@ -44,7 +52,7 @@ pub fn csv(bench: &Bench) {
         &folder,
         || files_in(&folder).iter().for_each(|file| run(&load(file))),
         |race| {
-            race.drover_run("drover run", export.clone()).drover_run("drover run, sync off", without_sync(export));
+            add_drover(race, export);
             // Drover's files are on the disk when it ends. The peers' are only in the page cache.
             race.script("two psql exports", exports.clone())
                 .script("two psql exports, then sync", format!("{exports}\nsync {}", files.join(" ")))
@@ -59,18 +67,14 @@ pub fn csv(bench: &Bench) {
     let keys = json!({"path": &*whole, "column": ["*"], "nullFormat": ""});
     let import = job(plugin("txtfilereader", keys, json!({})), target.writer(table, json!({})), json!({}));
     race_into(bench, &shape.title("CSV to PostgreSQL"), &shape, &target)
-        .drover_run("drover run", import)
+        .drover_run("drover run", import.clone())
+        .drover_cluster("drover cluster", import)
         .script("two psql \\copy", in_parallel(files.iter().map(|file| load(file.as_ref()))))
         .run();
 }
 
-pub fn parquet(bench: &Bench) {
-    let (source, folder) = (seed_pref_test(bench.postgres(), bench.rows), Scratch::default());
-    // The peers cannot carry these two there and back.
-    source.sql("alter table pref_test drop a_bit, drop a_money");
-    source.sql("vacuum (full, freeze, analyze) pref_test");
-    source.sql("vacuum (freeze) pref_test");
-    let shape = Shape { table: "pref_test", source, rows: bench.rows };
+fn parquet_both_ways(bench: &Bench, shape: Shape) {
+    let folder = Scratch::default();
     let (table, target) = (shape.table, shape.empty_target(bench.postgres()));
 
     let export = job(shape.source.reader(table, json!({})), writer("parquetwriter", &folder, json!({})), json!({}));
@@ -84,9 +88,8 @@ pub fn parquet(bench: &Bench) {
         &folder,
         || run(&load),
         |race| {
-            race.drover_run("drover run", export.clone())
-                .drover_run("drover run, sync off", without_sync(export))
-                .script("DuckDB", by_duckdb.clone());
+            add_drover(race, export);
+            race.script("DuckDB", by_duckdb.clone());
             race.script("ConnectorX and pyarrow", peer("connectorx", &shape.source, table, &folder));
         },
     );
@@ -96,7 +99,8 @@ pub fn parquet(bench: &Bench) {
     let import =
         job(plugin("parquetreader", json!({"path": &*folder}), json!({})), target.writer(table, json!({})), json!({}));
     race_into(bench, &shape.title("Parquet to PostgreSQL"), &shape, &target)
-        .drover_run("drover run", import)
+        .drover_run("drover run", import.clone())
+        .drover_cluster("drover cluster", import)
         .script("DuckDB", load.clone())
         .run();
 }
@@ -136,10 +140,11 @@ fn writer(name: &str, folder: &Path, extra: Value) -> Value {
     plugin(name, json!({"path": folder, "fileName": "part", "writeMode": "truncate"}), extra)
 }
 
-/// As durable as the peers' files.
-fn without_sync(mut job: Value) -> Value {
+/// The last is only as durable as the peers' files.
+fn add_drover(race: &mut Race, mut job: Value) {
+    race.drover_run("drover run", job.clone()).drover_cluster("drover cluster", job.clone());
     job["job"]["content"][0]["writer"]["parameter"]["sync"] = false.into();
-    job
+    race.drover_run("drover run, sync off", job);
 }
 
 fn peer(task: &str, database: &Database, table: &str, folder: &Path) -> String {

@@ -25,6 +25,7 @@ type Route = fn(&Bench);
 const ROUTES: &[(&str, Route)] = &[
     ("postgres", postgres::usual_shapes),
     ("postgres-shapes", postgres::other_shapes),
+    ("postgres-indexed", postgres::indexed_target),
     ("postgres-delay", postgres::delayed_link),
     ("csv", files::csv),
     ("parquet", files::parquet),
@@ -56,8 +57,8 @@ struct Arguments {
     /// Run only the tools whose name contains one of these
     #[arg(long, value_delimiter = ',')]
     tools: Vec<String>,
-    /// Run only the table shapes with these names
-    #[arg(long, value_delimiter = ',')]
+    /// The shapes of table to run, in place of the usual ones of a route
+    #[arg(long, value_delimiter = ',', value_parser = shapes::ALL.to_vec())]
     shapes: Vec<String>,
 }
 

@@ -16,7 +16,7 @@ const ROUTE: &str = "PostgreSQL to PostgreSQL";
 pub fn usual_shapes(bench: &Bench) {
     for shape in shapes::seeded(bench, shapes::USUAL) {
         let target = shape.empty_target(bench.postgres());
-        let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, |database| database.clone());
+        let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, Database::clone);
         race.drover_cluster("drover cluster", copy_job(&shape.source, &target, shape.table));
         race.script("pgcopydb", pgcopydb(&shape, &target));
         if shape.table == "pref_test" {
@@ -29,17 +29,16 @@ pub fn usual_shapes(bench: &Bench) {
 pub fn other_shapes(bench: &Bench) {
     for shape in shapes::seeded(bench, shapes::OTHERS) {
         let target = shape.empty_target(bench.postgres());
-        let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, |database| database.clone());
+        let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, Database::clone);
         race.drover_cluster("drover cluster", copy_job(&shape.source, &target, shape.table)).run();
     }
-    for shape in shapes::seeded(bench, &["pref_test"]) {
-        let target = shape.empty_target(bench.postgres());
-        target.sql("alter table pref_test add primary key (id); create index on pref_test (a_bigint)");
-        against_pipes(bench, &shape.title("Into a target with two indexes"), &shape, &target, |database| {
-            database.clone()
-        })
-        .run();
-    }
+}
+
+pub fn indexed_target(bench: &Bench) {
+    let shape = Shape::seed(bench, "pref_test");
+    let target = shape.empty_target(bench.postgres());
+    target.sql("alter table pref_test add primary key (id); create index on pref_test (a_bigint)");
+    against_pipes(bench, &shape.title("Into a target with two indexes"), &shape, &target, Database::clone).run();
 }
 
 pub fn delayed_link(bench: &Bench) {
@@ -55,7 +54,7 @@ pub fn delayed_link(bench: &Bench) {
 pub fn one_row(bench: &Bench) {
     let shape = Shape::seed(bench, "one_row");
     let target = shape.empty_target(bench.postgres());
-    let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, |database| database.clone());
+    let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, Database::clone);
     race.drover_cluster("drover cluster", copy_job(&shape.source, &target, shape.table)).run();
 }
 

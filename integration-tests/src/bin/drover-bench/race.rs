@@ -14,6 +14,8 @@ use crate::Bench;
 pub struct Cost {
     pub wall_seconds: f64,
     pub cpu_seconds: f64,
+    /// All that the machine spent besides.
+    pub servers_cpu_seconds: f64,
     /// Of the tool's largest process.
     pub peak_megabytes: f64,
 }
@@ -51,13 +53,15 @@ impl<'a> Race<'a> {
     pub fn drover_cluster(&mut self, name: &str, job: Value) -> &mut Self {
         self.add(name, move || {
             let mut cluster = Cluster::start_with(1, &[]);
-            cluster.add_worker(4, None);
+            cluster.add_worker_with(4, None, std::env::temp_dir());
             let processes = [cluster.etcd.daemon.id(), cluster.coordinators[0].id(), cluster.workers[0].id()];
             let cpu = || processes.iter().map(|&process| cpu_seconds_of(process)).sum::<f64>();
             let before = cpu();
             let client = measure(&cluster.command(&["submit", cluster.user.save(&job), "--wait"]));
+            let daemons = cpu() - before;
             Cost {
-                cpu_seconds: client.cpu_seconds + cpu() - before,
+                cpu_seconds: client.cpu_seconds + daemons,
+                servers_cpu_seconds: client.servers_cpu_seconds - daemons,
                 peak_megabytes: peak_megabytes_of(processes[2]),
                 ..client
             }
@@ -90,9 +94,8 @@ impl<'a> Race<'a> {
             }
         }
         println!("\n### {}\n", self.title);
-        println!(
-            "| Tool | Wall s | Tool's CPU s | Peak MB | Wall, as a multiple of the first |\n|---|--:|--:|--:|--:|"
-        );
+        println!("| Tool | Wall s | Tool's CPU s | Servers' CPU s | Peak MB | Wall, as a multiple of the first |");
+        println!("|---|--:|--:|--:|--:|--:|");
         let mut first = None;
         for ((name, _), runs) in self.tools.iter().zip(runs) {
             let median = |of: fn(&Cost) -> f64| {
@@ -102,8 +105,9 @@ impl<'a> Race<'a> {
             };
             let (wall, cpu, peak) =
                 (median(|cost| cost.wall_seconds), median(|cost| cost.cpu_seconds), median(|cost| cost.peak_megabytes));
+            let (servers, multiple) = (median(|cost| cost.servers_cpu_seconds), wall / *first.get_or_insert(wall));
             let digits = if wall < 1.0 { 3 } else { 2 };
-            println!("| {name} | {wall:.digits$} | {cpu:.2} | {peak:.0} | {:.2} |", wall / *first.get_or_insert(wall));
+            println!("| {name} | {wall:.digits$} | {cpu:.2} | {servers:.2} | {peak:.0} | {multiple:.2} |");
         }
     }
 }
@@ -116,12 +120,20 @@ pub fn measure(command: &Command) -> Cost {
     timed.args(["-f", "%U %S %M", "-o"]).arg(&report).arg(command.get_program()).args(command.get_args());
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     timed.current_dir(command.get_current_dir().unwrap_or(&scratch));
-    let started = Instant::now();
+    let (busy_before, started) = (machine_cpu_seconds(), Instant::now());
     output_of(&mut timed);
-    let wall_seconds = started.elapsed().as_secs_f64();
+    let (wall_seconds, busy) = (started.elapsed().as_secs_f64(), machine_cpu_seconds() - busy_before);
     let figures: Vec<f64> =
         fs::read_to_string(report).unwrap().split_whitespace().map(|figure| figure.parse().unwrap()).collect();
-    Cost { wall_seconds, cpu_seconds: figures[0] + figures[1], peak_megabytes: figures[2] / 1024.0 }
+    let cpu_seconds = figures[0] + figures[1];
+    Cost { wall_seconds, cpu_seconds, servers_cpu_seconds: busy - cpu_seconds, peak_megabytes: figures[2] / 1024.0 }
+}
+
+/// The ticks in user code, the kernel and interrupts, on all cores.
+fn machine_cpu_seconds() -> f64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(7).map(|ticks| ticks.parse().unwrap()).collect();
+    [0, 1, 2, 5, 6].iter().map(|&field| ticks[field]).sum::<f64>() / 100.0
 }
 
 /// A script that runs all the pipelines at once, and fails if any does.

@@ -15,9 +15,13 @@ pub struct Shape {
     pub rows: u64,
 }
 
-pub const USUAL: &[&str] = &["pref_test", "narrow", "wide"];
-pub const OTHERS: &[&str] =
-    &["many_columns", "mostly_null", "decimals", "chinese", "megabyte_values", "uuid_key", "skewed_key"];
+#[rustfmt::skip]
+pub const ALL: &[&str] = &[
+    "pref_test", "narrow", "wide",
+    "many_columns", "mostly_null", "decimals", "chinese", "megabyte_values", "uuid_key", "skewed_key",
+];
+pub const USUAL: &[&str] = ALL.split_at(3).0;
+pub const OTHERS: &[&str] = ALL.split_at(3).1;
 
 pub fn seed_pref_test(postgres: &Postgres, rows: u64) -> Database {
     let (database, scratch) = (postgres.database(), Scratch::default());
@@ -26,10 +30,28 @@ pub fn seed_pref_test(postgres: &Postgres, rows: u64) -> Database {
     database
 }
 
-/// Those of `names` that were asked for, each seeded when its turn comes.
-pub fn seeded<'a>(bench: &'a Bench, names: &'a [&'static str]) -> impl Iterator<Item = Shape> + 'a {
-    let asked = names.iter().filter(|name| bench.shapes.is_empty() || bench.shapes.iter().any(|asked| asked == *name));
-    asked.map(|name| Shape::seed(bench, name))
+/// The shapes that were asked for, or else the `usual` ones, each seeded when its turn comes.
+pub fn seeded<'a>(bench: &'a Bench, usual: &'a [&'static str]) -> impl Iterator<Item = Shape> + 'a {
+    names(bench, usual).map(|name| Shape::seed(bench, name))
+}
+
+/// The same for peers that cannot carry the bits and money of `pref_test`.
+pub fn portable(bench: &Bench) -> impl Iterator<Item = Shape> {
+    names(bench, &["pref_test"]).map(|table| {
+        if table != "pref_test" {
+            return Shape::seed(bench, table);
+        }
+        let source = seed_pref_test(bench.postgres(), bench.rows);
+        source.sql("alter table pref_test drop a_bit, drop a_money");
+        source.sql("vacuum (full, freeze, analyze) pref_test");
+        source.sql("vacuum (freeze) pref_test");
+        Shape { table, source, rows: bench.rows }
+    })
+}
+
+fn names<'a>(bench: &'a Bench, usual: &'a [&'static str]) -> impl Iterator<Item = &'static str> + 'a {
+    let asked = ALL.iter().filter(|name| bench.shapes.iter().any(|asked| asked == *name));
+    asked.chain(usual.iter().filter(|_| bench.shapes.is_empty())).copied()
 }
 
 impl Shape {
