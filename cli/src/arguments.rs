@@ -266,3 +266,30 @@ fn at_least_a_second(text: &str) -> Result<SignedDuration, &'static str> {
     let duration = text.parse().ok().filter(|duration: &SignedDuration| duration.as_secs() >= 1);
     duration.ok_or("give a second or more, such as 10s, 5m or 48h")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn every_command_in_the_manual_parses() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        let files = ["", "docs", "docs/connectors"].map(|folder| fs::read_dir(root.join(folder)).unwrap());
+        let pages = files.into_iter().flatten().map(|entry| entry.unwrap().path());
+        let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+        let manual: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
+        let commands: Vec<&str> = manual.lines().filter(|line| line.starts_with("drover ")).collect();
+        assert!(commands.len() > 20);
+        for line in commands {
+            let pieces = line.split(['#', '&']).next().unwrap().split('\'').zip([false, true].into_iter().cycle());
+            let words = pieces.flat_map(|(piece, is_quoted)| match is_quoted {
+                true => vec![piece],
+                false => piece.split_whitespace().collect(),
+            });
+            assert_eq!(Arguments::try_parse_from(words).err().map(|error| error.to_string()), None, "{line}");
+        }
+    }
+}

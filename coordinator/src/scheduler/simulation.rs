@@ -23,6 +23,8 @@ use super::records::{
 use super::{CheckReport, Errand, PlanReport, Policy, Scheduler, Submission};
 
 const ROWS_PER_SPLIT: u64 = 10;
+/// One step comes before the plan, and one in it before the splits.
+const FIRST_SPLIT: u32 = 2;
 
 /// What is durable.
 #[derive(Default)]
@@ -140,6 +142,10 @@ impl World {
         world
     }
 
+    fn split_tasks(&self) -> std::ops::Range<u32> {
+        FIRST_SPLIT..FIRST_SPLIT + self.splits
+    }
+
     fn fault(&mut self) -> bool {
         self.rng.random_bool(self.chaos)
     }
@@ -232,7 +238,7 @@ impl World {
             Errand::Plan => {
                 let split = Split { table: 0, label: String::new(), estimated_rows: 0, spec: Spec::new(&0).unwrap() };
                 let report = PlanReport {
-                    before: Vec::new(),
+                    before: one_step(),
                     watermark: None,
                     splits: vec![split; splits],
                     after: one_step(),
@@ -280,7 +286,7 @@ impl World {
         let lease: LeaseRef = held.lease.lease.clone().unwrap();
         let key = (lease.task, lease.number);
         let failure = |kind| Some(Phase::Reporting(Reported::Failed(Error::new(kind, "").into())));
-        let dirty = if (1..=self.splits).contains(&lease.task) { self.dirty_per_split } else { 0 };
+        let dirty = if self.split_tasks().contains(&lease.task) { self.dirty_per_split } else { 0 };
         let counts = Some(Counts { rows_read: ROWS_PER_SPLIT, rows_dirty: dirty, ..Counts::default() });
         match (&held.phase, &held.lease.settle) {
             (Phase::Reporting(result), _) => {
@@ -335,7 +341,7 @@ impl World {
 
     fn commit(&mut self, (task, attempt): (u32, u32)) {
         assert_eq!(self.commits(task), 0, "task {task} commits twice");
-        let mut earlier_stages = if task > self.splits { 0..task } else { 0..task.min(1) };
+        let mut earlier_stages = if self.split_tasks().contains(&task) { 0..FIRST_SPLIT } else { 0..task };
         assert!(earlier_stages.all(|earlier| self.commits(earlier) == 1), "task {task} commits before its turn");
         let record = self.disk.record.as_ref().unwrap();
         let has_warned = record.error.as_ref().is_some_and(|error| error.contains("may or may not"));
@@ -358,14 +364,14 @@ impl World {
             match record.status.into() {
                 JobState::Succeeded => break,
                 JobState::Failed if broke_limit => {
-                    let committed: usize = (1..=self.splits).map(|task| self.commits(task)).sum();
+                    let committed: usize = self.split_tasks().map(|task| self.commits(task)).sum();
                     return assert!(committed as u64 * self.dirty_per_split <= limit, "the error limit was passed");
                 }
                 _ => {}
             }
         }
         assert!(all_dirty <= limit, "the job succeeded past its error limit");
-        assert!((0..self.splits + 2).all(|task| self.commits(task) == 1), "a task is lost");
+        assert!((0..=self.split_tasks().end).all(|task| self.commits(task) == 1), "a task is lost");
         let counts = self.scheduler.job(&self.id).unwrap().counts.unwrap();
         assert_eq!((counts.rows_read, counts.rows_dirty), (u64::from(self.splits) * ROWS_PER_SPLIT, all_dirty));
     }

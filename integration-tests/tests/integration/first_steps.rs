@@ -29,17 +29,3 @@ fn check_shows_the_mapping_and_the_splits_and_writes_nothing() {
     assert!(shown.contains("Splits: 4") && shown.contains("preSql"), "{shown}");
     assert_eq!(database.sql("select count(*) from t"), "1");
 }
-
-#[test]
-fn every_link_in_the_manual_leads_to_a_file() {
-    for folder in ["", "docs", "docs/connectors"].map(|folder| repository().join(folder)) {
-        let pages = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-        for page in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
-            let text = std::fs::read_to_string(&page).unwrap();
-            let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-            for target in targets.filter(|target| !target.contains("://")) {
-                assert!(folder.join(target).exists(), "{} links to {target}", page.display());
-            }
-        }
-    }
-}

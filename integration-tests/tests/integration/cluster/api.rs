@@ -1,4 +1,5 @@
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use drover_integration_tests::live_table::{LiveTable, ROWS};
 use drover_integration_tests::process::{Signal, output_of};
@@ -155,4 +156,14 @@ fn bad_usage_exits_2_and_an_absent_cluster_is_named() {
     let address = format!("127.0.0.1:{}", free_port());
     user.call(&["jobs", "--coordinator", &address]).failed_with(&[&address, "refused"]);
     assert!(user.call(&["completions", "bash"]).succeeded().stdout.contains("--coordinator"));
+}
+
+#[test]
+fn a_rate_limit_holds_for_the_whole_job_and_not_for_each_worker() {
+    let mut cluster = Cluster::start(1);
+    (0..2).for_each(|_| _ = cluster.add_worker(1, None));
+    let started = Instant::now();
+    let run = cluster.run(&stream_job(1500, json!({"speed": {"channel": 2, "record": 1000}})));
+    assert_eq!(run.succeeded().count("rowsWritten"), 3000);
+    assert!(started.elapsed() >= Duration::from_millis(2700), "{:?}", started.elapsed());
 }
