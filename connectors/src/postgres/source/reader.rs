@@ -19,6 +19,7 @@ use crate::{Batch, Layout, Query, ReadRequest, Reader, SourceSession};
 /// A session locks all of so many tables at once, so that DDL which queues up later cannot keep it from any.
 /// With more, that would fill the server's lock table, and each is locked when it is first read.
 const MOST_LOCKED_AT_ONCE: usize = 64;
+const MANY_COLUMNS: usize = 64;
 
 pub struct Session {
     origin: Arc<Origin>,
@@ -100,6 +101,11 @@ impl Shape {
     async fn describe(origin: &Origin, view: &mut View, table: Option<usize>, query: &str) -> Result<Self> {
         let statement = view.connection.describe(&[query.to_owned()]).await?.remove(0)?;
         let columns = Column::all_of(&statement, origin.dialect, &view.locale);
+        if columns.len() >= MANY_COLUMNS {
+            // The server takes 1 KB for each value that it sends in binary. From 128 KB on, glibc gives that back to
+            // the kernel after every row, which triples the server's work, until it has once freed a larger block.
+            view.connection.query(&format!("SELECT length(repeat(repeat('x', 4096), {}))", columns.len())).await?;
+        }
         let binary = columns.iter().all(|column| column.is_portable).then_some(Format::Binary);
         let native = binary.into_iter().chain([Format::Text]).map(Format::name).collect();
         let layout = Layout { schema: types::schema(&columns, &view.locale), native };
