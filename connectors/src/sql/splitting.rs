@@ -9,7 +9,9 @@ use crate::PlanRequest;
 const USUAL_BYTES: u64 = 64 << 20;
 /// Below this, a split's commit costs more than its being parallel gains.
 const LEAST_BYTES: u64 = 4 << 20;
-/// The same for a job that asks to be split, whose rows may be slow for reasons that Drover cannot see.
+/// Above this, a commit costs so little that a channel may have many.
+const CHEAP_BYTES: u64 = 16 << 20;
+/// The least for a job that asks to be split, whose rows may be slow for reasons that Drover cannot see.
 const LEAST_ROWS_IF_ASKED: u64 = 1000;
 /// Enough that all channels finish at nearly the same time.
 const SPLITS_PER_CHANNEL: u64 = 8;
@@ -62,7 +64,9 @@ impl<A> ReaderKeys<A> {
             None => {
                 let asked = self.split_key.value != SplitKey::Unset;
                 let by_rows = if asked { size.rows / LEAST_ROWS_IF_ASKED } else { 0 };
-                (size.bytes / LEAST_BYTES).max(by_rows).min(channels * SPLITS_PER_CHANNEL)
+                let by_bytes =
+                    (size.bytes / LEAST_BYTES).min(2 * channels).max(size.bytes / CHEAP_BYTES / channels * channels);
+                by_bytes.max(by_rows).min(channels * SPLITS_PER_CHANNEL)
             }
         };
         for_channels.max(size.bytes / USUAL_BYTES).clamp(1, MOST_SPLITS) as usize
@@ -104,8 +108,8 @@ mod tests {
     fn the_number_of_splits_follows_size_and_channels() {
         let count = |extra, bytes: u64| read(extra).unwrap().0.split_count(Size { rows: bytes / 100, bytes }, 4);
         assert_eq!(
-            [0, 1 << 20, 40 << 20, 1 << 30, 64 << 30].map(|bytes| count(json!({}), bytes)),
-            [1, 1, 10, 32, 1024]
+            [0, 1 << 20, 20 << 20, 100 << 20, 300 << 20, 1 << 30, 64 << 30].map(|bytes| count(json!({}), bytes)),
+            [1, 1, 5, 8, 16, 32, 1024]
         );
         assert_eq!(count(json!({}), u64::MAX), 8192);
         assert_eq!([1000, 500_000].map(|bytes| count(json!({"splitPk": "id"}), bytes)), [1, 5]);
