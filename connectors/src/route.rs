@@ -86,7 +86,7 @@ impl Route {
         if let Some(folder) = &self.settings.dirty_path {
             self.files.permit(folder.as_ref()).map_err(|error| error.context("errorLimit.path"))?;
         }
-        let tables = match self.source.check().await {
+        let tables = match tokio::join!(self.source.check(), self.sink.connect_ahead()).0 {
             Ok(tables) => tables,
             Err(error) => {
                 // With no tables the sink checks what it can, so that the user hears of both ends at once.

@@ -13,9 +13,12 @@ use drover_common::{Error, Result};
 
 use crate::{Batch, Layout, Rejects, Table};
 
-/// A writer plugin with its parameters. Making one does no I/O, and it keeps no connection.
+/// A writer plugin with its parameters. Making one does no I/O.
 #[async_trait]
 pub trait Sink: Send + Sync {
+    /// May log in for `check` while the source is still being checked.
+    async fn connect_ahead(&self) {}
+
     /// Checks that the target can take the tables. Changes nothing.
     /// If the source failed its own check there are no tables, and only the target itself is checked.
     async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target>;

@@ -7,7 +7,7 @@ use drover_common::{Error, Result};
 
 use crate::{Batch, BatchLimit, Layout, Rejects};
 
-/// A reader plugin with its parameters. Making one does no I/O, and it keeps no connection.
+/// A reader plugin with its parameters. Making one does no I/O. It may keep a connection from `check` for `plan`.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Checks all that can be checked without reading rows, and describes what will be read.

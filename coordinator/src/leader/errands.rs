@@ -44,7 +44,7 @@ struct Running {
 /// What one errand of a job's run leaves for the next.
 #[derive(Default)]
 struct Handover {
-    checked: Option<Checked>,
+    checked: Option<(Route, Checked)>,
     snapshot: Option<Box<dyn Snapshot>>,
     /// Set while this coordinator holds the snapshot.
     token: Option<String>,
@@ -159,18 +159,22 @@ impl Runner {
         let mut checked = route.check(Moment::BeforePreparing).await?;
         let before = std::mem::take(&mut checked.target.before);
         let (target_channels, notes) = (checked.target.max_channels, checked.target.notes.clone());
+        let is_all = route.settings.dry_run;
         if before.iter().all(|stage| stage.tasks.is_empty()) {
-            lock(&self.handover).checked = Some(checked);
+            lock(&self.handover).checked = Some((route, checked));
         }
-        Ok(CheckReport { before, target_channels, notes, is_all: route.settings.dry_run })
+        Ok(CheckReport { before, target_channels, notes, is_all })
     }
 
     async fn plan(&self) -> Result<PlanReport> {
-        let route = self.route()?;
         let still_valid = lock(&self.handover).checked.take();
-        let checked = match still_valid {
-            Some(checked) => checked,
-            None => route.check(Moment::AfterPreparing).await?,
+        let (route, checked) = match still_valid {
+            Some(both) => both,
+            None => {
+                let route = self.route()?;
+                let checked = route.check(Moment::AfterPreparing).await?;
+                (route, checked)
+            }
         };
         let (plan, watermark) = match &route.incremental {
             Some(incremental) => {

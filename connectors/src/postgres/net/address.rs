@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use drover_common::{Error, Result, Secret};
@@ -130,11 +130,12 @@ impl fmt::Display for Endpoint {
 }
 
 /// One entry of a job's `connection`: hosts that serve the same data, in the order in which they are tried.
-#[derive(Clone, Debug)]
 pub struct Server {
     endpoints: Vec<(usize, Arc<Endpoint>)>,
     session: Vec<Located<String>>,
     place: String,
+    /// What the next login gets without its four round trips.
+    spare: Mutex<Option<Result<(usize, Connection)>>>,
 }
 
 impl Server {
@@ -155,7 +156,7 @@ impl Server {
             }
         }
         let endpoints = endpoints.into_iter().map(Arc::new).enumerate().collect();
-        Self { endpoints, session: login.session.clone(), place: place.to_owned() }
+        Self { endpoints, session: login.session.clone(), place: place.to_owned(), spare: Mutex::default() }
     }
 
     /// A connection to the first host that will do, after the job's `session` statements.
@@ -163,8 +164,31 @@ impl Server {
         Ok(self.connect_to(None).await?.1)
     }
 
+    /// Connects for the next call of [`Self::connect`], which also gets the error.
+    pub async fn connect_ahead(&self) {
+        let opened = self.connect_to(None).await;
+        *self.spare() = Some(opened);
+    }
+
+    /// Ends a connection's transaction, and keeps it for the next call of [`Self::connect`].
+    pub fn put_back(&self, host: usize, mut connection: Connection) {
+        connection.send("ROLLBACK");
+        connection.nudge();
+        *self.spare() = Some(Ok((host, connection)));
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Option<Result<(usize, Connection)>>> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Also says which host it was, so that others can ask for the same.
     pub async fn connect_to(&self, host: Option<usize>) -> Result<(usize, Connection)> {
+        let spare = self.spare().take_if(|_| host.is_none());
+        if let Some((host, mut connection)) = spare.transpose()?
+            && connection.answers().await.is_ok()
+        {
+            return Ok((host, connection));
+        }
         let (host, mut connection) = self.log_in(host).await?;
         for statement in &self.session {
             connection.query(&statement.value).await.map_err(|fault| fault.at(&statement.place))?;

@@ -61,6 +61,12 @@ impl PostgresSink {
 
 #[async_trait]
 impl Sink for PostgresSink {
+    async fn connect_ahead(&self) {
+        if let Some(first) = self.0.servers.first() {
+            first.connect_ahead().await;
+        }
+    }
+
     async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target> {
         let keys = &self.0.keys;
         keys.check_pairing(tables.len())?;

@@ -90,7 +90,7 @@ impl Origin {
     }
 
     async fn check(&self, server: usize) -> Result<Vec<Table>> {
-        let mut connection = self.servers[server].connect().await?;
+        let (host, mut connection) = self.servers[server].connect_to(None).await?;
         let settings = self.settings.clone().with_lock_timeout(LOCK_PATIENCE).sql(true);
         connection.send(&format!("START TRANSACTION READ ONLY; {settings}; SELECT {}", Locale::COLUMNS));
         let inputs: Vec<&Input> = self.inputs(server).map(|(_, input)| input).collect();
@@ -117,6 +117,8 @@ impl Origin {
                 return Err(Error::user("must be one column, not a row").context(&self.keys.split_key.place));
             }
         }
+        // Planning follows.
+        self.servers[server].put_back(host, connection);
         Ok(tables)
     }
 
