@@ -178,6 +178,10 @@ fn through_text(
     faults: &mut Faults,
 ) -> Result<ArrayRef> {
     let (printer, mut parser) = (Printer::new(field, array, rules)?, Parser::new(wanted, rules)?);
+    if let Some(texts) = array.as_string_opt().filter(|_| !Temporal::covers(field.data_type())) {
+        parser.push_all(texts, &mut |row, reason| faults.add(row, field.name(), reason));
+        return Ok(parser.finish());
+    }
     let raw_uuids = array.as_binary_opt::<i32>().filter(|_| *wanted == UUID);
     let mut text = Vec::new();
     for row in 0..array.len() {

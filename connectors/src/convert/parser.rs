@@ -102,6 +102,11 @@ impl Parser {
         self.0.push_null();
     }
 
+    /// Adds a whole column, and names each row that fails. Far quicker than a call for each cell.
+    pub fn push_all(&mut self, texts: &StringArray, fail: &mut dyn FnMut(usize, Reason)) {
+        self.0.push_all(texts, fail);
+    }
+
     /// The cells so far. The parser is then empty.
     pub fn finish(&mut self) -> ArrayRef {
         self.0.finish()
@@ -112,6 +117,15 @@ trait Column: Send + Sync {
     fn push(&mut self, text: &[u8]) -> Result<(), Reason>;
     fn push_null(&mut self);
     fn finish(&mut self) -> ArrayRef;
+
+    fn push_all(&mut self, texts: &StringArray, fail: &mut dyn FnMut(usize, Reason)) {
+        for (row, text) in texts.iter().enumerate() {
+            match text {
+                Some(text) => self.push(text.as_bytes()).unwrap_or_else(|reason| fail(row, reason)),
+                None => self.push_null(),
+            }
+        }
+    }
 }
 
 /// What Arrow's builders have in common, though no trait of theirs says so.
@@ -140,6 +154,7 @@ fn column<C: Cells>(
 ) -> Box<dyn Column> {
     struct Parsing<C, F>(C, F);
     impl<C: Cells, F: Fn(&mut C, &[u8]) -> Result<(), Reason> + Send + Sync> Column for Parsing<C, F> {
+        #[inline]
         fn push(&mut self, text: &[u8]) -> Result<(), Reason> {
             self.1(&mut self.0, text).inspect_err(|_| self.0.push_null())
         }

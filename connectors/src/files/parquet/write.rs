@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{
     DataType, Field, Fields, Schema, SchemaRef, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
@@ -24,6 +25,10 @@ use crate::files::format::{Encoder, WriteFormat};
 /// A row group ends at either size. Large enough for scans, and small enough to share among readers.
 const GROUP_ROWS: usize = 512 * 1024;
 const GROUP_BYTES: usize = 64 * 1024 * 1024;
+/// Batches of wide rows are joined up to either size: a call costs as much as a hundred values, and the first
+/// batch of a group is the sample for its encodings.
+const JOINED_ROWS: usize = 512;
+const JOINED_BYTES: usize = 2 * 1024 * 1024;
 /// A column with more distinct values gains little from a dictionary.
 const DICTIONARY_BYTES: usize = 256 * 1024;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
@@ -93,7 +98,14 @@ impl WriteFormat for ParquetOut {
         let file = file_schema(&schema, self.audience)
             .and_then(|stored| SerializedFileWriter::new(Vec::new(), stored, Arc::new(properties)))
             .map_err(|error| Error::user(format!("Parquet cannot hold the columns: {error}")))?;
-        Ok(Box::new(ParquetEncoder { file, schema, columns: Vec::new(), rows: 0 }))
+        Ok(Box::new(ParquetEncoder {
+            file,
+            schema,
+            columns: Vec::new(),
+            rows: 0,
+            short: Vec::new(),
+            short_size: (0, 0),
+        }))
     }
 }
 
@@ -152,6 +164,9 @@ struct ParquetEncoder {
     schema: SchemaRef,
     columns: Vec<Column>,
     rows: usize,
+    /// Batches that wait to be joined, and their rows and bytes.
+    short: Vec<RecordBatch>,
+    short_size: (usize, usize),
 }
 
 impl ParquetEncoder {
@@ -179,7 +194,19 @@ impl ParquetEncoder {
         Ok(())
     }
 
-    fn add(&mut self, batch: &RecordBatch) -> Result<(), ParquetError> {
+    fn add(&mut self, batch: RecordBatch) -> Result<(), ParquetError> {
+        let (rows, bytes) = &mut self.short_size;
+        (*rows, *bytes) = (*rows + batch.num_rows(), *bytes + batch.get_array_memory_size());
+        // Large values gain nothing by being copied together.
+        let is_due = *rows >= JOINED_ROWS || *bytes >= JOINED_BYTES || batch.num_rows() < 8;
+        self.short.push(batch);
+        if is_due { self.encode() } else { Ok(()) }
+    }
+
+    fn encode(&mut self) -> Result<(), ParquetError> {
+        let (batches, (rows, _)) = (std::mem::take(&mut self.short), std::mem::take(&mut self.short_size));
+        let Some(first) = batches.first().filter(|_| rows > 0) else { return Ok(()) };
+        let batch = &concat_batches(first.schema_ref(), &batches)?;
         if self.rows == 0 {
             self.start_group(batch)?;
         }
@@ -203,11 +230,15 @@ impl Encoder for ParquetEncoder {
                 faults.add(row, field.name(), "a Parquet time lies before 24:00:00; declare the column string");
             }
         }
-        self.add(&faults.drop_from(batch)?).map_err(Error::internal)
+        self.add(faults.drop_from(batch)?).map_err(Error::internal)
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.end_group().and_then(|()| self.file.finish()).map(drop).map_err(Error::internal)
+        self.encode()
+            .and_then(|()| self.end_group())
+            .and_then(|()| self.file.finish())
+            .map(drop)
+            .map_err(Error::internal)
     }
 
     fn output(&mut self) -> &mut Vec<u8> {

@@ -3,18 +3,20 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
+use tokio::task::JoinHandle;
 
 use super::{Entry, Input, Output, Store, join};
 use crate::FileAccess;
 
-/// How much is written between two hints to start writing back.
-const WRITEBACK_BYTES: u64 = 4 * 1024 * 1024;
+/// The least that is written between two syncs.
+const SYNC_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Clone)]
 pub struct Local {
@@ -105,7 +107,13 @@ impl Store for Local {
 
     async fn stage(&self, hidden: &str, _visible: &str) -> Result<Box<dyn Output>> {
         let file = self.at(hidden, "create", |path| File::create_new(path))?;
-        Ok(Box::new(LocalOutput { file, path: hidden.to_owned(), sync: self.sync, written: 0, hinted: 0 }))
+        Ok(Box::new(LocalOutput {
+            file: file.into(),
+            path: hidden.to_owned(),
+            sync: self.sync,
+            unsynced: 0,
+            syncing: None,
+        }))
     }
 
     async fn reveal(&self, hidden: &str, visible: &str) -> Result<()> {
@@ -132,23 +140,31 @@ impl Store for Local {
 }
 
 struct LocalOutput {
-    file: File,
+    file: Arc<File>,
     path: String,
     sync: bool,
-    written: u64,
-    hinted: u64,
+    unsynced: usize,
+    /// Runs while more is written, which leaves the last sync little to wait for.
+    syncing: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl LocalOutput {
+    /// The kernel reports a failed write to one sync only, so none may go unheard.
+    async fn await_sync(&mut self) -> Result<()> {
+        let Some(syncing) = self.syncing.take() else { return Ok(()) };
+        syncing.await.map_err(Error::internal)?.map_err(|error| failure("write", &self.path, &error))
+    }
 }
 
 #[async_trait]
 impl Output for LocalOutput {
     async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|error| failure("write", &self.path, &error))?;
-        self.written += bytes.len() as u64;
-        if self.sync && self.written - self.hinted >= WRITEBACK_BYTES {
-            // Linux answers by starting to write these pages, which leaves the final sync little to wait for.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::fs::fadvise(&self.file, self.hinted, None, rustix::fs::Advice::DontNeed);
-            self.hinted = self.written;
+        (&*self.file).write_all(bytes).map_err(|error| failure("write", &self.path, &error))?;
+        self.unsynced += bytes.len();
+        if self.sync && self.unsynced >= SYNC_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.await_sync().await?;
+            let file = self.file.clone();
+            (self.unsynced, self.syncing) = (0, Some(tokio::task::spawn_blocking(move || file.sync_data())));
         }
         Ok(())
     }
@@ -157,6 +173,7 @@ impl Output for LocalOutput {
         if !self.sync {
             return Ok(());
         }
+        self.await_sync().await?;
         let synced = self.file.sync_all().and_then(|()| sync_parent(Path::new(&self.path)));
         synced.map_err(|error| failure("write", &self.path, &error))
     }

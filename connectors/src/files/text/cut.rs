@@ -10,6 +10,8 @@ use super::dialect::Dialect;
 use crate::files::store::Input;
 
 const WINDOW_BYTES: u64 = 256 * 1024;
+/// A search widens its window to this for long records, and gives up at a longer one.
+const WIDEST_WINDOW: u64 = 16 * 1024 * 1024;
 
 /// The starts of all parts but the first, which runs from 0 and takes in the title and header before `rows_start`.
 pub fn cuts(file: &Input, dialect: &Dialect, rows_start: u64, part_bytes: u64) -> io::Result<Vec<u64>> {
@@ -38,12 +40,12 @@ pub fn cuts(file: &Input, dialect: &Dialect, rows_start: u64, part_bytes: u64) -
     Ok(cuts)
 }
 
-fn window(file: &Input, start: u64) -> io::Result<bytes::Bytes> {
-    file.read(start..file.size().min(start + WINDOW_BYTES))
+fn window(file: &Input, start: u64, bytes: u64) -> io::Result<bytes::Bytes> {
+    file.read(start..file.size().min(start + bytes))
 }
 
 fn where_readings_agree(file: &Input, dialect: &Dialect, from: u64) -> io::Result<Option<u64>> {
-    let text = window(file, from)?;
+    let text = window(file, from, WINDOW_BYTES)?;
     let Some(line) = dialect.after_line(&text, 0, false) else { return Ok(None) };
     let Some(quote) = dialect.quote else { return Ok(Some(from + line as u64)) };
     let mut cells = Vec::new();
@@ -63,9 +65,9 @@ fn where_readings_agree(file: &Input, dialect: &Dialect, from: u64) -> io::Resul
 
 /// Follows the records from `start`, where one begins, to the first that begins at or after `wish`.
 fn after_search(file: &Input, dialect: &Dialect, mut start: u64, wish: u64) -> io::Result<Option<u64>> {
-    let mut cells = Vec::new();
+    let (mut cells, mut width) = (Vec::new(), WINDOW_BYTES);
     while start < wish {
-        let text = window(file, start)?;
+        let text = window(file, start, width)?;
         let (mut at, goal) = (0, text.len().min((wish - start) as usize));
         while at < goal {
             // Every line before the next quote is a record.
@@ -75,8 +77,10 @@ fn after_search(file: &Input, dialect: &Dialect, mut start: u64, wish: u64) -> i
             let Some(record) = dialect.record(&text, at, false, &mut cells) else { break };
             at = record.next;
         }
-        if at == 0 {
-            return Ok(None);
+        match at {
+            0 if width >= WIDEST_WINDOW => return Ok(None),
+            0 => width *= 4,
+            _ => {}
         }
         start += at as u64;
     }

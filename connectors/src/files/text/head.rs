@@ -12,6 +12,8 @@ pub struct Head {
     /// The line of the first row or header.
     first_line: usize,
     rows: Vec<Vec<String>>,
+    /// Of the lines that it has looked at.
+    pub bytes: usize,
     pub bytes_per_row: usize,
     /// Whether a space follows every delimiter, as in `1, a, b`. It is then no part of the values.
     pub is_padded: bool,
@@ -40,7 +42,7 @@ impl Head {
         }
         let is_padded = padded > 1 && bare == 0 && !records.dialect.delimiter.ends_with(b" ");
         let bytes_per_row = bytes.div_ceil(rows.len()).max(1);
-        Ok(Some(Self { header: has_header.then(|| rows.remove(0)), first_line, rows, bytes_per_row, is_padded }))
+        Ok(Some(Self { header: has_header.then(|| rows.remove(0)), first_line, rows, bytes, bytes_per_row, is_padded }))
     }
 
     /// How many fields the header has, or else most rows.

@@ -56,8 +56,8 @@ impl TextIn {
     }
 
     /// Where the rows start in a file whose bytes can be searched undecoded. `None` for any other.
-    fn rows_start(&self, file: &Input) -> Result<Option<u64>> {
-        let text = file.read(0..file.size().min(64 * 1024)).map_err(read_error)?;
+    fn rows_start(&self, file: &Input, head: &Head) -> Result<Option<u64>> {
+        let text = file.read(0..file.size().min(64 * 1024 + head.bytes as u64)).map_err(read_error)?;
         let Dialect { delimiter, quote, backslash, ends, .. } = &self.dialect;
         // In GBK and its like, the second byte of a character may be any from `0` on.
         let signs_are_plain = delimiter.iter().chain(quote).chain(ends).all(|&byte| byte < b'0');
@@ -95,7 +95,7 @@ impl ReadFormat for TextIn {
         let Some(head) = self.head(file, whole(file))? else { return Ok(Vec::new()) };
         let mut bounds = vec![0];
         if bytes < file.size()
-            && let Some(rows_start) = self.rows_start(file)?
+            && let Some(rows_start) = self.rows_start(file, &head)?
         {
             bounds.extend(cuts(file, &self.dialect, rows_start, bytes).map_err(read_error)?);
         }

@@ -69,10 +69,11 @@ fn a_long_quoted_value_that_looks_like_rows_is_never_cut() {
 }
 
 #[test]
-fn a_file_is_cut_whether_it_has_many_quotes_or_none() {
-    for line in ["1,plain\n", "1,\"a, b\"\n"] {
-        let (rows, parts) = read(&line.repeat(1000), json!({}), line.len() as u64 * 250);
-        assert_eq!((rows.len(), parts), (1000, 4));
+fn a_file_is_cut_whether_it_has_many_quotes_or_none_or_long_lines() {
+    let long_line = format!("1,{}\n", "x".repeat(600_000));
+    for (line, count) in [("1,plain\n", 1000), ("1,\"a, b\"\n", 1000), (&long_line, 8)] {
+        let (rows, parts) = read(&line.repeat(count), json!({}), (line.len() * count / 4) as u64);
+        assert_eq!((rows.len(), parts), (count, 4));
     }
 }
 
