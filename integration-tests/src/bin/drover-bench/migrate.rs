@@ -99,6 +99,8 @@ pub fn from_mariadb(bench: &Bench) {
     };
     source.sql(&tables(bench).map(seed).collect::<String>());
     let from = format!("mysql://{}:{}@127.0.0.1:{}/{}", mysql::USER, mysql::PASSWORD, source.port, source.name);
-    let pgloader = format!("{} --root-dir \"$PWD\" {from} {}", tool("pgloader").display(), target.url());
+    // With its default of 100,000 rows it runs out of memory.
+    let flags = "--root-dir \"$PWD\" --with 'prefetch rows = 10000'";
+    let pgloader = format!("{} {flags} {from} {}", tool("pgloader").display(), target.url());
     run_all(bench, "Migrating MariaDB to PostgreSQL", &from, &target, &[("pgloader", pgloader)]);
 }
