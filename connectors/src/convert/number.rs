@@ -43,15 +43,19 @@ impl<'a> Number<'a> {
         ((first..end).map(digit), whole.len() as i64 - first as i64 - 1 + self.exponent)
     }
 
-    /// The number times ten to the `scale`, if that is a whole number of at most 18 digits as written.
+    /// The number times ten to the `scale`, if that is whole and has at most 19 digits on each side of the point.
     #[inline]
-    pub fn small(&self, scale: i8) -> Option<i64> {
+    pub fn small(&self, scale: i8) -> Option<i128> {
         let zeros = usize::try_from(i64::from(scale) + self.exponent - self.fraction.len() as i64).ok()?;
-        if self.whole.len() + self.fraction.len() + zeros > 18 {
+        let decimals = self.fraction.len() + zeros;
+        if self.whole.len() > 19 || decimals > 19 {
             return None;
         }
-        let append = |start, digits: &[u8]| digits.iter().fold(start, |sum, digit| sum * 10 + i64::from(digit - b'0'));
-        let size = append(append(0, self.whole), self.fraction) * 10_i64.pow(zeros as u32);
+        let scaled = |digits: &[u8], power: usize| {
+            let value = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+            i128::from(value) * i128::from(10_u64.pow(power as u32))
+        };
+        let size = scaled(self.whole, decimals) + scaled(self.fraction, zeros);
         Some(if self.negative { -size } else { size })
     }
 

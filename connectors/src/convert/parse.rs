@@ -46,13 +46,13 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
 #[inline]
 pub fn decimal(text: &[u8], precision: u8, scale: i8) -> Option<i128> {
     let number = Number::scan(text)?;
-    let unscaled = number.small(scale).map(i128::from).or_else(|| number.scaled(scale)?.0.to_i128())?;
+    let unscaled = number.small(scale).or_else(|| number.scaled(scale)?.0.to_i128())?;
     Decimal128Type::is_valid_decimal_precision(unscaled, precision).then_some(unscaled)
 }
 
 pub fn decimal256(text: &[u8], precision: u8, scale: i8) -> Option<i256> {
     let number = Number::scan(text)?;
-    let unscaled = number.small(scale).map(i256::from).or_else(|| Some(number.scaled(scale)?.0))?;
+    let unscaled = number.small(scale).map(i256::from_i128).or_else(|| Some(number.scaled(scale)?.0))?;
     Decimal256Type::is_valid_decimal_precision(unscaled, precision).then_some(unscaled)
 }
 

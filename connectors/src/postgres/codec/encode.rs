@@ -140,6 +140,10 @@ impl Encoder {
             empty
                 .for_each(|(row, _)| faults.add(row, &input.name, "empty text is no number, and emptyAsNull is false"));
         }
+        if let (Kind::Numeric, &DataType::Decimal128(_, scale @ 0..)) = (&input.kind, array.data_type()) {
+            let values = Values::Decimal(array.as_primitive::<Decimal128Type>().values().clone(), scale as u8);
+            return Ok(Cells { nulls: array.logical_nulls(), values });
+        }
         let mut cast = |wanted: &DataType, rules: &Rules| convert::cast(&field, array, wanted, rules, faults);
         let values = match &input.kind {
             Kind::Date | Kind::Timestamp | Kind::Timestamptz => return self.dates(input, &field, array, faults),
@@ -252,6 +256,8 @@ enum Values<'a> {
     Four(ScalarBuffer<i32>),
     Eight(ScalarBuffer<i64>),
     Money(ScalarBuffer<i128>),
+    /// With their scale.
+    Decimal(ScalarBuffer<i128>, u8),
     Uuid(arrow::array::FixedSizeBinaryArray),
     /// Each after the same prefix.
     Bytes(&'static [u8], BinaryArray),
@@ -276,6 +282,12 @@ impl Cells<'_> {
             Values::Money(values) => {
                 put(i64::try_from(values[row]).map_err(|_| "is too much for money")?.to_be_bytes(), out)
             }
+            Values::Decimal(values, scale) => {
+                let start = out.len();
+                out.extend_from_slice(&NULL);
+                numeric::write_decimal(values[row], *scale, out);
+                set_length(&mut out[start..]);
+            }
             Values::Uuid(values) => put::<16>(values.value(row).try_into().unwrap_or_default(), out),
             Values::Bytes(prefix, values) => {
                 let value = values.value(row);
@@ -290,13 +302,19 @@ impl Cells<'_> {
                 out.extend_from_slice(&NULL);
                 if !scratch.is_empty() || *kind == Kind::Bits(None) {
                     write_from_text(scratch, kind, source, out)?;
-                    let length = (out.len() - start - NULL.len()) as u32;
-                    out[start..][..NULL.len()].copy_from_slice(&length.to_be_bytes());
+                    set_length(&mut out[start..]);
                 }
             }
         }
         Ok(())
     }
+}
+
+/// Fills in the first four bytes of a cell.
+#[inline]
+fn set_length(cell: &mut [u8]) {
+    let (length, value) = cell.split_at_mut(NULL.len());
+    length.copy_from_slice(&(value.len() as u32).to_be_bytes());
 }
 
 fn write_from_text(text: &mut Vec<u8>, kind: &Kind, source: &DataType, out: &mut Vec<u8>) -> Result<(), Reason> {

@@ -69,7 +69,7 @@ impl<'a> Numeric<'a> {
 
 /// Appends the binary form of a number's text, with the decimals that the text shows.
 pub fn write(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let mut header = |fields: [u16; 4]| out.extend_from_slice(fields.map(u16::to_be_bytes).as_flattened());
+    let mut header = |fields| write_header(fields, out);
     let Some(number) = Number::scan(text) else {
         let sign = match text.trim_ascii().to_ascii_lowercase().as_slice() {
             b"nan" => NOT_A_NUMBER,
@@ -97,4 +97,63 @@ pub fn write(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
         width = 4;
     }
     Some(())
+}
+
+/// Appends the binary form of `unscaled` divided by ten to the `scale`.
+#[inline]
+pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    const FOUR_GROUPS: u128 = 10u128.pow(16);
+    // The lowest group holds the decimals that fill no group, and is padded with zeros.
+    let (size, unit) = (unscaled.unsigned_abs(), 10u16.pow(u32::from(scale) % 4));
+    let (mut rest, spare) = match u64::try_from(size) {
+        Ok(small) => ((small / u64::from(unit)).into(), (small % u64::from(unit)) as u16),
+        Err(_) => (size / u128::from(unit), (size % u128::from(unit)) as u16),
+    };
+    let (mut groups, mut filled) = ([0; 13], 1);
+    groups[0] = spare * (10_000 / unit);
+    while rest > 0 {
+        let low;
+        (rest, low) =
+            if rest < FOUR_GROUPS { (0, rest as u64) } else { (rest / FOUR_GROUPS, (rest % FOUR_GROUPS) as u64) };
+        groups[filled..][..4]
+            .copy_from_slice(&[1, 10_000, 100_000_000, 1_000_000_000_000].map(|unit| (low / unit % 10_000) as u16));
+        filled += 4;
+    }
+    let is_used = |group: &u16| *group != 0;
+    let Some((last, first)) = groups.iter().position(is_used).zip(groups[..filled].iter().rposition(is_used)) else {
+        return write_header([0, 0, POSITIVE, scale.into()], out);
+    };
+    let (weight, sign) = (first as i16 - 1 - i16::from(scale / 4), if unscaled < 0 { NEGATIVE } else { POSITIVE });
+    write_header([(first - last + 1) as u16, weight.cast_unsigned(), sign, scale.into()], out);
+    groups[last..=first].iter().rev().for_each(|group| out.extend_from_slice(&group.to_be_bytes()));
+}
+
+/// The number of groups, the weight, the sign and the scale.
+#[inline]
+fn write_header(fields: [u16; 4], out: &mut Vec<u8>) {
+    out.extend_from_slice(fields.map(u16::to_be_bytes).as_flattened());
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 5000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_decimal_is_written_as_its_text_is(digits in any::<i128>(), dropped in 0..128u32, zeros in 0..12u32, scale in 0..=38u8) {
+            let unscaled = (digits >> dropped).saturating_mul(10i128.pow(zeros));
+            let [mut text, mut by_text, mut direct] = [const { Vec::new() }; 3];
+            crate::convert::print::decimal(unscaled, scale as i8, &mut text);
+            write(&text, &mut by_text).unwrap();
+            write_decimal(unscaled, scale, &mut direct);
+            prop_assert_eq!(direct, by_text);
+        }
+    }
 }
