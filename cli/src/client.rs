@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use drover_common::Result;
-use drover_common::Secret;
 use drover_common::client::{Connection, Coordinators, is_passing};
+use drover_common::{Error, Result, Secret};
 use drover_proto::{
     CancelJobRequest, GetJobRequest, Job, ListDirtyRowsRequest, ListJobsRequest, ListSplitsRequest, ListWorkersRequest,
     ResumeJobRequest, SubmitJobRequest, VerifyMode, WatchJobRequest,
@@ -48,6 +47,10 @@ impl Api {
         for _ in 0..FAILOVER_TRIES {
             match self.0.call(TIMEOUT, &call).await {
                 Err(status) if drover_common::client::awaits_leader(&status) => tokio::time::sleep(RETRY_PAUSE).await,
+                Err(status) if status.code() == tonic::Code::Unavailable => {
+                    let advice = "start one with `drover coordinator`, or name another with --coordinator";
+                    return Err(Error::transient(format!("{}; {advice}", status.message())));
+                }
                 answer => return Ok(answer?),
             }
         }

@@ -16,7 +16,7 @@ pub struct Progress {
 impl Progress {
     pub fn new() -> Self {
         let style =
-            ProgressStyle::with_template("{spinner} {prefix} [{bar:24}] {wide_msg}").expect("the template is valid");
+            ProgressStyle::with_template("{spinner} {prefix} [{bar:16}] {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::new(1).with_style(style.progress_chars("=> "));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
@@ -43,10 +43,12 @@ impl Progress {
             message = format!("waiting for {}", job.waiting_for);
         } else if job.stage == "copy" {
             let rate = HumanCount(self.bar.per_sec() as u64);
-            message = format!("{} rows, {rate} rows/s, {}/{} splits", HumanCount(rows), splits.done, splits.total);
+            message = format!("{} rows, {rate} rows/s", HumanCount(rows));
             if expected.is_some_and(|expected| expected > rows) && self.bar.per_sec() > 0.0 {
                 message += &format!(", {} left", HumanDuration(self.bar.eta()));
             }
+            // Last, since a narrow terminal cuts the line.
+            message += &format!(", {}/{} splits", splits.done, splits.total);
         }
         if let Some(found) = job.verification.as_ref().filter(|_| message.is_empty() && job.stage == "verify") {
             message = crate::verify::summary(found);

@@ -154,7 +154,7 @@ fn bad_usage_exits_2_and_an_absent_cluster_is_named() {
     assert_eq!(user.call(&["run", "job.json", "-p", "name"]).code, Some(2));
     user.call(&["run", "absent.json"]).failed_with(&["cannot read absent.json"]);
     let address = format!("127.0.0.1:{}", free_port());
-    user.call(&["jobs", "--coordinator", &address]).failed_with(&[&address, "refused"]);
+    user.call(&["jobs", "--coordinator", &address]).failed_with(&[&address, "refused", "start one"]);
     assert!(user.call(&["completions", "bash"]).succeeded().stdout.contains("--coordinator"));
 }
 
