@@ -40,6 +40,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("migrate-mariadb", migrate::from_mariadb),
     ("coordinator", coordinator::grants),
     ("scaling-out", operations::scaling_out),
+    ("rate-limits", operations::rate_limits),
     ("telemetry", operations::telemetry),
 ];
 

@@ -1,4 +1,4 @@
-//! What more workers gain, and what telemetry costs.
+//! What more workers gain, how closely rate limits hold, and what telemetry costs.
 
 use std::time::Instant;
 
@@ -57,6 +57,28 @@ fn joining_seconds(database: &Database) -> f64 {
     let seconds = started.elapsed().as_secs_f64();
     cluster.call(&["cancel", &id]).succeeded();
     seconds
+}
+
+/// Each limit should make the job last five seconds.
+pub fn rate_limits(bench: &Bench) {
+    let shape = Shape::seed(bench, "pref_test");
+    let (target, rows) = (shape.empty_target(bench.postgres()), bench.rows / 10);
+    let mut cluster = Cluster::start_with(1, &[]);
+    (0..2).for_each(|_| _ = cluster.add_worker(1, None));
+    let reader = shape.source.reader(shape.table, json!({"where": format!("id <= {rows}"), "splitPk": "id"}));
+    let copy = |speed: Value| job(reader.clone(), target.writer(shape.table, json!({})), json!({"speed": speed}));
+    let bytes = cluster.run(&copy(json!({"channel": 2}))).succeeded().count("bytes");
+    let mut per_channel = copy(json!({"channel": 2}));
+    per_channel["core"] = json!({"transport": {"channel": {"speed": {"record": rows / 10}}}});
+    println!("\n### Rate limits: {rows} rows, two workers\n\n| Limit | Rate, as a share of the limit |\n|---|--:|");
+    for (name, job) in [
+        ("speed.record", copy(json!({"channel": 2, "record": rows / 5}))),
+        ("speed.byte", copy(json!({"channel": 2, "byte": bytes / 5}))),
+        ("Rows for each channel", per_channel),
+    ] {
+        let wall = measure(&cluster.command(&["submit", cluster.user.save(&job), "--wait"])).wall_seconds;
+        println!("| {name} | {:.0}% |", 100.0 * 5.0 / wall);
+    }
 }
 
 /// The counters behind the metrics are always on, so both sides pay for them.
