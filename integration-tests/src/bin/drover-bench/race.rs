@@ -6,6 +6,9 @@ use std::time::Instant;
 
 use drover_integration_tests::process::{Scratch, output_of};
 use drover_integration_tests::{Cluster, tool};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
 use serde_json::Value;
 
 use crate::Bench;
@@ -85,9 +88,12 @@ impl<'a> Race<'a> {
 
     pub fn run(&self) {
         let mut runs = vec![Vec::new(); self.tools.len()];
-        // Turn by turn, so that a drift in the machine's speed hits all alike.
+        // Turn by turn, so that a drift in the machine's speed hits all alike, and each time after another tool.
+        let rng = &mut SmallRng::seed_from_u64(1);
         for _ in 0..self.bench.runs {
-            for ((name, run), runs) in self.tools.iter().zip(&mut runs) {
+            let mut turns: Vec<_> = self.tools.iter().zip(&mut runs).collect();
+            turns.shuffle(rng);
+            for ((name, run), runs) in turns {
                 (self.reset)();
                 runs.push(run());
                 (self.check)(name);
