@@ -102,7 +102,7 @@ impl Parser {
         self.0.push_null();
     }
 
-    /// Adds a whole column, and names each row that fails. Far quicker than a call for each cell.
+    /// Adds a whole column, and names each row that fails. It spares a copy and a dynamic call for each cell.
     pub fn push_all(&mut self, texts: &StringArray, fail: &mut dyn FnMut(usize, Reason)) {
         self.0.push_all(texts, fail);
     }

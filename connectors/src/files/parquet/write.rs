@@ -25,7 +25,7 @@ use crate::files::format::{Encoder, WriteFormat};
 /// A row group ends at either size. Large enough for scans, and small enough to share among readers.
 const GROUP_ROWS: usize = 512 * 1024;
 const GROUP_BYTES: usize = 64 * 1024 * 1024;
-/// Batches of wide rows are joined up to either size: a call costs as much as a hundred values, and the first
+/// Batches of wide rows are joined up to either size: each batch costs a call for every column, and the first
 /// batch of a group is the sample for its encodings.
 const JOINED_ROWS: usize = 512;
 const JOINED_BYTES: usize = 2 * 1024 * 1024;
