@@ -3,6 +3,7 @@
 
 mod agreement;
 mod declared;
+pub(crate) mod delta;
 mod encoding;
 mod find;
 mod folder;
@@ -13,6 +14,7 @@ mod moments;
 mod nanoseconds;
 mod orc;
 mod parquet;
+mod partitions;
 mod selection;
 mod sink;
 mod source;

@@ -1,0 +1,1 @@
+//! Folders named `column=value`, as Hive and Spark lay out a table.
