@@ -28,6 +28,11 @@ pub trait Source: Send + Sync {
     /// It is dropped after any error.
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>>;
 
+    /// For a resume: what the source holds now that the `planned` splits would not read, such as a new file.
+    async fn unplanned(&self, _planned: &[&Split]) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// What a split is read as, one after another. Small tables may share a split, and so its commit.
     fn parts(&self, split: &Split) -> Result<Vec<Split>> {
         Ok(vec![split.clone()])

@@ -52,6 +52,23 @@ impl Route {
         )))
     }
 
+    /// Fails if the source has come to hold what the `planned` splits leave out. Once all of them are copied, that is
+    /// only noted for the report, as the run no longer needs its source.
+    pub async fn recheck_source(&self, planned: &[&Split], has_copied: bool) -> Result<Vec<String>> {
+        let unplanned = self.source.unplanned(planned).await;
+        if has_copied {
+            return Ok(Vec::from_iter(unplanned.ok().flatten().map(|what| format!("Not copied: {what}."))));
+        }
+        match unplanned? {
+            None => Ok(Vec::new()),
+            Some(what) => Err(Error::user(format!(
+                "the run cannot resume: {what}. Put the source back as it was, resume, and copy the rest in another \
+                 job; or {}",
+                self.way_to_start_over()
+            ))),
+        }
+    }
+
     /// Fails if a target table has fewer rows than the run put there. `committed` has the finished splits, each with
     /// its rows. Returns notes for the report.
     pub async fn recheck_rows(&self, committed: &[(&Split, u64)], has_copied: bool) -> Result<Vec<String>> {

@@ -1,6 +1,6 @@
 //! Reads files of any format from any store.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -146,6 +146,30 @@ impl Source for FileSource {
         let notes = vec![format!("Files: {file_count}, read in {} splits.", splits.len())];
         // A file that changes is refused, so no row can move.
         Ok(Plan { splits, rows_stay_put: true, notes, ..Plan::default() })
+    }
+
+    async fn unplanned(&self, planned: &[&Split]) -> Result<Option<String>> {
+        let mut known = BTreeMap::new();
+        for split in planned {
+            let FileSplit { location, path, size, modified, .. } = split.spec.decode::<FileSplit>()?;
+            known.insert((location, path), (size, modified));
+        }
+        let mut unknown = Vec::new();
+        for file in self.files().await? {
+            match known.get(&(file.location, file.entry.path.clone())).copied() {
+                Some(planned) if planned == (file.entry.size, file.entry.modified) => {}
+                Some(_) => return Ok(Some(format!("{} has changed since the job was planned", file.shown))),
+                None => unknown.push(file),
+            }
+        }
+        // A file without rows or columns was given no split.
+        let (unknown, _) = self.survey(u64::MAX).run(unknown).await?;
+        let mut new = unknown.iter().filter(|(_, parts)| !parts.is_empty()).map(|(file, _)| &file.shown);
+        let Some(first) = new.next() else { return Ok(None) };
+        Ok(Some(match new.count() {
+            0 => format!("{first} has come since the job was planned"),
+            more => format!("{first} and {more} more files have come since the job was planned"),
+        }))
     }
 
     async fn hold(&self, _tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {

@@ -242,7 +242,14 @@ impl Runner {
             Work::Step(_) | Work::Compare(_) => None,
         });
         let splits: Vec<_> = splits.collect();
-        route.recheck_rows(&splits, premises.has_copied).await
+        let planned = premises.planned.iter().filter_map(|work| match &**work {
+            Work::Split(split) => Some(split),
+            Work::Step(_) | Work::Compare(_) => None,
+        });
+        let planned: Vec<_> = planned.collect();
+        let mut notes = route.recheck_source(&planned, premises.has_copied).await?;
+        notes.extend(route.recheck_rows(&splits, premises.has_copied).await?);
+        Ok(notes)
     }
 
     fn keep(&self, snapshot: Option<Box<dyn Snapshot>>) -> Option<String> {

@@ -18,6 +18,8 @@ pub struct Premises {
     /// The finished splits, each with the rows that must still be in the target.
     pub committed: Vec<(Arc<Work>, u64)>,
     pub has_copied: bool,
+    /// All splits, finished or not.
+    pub planned: Vec<Arc<Work>>,
 }
 
 impl Job {
@@ -30,7 +32,8 @@ impl Job {
     fn premises(&self) -> Premises {
         let has_copied = self.has_copied();
         let shape = self.record.shape.clone().filter(|_| !has_copied);
-        let mut premises = Premises { shape, has_copied, committed: Vec::new() };
+        let planned = self.splits.clone().map(|number| self.task(number).work.clone()).collect();
+        let mut premises = Premises { shape, has_copied, planned, committed: Vec::new() };
         let may_erase = self.footprint.as_ref().is_none_or(|footprint| !footprint.reserved.is_empty());
         // Its own last steps may have taken the rows elsewhere.
         if self.record.recheck != Some(Recheck::ShapeAndRows) || may_erase && self.summary().tasks.has_begun_finishing {
