@@ -3,7 +3,7 @@
 mod abilities;
 mod adapt;
 mod collation;
-mod constants;
+pub mod constants;
 mod defaults;
 mod neutral;
 mod new_table;
@@ -128,7 +128,7 @@ async fn connect_to(access: &Access, connection: usize) -> Result<Connection> {
 }
 
 /// To the one database of a migration's end.
-async fn connect(access: &Access) -> Result<Connection> {
+pub async fn connect(access: &Access) -> Result<Connection> {
     let connection = connect_to(access, 0).await?;
     match connection.address.database {
         Some(_) => Ok(connection),

@@ -2,9 +2,9 @@
 
 mod bits;
 mod boundaries;
-mod columns;
+pub(super) mod columns;
 mod epochs;
-mod moments;
+pub(super) mod moments;
 mod plan;
 mod rows;
 pub(super) mod types;
