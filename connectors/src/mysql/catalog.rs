@@ -38,7 +38,9 @@ impl Catalog for Mysql {
     }
 
     async fn habits(&self, probe: &mut Probe<'_>) -> Result<Habits> {
-        Ok(Habits { cuts_times: probe.whether("VERSION() LIKE '%MariaDB%'").await?, ..Habits::default() })
+        // Only a MariaDB that is too old to have `TIME_ROUND_FRACTIONAL`.
+        let cuts_times = probe.whether("VERSION() LIKE '%MariaDB%' /*M!100401 AND FALSE */").await?;
+        Ok(Habits { cuts_times, ..Habits::default() })
     }
 }
 

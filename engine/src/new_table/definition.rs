@@ -89,6 +89,7 @@ pub fn define(
             type_: type_.unwrap_or_else(|| Type::of_field(field)),
             declared: original.map(|column| column.declared.clone()).unwrap_or_default(),
             is_nullable: !(known.has_primary_key() && own_key.contains(&place)),
+            has_trailing_spaces: merging.needs_key,
             ..Column::default()
         });
     }

@@ -6,7 +6,7 @@ use drover_connector_api::migration::SchemaTarget;
 
 pub struct Merging {
     /// Whether rows are matched with those that the table has.
-    needs_key: bool,
+    pub needs_key: bool,
     /// The columns that the job matches them by, if it names any.
     key: Vec<String>,
     updated: Vec<String>,
@@ -21,7 +21,7 @@ impl Merging {
         let mode = params.text("writeMode").unwrap_or_default();
         let (verb, listed) = mode.split_once('(').unwrap_or((&mode, ""));
         let verbs = format!("{verb} {}", params.text("conflictMode").unwrap_or_default()).to_lowercase();
-        let needs_key = ["update", "upsert", "replace", "ignore"].iter().any(|word| verbs.contains(word));
+        let needs_key = ["update", "upsert", "replace", "ignore", "mirror"].iter().any(|word| verbs.contains(word));
         let names = |lists: &[String]| -> Vec<String> {
             let names = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
             names.filter(|name| !name.is_empty()).map(|name| database.column_name(name)).collect()

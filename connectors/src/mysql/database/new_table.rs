@@ -25,9 +25,18 @@ fn create_statement(NewTable { sql, schema }: &NewTable, collation: &str) -> Str
         // Standard SQL's char is compared without its padding.
         let is_padded =
             ["char(", "character("].iter().any(|name| declared.starts_with(name)) && declared.ends_with(')');
+        let may_merge = is_key && column.has_trailing_spaces && !is_padded && collation == collation::PADDING;
+        let type_ = bytes_for(&type_).filter(|_| may_merge).unwrap_or(type_);
         let padding = if is_padded { format!(" COLLATE {}", collation::PADDING) } else { String::new() };
         format!("{} {type_}{padding}{}", quote::name(&column.name), if column.is_nullable { " NULL" } else { "" })
     };
     let list = schema.with_keys(&Mysql, schema.columns.iter().map(define).collect());
     format!("CREATE TABLE IF NOT EXISTS {sql} ({list}) CHARACTER SET utf8mb4 COLLATE {collation}")
+}
+
+/// In 5.7 every collation takes `a` and `a ` for one key. Only a type of bytes keeps them apart.
+fn bytes_for(type_: &str) -> Option<String> {
+    const CHARACTER_BYTES: u32 = 4;
+    let length: u32 = type_.strip_prefix("varchar(")?.strip_suffix(')')?.parse().ok()?;
+    Some(format!("varbinary({})", length * CHARACTER_BYTES))
 }

@@ -8,10 +8,10 @@ use crate::mysql::server::{Connection, Server};
 use crate::mysql::wire::{Client, optional};
 
 /// Strict, with escapes, and with neither a zero date refused nor a zero key replaced. A job's `session` may allow
-/// dates such as February 31.
+/// dates such as February 31. MariaDB rounds a time to its column's decimals only if it is told to.
 const SQL_MODE: &str = "SET sql_notes = 1, sql_quote_show_create = 1, sql_mode = CONCAT(\
     'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', IF(@@sql_mode LIKE '%ALLOW_INVALID_DATES%', ',ALLOW_INVALID_DATES', '\
-    ,STRICT_TRANS_TABLES'))";
+    ,STRICT_TRANS_TABLES') /*M!100401 , ',TIME_ROUND_FRACTIONAL' */)";
 /// The command's own byte and the packet's header, with some to spare.
 const PACKET_OVERHEAD: usize = 16;
 

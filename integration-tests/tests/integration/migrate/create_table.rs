@@ -115,7 +115,7 @@ fn an_incremental_job_makes_its_table_on_the_first_run() {
 fn keys_that_differ_only_in_trailing_spaces_stay_apart_in_mysql() {
     let source =
         Database::with("create table s (k text primary key, c char(3)); insert into s values ('a', 'x'), ('a ', 'x')");
-    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+    for flavor in [Flavor::MariaDb, Flavor::Mysql, Flavor::Mysql57] {
         let target = flavor.shared().database();
         copy(source.reader("s", json!({})), target.writer("t", json!({"createTable": true, "writeMode": "update"})));
         assert_eq!(target.sql("select length(k) from t where c = 'x' order by 1"), "1\n2");
