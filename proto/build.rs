@@ -16,7 +16,7 @@ const WRITTEN: &[&str] = &[
     "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading", "Verification",
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
     "PreviewRowsResponse", "PreviewRow", "PreviewValue", "MatchColumnsResponse", "ColumnPair", "CheckJobResponse",
-    "Excerpt", "Watermark", "TableWatermark",
+    "Excerpt", "Watermark", "TableWatermark", "Following",
 ];
 
 const WITH_PASSWORDS: [&str; 4] = ["Lease", "SubmitJobRequest", "Database", "CheckJobRequest"];

@@ -91,6 +91,7 @@ impl Scheduler {
             reader: record.identity.reader.clone(),
             writer: record.identity.writer.clone(),
             verification: self.verdict(job).map(|verdict| verdict.view),
+            following: None,
             snapshot_at: match &record.snapshot {
                 SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),
                 SnapshotRecord::None | SnapshotRecord::Wanted => None,
