@@ -178,12 +178,40 @@ pub enum StageKind {
     /// Adds what would have hindered the load, such as privileges and policies.
     Finish,
     Verify,
+    /// Puts tables that were loaded beside the old ones in their place.
+    Swap,
+    /// Makes views and routines.
+    Programs,
+    /// Makes what changes rows by itself: triggers and scheduled events.
+    Triggers,
     PostSql,
     /// Removes what the writer kept in the target for its own use.
     Cleanup,
 }
 
+/// How a stage stands to steps that fail for good.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Tolerance {
+    /// A step of its own stops the job.
+    #[default]
+    Stops,
+    /// A step of its own is set aside. The job goes on, and fails at its end.
+    GoesOn,
+    /// As `Stops`, and it does not start while an earlier step is set aside.
+    NeedsAll,
+}
+
 impl StageKind {
+    pub fn tolerance(self) -> Tolerance {
+        match self {
+            Self::Sequences | Self::Indexes | Self::Constraints | Self::Statistics => Tolerance::GoesOn,
+            Self::Programs | Self::Triggers => Tolerance::GoesOn,
+            Self::Swap | Self::PostSql => Tolerance::NeedsAll,
+            _ => Tolerance::Stops,
+        }
+    }
+
     /// As users see it.
     pub fn name(self) -> &'static str {
         match self {
@@ -201,6 +229,9 @@ impl StageKind {
             Self::Statistics => "statistics",
             Self::Finish => "finish",
             Self::Verify => "verify",
+            Self::Swap => "swap",
+            Self::Programs => "programs",
+            Self::Triggers => "triggers",
             Self::PostSql => "postSql",
             Self::Cleanup => "cleanup",
         }

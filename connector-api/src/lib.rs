@@ -11,6 +11,7 @@ pub mod context;
 pub mod convert;
 pub mod database;
 pub mod folder;
+pub mod gathering;
 pub mod locate;
 pub mod migration;
 pub mod rejects;

@@ -24,6 +24,11 @@ pub trait Source: Send + Sync {
     /// Fails with `SnapshotLost` if no token works. `None` if this source shares no snapshots.
     async fn hold(&self, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>>;
 
+    /// Adds a snapshot to the plan of a whole job, if `plan` takes none because taking one holds up the source's writers.
+    async fn add_snapshot(&self, _plan: &mut Plan) -> Result<()> {
+        Ok(())
+    }
+
     /// A session for reading splits, one after another, under the snapshot of any of `tokens`.
     /// It is dropped after any error.
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>>;
@@ -73,6 +78,11 @@ pub struct Plan {
 pub trait Snapshot: Send + Sync {
     /// What other processes join it by.
     fn token(&self) -> String;
+
+    /// For the report: how it was taken, and where it is in the source's log.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Keeps the snapshot alive, and returns only when it is lost.
     async fn lost(&self);
