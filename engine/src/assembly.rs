@@ -43,6 +43,7 @@ impl Planner for Copying {
     async fn plan(&self, route: &Route, Checked { tables, target, channels }: &Checked) -> Result<Plan> {
         let request = PlanRequest { tables, channels: *channels, keep_order: target.keep_order };
         let mut plan = route.source.plan(&request).await?;
+        route.source.add_snapshot(&mut plan).await?;
         plan.after.extend(target.after.iter().cloned());
         Ok(plan)
     }

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use drover_common::{Error, Job, Result};
 use drover_engine::Route;
-use drover_proto::Lease;
+use drover_proto::Invitation;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Config;
 
-pub fn route_of(lease: &Lease, config: &Config) -> Result<Arc<Route>> {
-    let job: Job =
-        serde_json::from_str(&lease.job).map_err(|_| Error::internal("the lease holds an unreadable job"))?;
+pub fn route_of(job: &str, config: &Config) -> Result<Arc<Route>> {
+    let job: Job = serde_json::from_str(job).map_err(|_| Error::internal("the lease holds an unreadable job"))?;
     Route::new(&job, config.connectors, config.files.clone()).map(Arc::new)
 }
 
@@ -27,11 +26,32 @@ pub struct OpenJob {
     pub route: Arc<Route>,
     pub spare: watch::Receiver<Spare>,
     holder: Option<AbortOnDropHandle<()>>,
+    /// The token of the invitation that opened it, if one did.
+    pub invitation: String,
+    invited_sessions: u32,
 }
 
 impl OpenJob {
     pub fn new(route: Arc<Route>) -> Self {
-        Self { route, spare: watch::channel(Spare::Absent).1, holder: None }
+        Self {
+            route,
+            spare: watch::channel(Spare::Absent).1,
+            holder: None,
+            invitation: String::new(),
+            invited_sessions: 0,
+        }
+    }
+
+    /// Starts to open its sessions for a snapshot that the leader is about to take.
+    pub fn invited(route: Arc<Route>, Invitation { token, sessions, .. }: Invitation) -> Self {
+        let mut job = Self::new(route);
+        job.hold_spare(std::slice::from_ref(&token));
+        Self { invitation: token, invited_sessions: sessions, ..job }
+    }
+
+    /// How many of the job's tasks can read under a snapshot that it was invited to.
+    pub fn sessions(&self) -> u32 {
+        if *self.spare.borrow() == Spare::Absent { 0 } else { self.invited_sessions }
     }
 
     /// Joins the snapshot, unless it is held already. Failing to is no error: it only costs a spare.
@@ -41,9 +61,10 @@ impl OpenJob {
         }
         let (state, spare) = watch::channel(Spare::Joining);
         let (route, tokens) = (self.route.clone(), tokens.to_vec());
-        self.spare = spare;
+        (self.spare, self.invited_sessions) = (spare, 0);
         self.holder = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            if let Ok(Some(snapshot)) = route.source.hold(&tokens).await {
+            let held = route.source.hold(&tokens).await.inspect_err(|error| tracing::debug!("no spare: {error}"));
+            if let Ok(Some(snapshot)) = held {
                 state.send_replace(Spare::Held(snapshot.token()));
                 snapshot.lost().await;
             }

@@ -103,6 +103,8 @@ impl Worker {
         let jobs = self.jobs.iter().map(|((job_id, run), job)| drover_proto::OpenJob {
             job_id: job_id.clone(),
             run: *run,
+            sessions: job.sessions(),
+            invitation: job.invitation.clone(),
             snapshot: job.spare.borrow().token(),
         });
         PollRequest { worker_id, leases: leases.collect(), jobs: jobs.collect(), draining }
@@ -113,6 +115,15 @@ impl Worker {
             let key = (job.job_id, job.run);
             self.jobs.remove(&key);
             self.slots.iter().for_each(|slot| slot.close(&key));
+        }
+        for invitation in response.invite {
+            match catch_unwind(AssertUnwindSafe(|| route_of(&invitation.job, &self.config))) {
+                Ok(Ok(route)) => {
+                    self.jobs.insert((invitation.job_id.clone(), invitation.run), OpenJob::invited(route, invitation));
+                }
+                // The leader goes on without this worker, and meanwhile repeats the invitation.
+                _ => tokio::time::sleep(retry::pause(retry::FAST, u32::MAX)).await,
+            }
         }
         for lease in response.start {
             self.start(lease).await;
@@ -150,7 +161,7 @@ impl Worker {
         let work: Work = serde_json::from_str(&lease.work).map_err(Error::internal)?;
         let route: Arc<Route> = match self.jobs.get(key) {
             Some(job) => job.route.clone(),
-            None => route_of(lease, &self.config)?,
+            None => route_of(&lease.job, &self.config)?,
         };
         let mut spare = watch::channel(Spare::Absent).1;
         if matches!(work, Work::Split(_) | Work::Compare(_)) && lease.settle.is_none() {

@@ -11,6 +11,7 @@ use drover_common::retry::{self, Backoff, Retryable};
 use drover_common::telemetry::traces;
 use drover_common::work::{JobId, Work};
 use drover_common::{Error, Result, failpoint};
+use drover_connector_api::gathering::{Readers, Workers, with_workers};
 use drover_connector_api::{FileAccess, Moment, Snapshot};
 use drover_engine::Checked;
 use drover_engine::Route;
@@ -151,7 +152,7 @@ impl Runner {
             }
             LeaderAction::Plan => {
                 failpoint::reach("before-plan");
-                let report = with_retries(|| self.plan()).await;
+                let report = with_workers(self.workers(), with_retries(|| self.plan())).await;
                 self.leader.call(move |leader, now| leader.scheduler.planned(&job, run, report, now)).await
             }
             LeaderAction::Recheck => {
@@ -159,7 +160,8 @@ impl Runner {
                 self.leader.call(move |leader, _| leader.scheduler.rechecked(&job, run, notes)).await
             }
             LeaderAction::TakeSnapshot => {
-                let token = with_retries(|| async { Ok(self.keep(self.route()?.source.hold(&[]).await?)) }).await;
+                let take = || async { Ok(self.keep(self.route()?.source.hold(&[]).await?)) };
+                let token = with_workers(self.workers(), with_retries(take)).await;
                 self.leader.call(move |leader, now| leader.scheduler.snapshot_taken(&job, run, token, now)).await
             }
             LeaderAction::HoldSnapshot => {
@@ -167,6 +169,11 @@ impl Runner {
                 self.hold_snapshot().await
             }
         };
+    }
+
+    fn workers(&self) -> Option<Arc<dyn Workers>> {
+        let workers = JobWorkers { leader: self.leader.clone(), job: self.job.clone(), run: self.run };
+        if self.config.policy.single_run { None } else { Some(Arc::new(workers)) }
     }
 
     fn route(&self) -> Result<Route> {
@@ -280,6 +287,20 @@ impl Runner {
         let tokens = self.leader.call(move |leader, _| leader.scheduler.snapshot_tokens(&job)).await?;
         let snapshot = if tokens.is_empty() { None } else { self.route()?.source.hold(&tokens).await? };
         snapshot.ok_or_else(|| Error::transient("nobody holds the snapshot"))
+    }
+}
+
+struct JobWorkers {
+    leader: LeaderHandle,
+    job: JobId,
+    run: u32,
+}
+
+#[tonic::async_trait]
+impl Workers for JobWorkers {
+    async fn invite(&self, snapshot: &str, readers: Readers) -> Result<u32> {
+        let (job, run, snapshot) = (self.job.clone(), self.run, snapshot.to_owned());
+        self.leader.call(move |leader, now| leader.scheduler.invite(&job, run, &snapshot, readers, now)).await?
     }
 }
 

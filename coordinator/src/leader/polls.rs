@@ -62,6 +62,8 @@ fn respond(request: &PollRequest, scheduler: &Scheduler, actions: &Actions, key:
         && request.leases.is_empty()
         && instructions.start.is_empty()
         && spares.all(|open| actions.token(&JobId(open.job_id.clone()), open.run).is_some());
+    let unsealed =
+        |id: &JobId| scheduler.definition(id).and_then(|sealed| key.unseal(&sealed.0).ok()).unwrap_or_default();
     let (mut start, mut bytes) = (Vec::new(), 0);
     for (mut lease, work) in instructions.start {
         // The worker polls again at once, and gets the rest.
@@ -72,7 +74,7 @@ fn respond(request: &PollRequest, scheduler: &Scheduler, actions: &Actions, key:
         let is_this_run = |open: &OpenJob| open.job_id == id.0 && open.run == lease.run;
         if !request.jobs.iter().any(is_this_run) || instructions.close.iter().any(is_this_run) {
             // A job that cannot be unsealed has failed. The worker then reports that it cannot settle the task.
-            lease.job = scheduler.definition(&id).and_then(|sealed| key.unseal(&sealed.0).ok()).unwrap_or_default();
+            lease.job = unsealed(&id);
         }
         lease.work = serde_json::to_string(&work).unwrap_or_default();
         if !lease.snapshots.is_empty() {
@@ -82,5 +84,9 @@ fn respond(request: &PollRequest, scheduler: &Scheduler, actions: &Actions, key:
         bytes += lease.job.len() + lease.work.len() + lease.receipts.iter().map(String::len).sum::<usize>();
         start.push(lease);
     }
-    Some(PollResponse { start, stop: instructions.stop, close: instructions.close, may_leave })
+    let mut invite = instructions.invite;
+    for invitation in &mut invite {
+        invitation.job = unsealed(&JobId(invitation.job_id.clone()));
+    }
+    Some(PollResponse { start, stop: instructions.stop, close: instructions.close, may_leave, invite })
 }

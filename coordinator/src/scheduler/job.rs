@@ -50,6 +50,9 @@ pub struct Job {
     pub leased: BTreeSet<u32>,
     /// Begun, not done and not leased. These keep their channel, so that a failing job backs off as a whole.
     pub parked: BTreeSet<u32>,
+    /// The steps that have failed, without stopping the job.
+    pub set_aside: BTreeSet<u32>,
+    pub invitations: super::gathering::Invitations,
     /// The first task that was never leased.
     pub fresh: u32,
     pub sums: Sums,
@@ -95,6 +98,8 @@ impl Job {
             comparisons: 0..0,
             leased: BTreeSet::new(),
             parked: BTreeSet::new(),
+            set_aside: BTreeSet::new(),
+            invitations: Default::default(),
             fresh: 0,
             sums: Sums::default(),
             readings: Default::default(),
@@ -141,11 +146,14 @@ impl Job {
         &mut self.tasks[number as usize]
     }
 
-    /// The only way in which a task's record changes. Of the tasks that are done, only comparisons ever do.
+    /// The only way in which a task's record changes. Of the tasks that are done, only comparisons and steps that
+    /// are set aside ever do.
     pub fn put_task(&mut self, number: u32, new: TaskRecord) {
         let old = std::mem::replace(&mut self.task_mut(number).record, new.clone());
         self.leased.remove(&number);
         self.parked.remove(&number);
+        self.set_aside.remove(&number);
+        self.set_aside.extend(new.failure.as_ref().map(|_| number));
         if new.state.holder().is_some() {
             self.leased.insert(number);
         } else if !matches!(new.state, TaskState::Done(_)) {
@@ -196,7 +204,7 @@ impl Job {
 
     /// Whether no task is left that reads the source.
     pub fn has_read(&self) -> bool {
-        self.has_copied() && self.frontier() >= self.comparisons.end
+        self.has_copied() && self.sums.done_comparisons as usize == self.comparisons.len()
     }
 
     /// Whether the job needs its snapshot: from its plan to its last split or comparison.
@@ -259,7 +267,8 @@ impl Job {
             let Task { record, retries, .. } = self.task(*number);
             retries.not_before <= now
                 && match record.state {
-                    TaskState::Waiting => may_work,
+                    // Steps that were set aside come back together, and may be of several stages.
+                    TaskState::Waiting => may_work && self.stage().is_some_and(|(_, tasks)| tasks.contains(number)),
                     TaskState::CutOff { .. } => !retries.given_up,
                     _ => false,
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_common::work::{JobId, Work};
-use drover_proto::{Lease, LeaseRef, OpenJob, PollRequest, Settlement, ThrottleRequest};
+use drover_proto::{Invitation, Lease, LeaseRef, OpenJob, PollRequest, Settlement, ThrottleRequest};
 use jiff::Timestamp;
 
 use super::Scheduler;
@@ -20,6 +20,8 @@ pub struct Instructions {
     pub start: Vec<(Lease, Arc<Work>)>,
     pub stop: Vec<LeaseRef>,
     pub close: Vec<OpenJob>,
+    /// They too lack their job.
+    pub invite: Vec<Invitation>,
 }
 
 /// A leased task that has lost a worker before.
@@ -53,7 +55,9 @@ impl Scheduler {
             let (id, losses) = (job.record.id.clone(), job.task(number).record.worker_losses);
             let suspects = suspects.get_or_insert_with(|| self.suspects());
             let free = self.workers.iter().filter(|(id, worker)| worker.has_free_slot(now) && !reserved.contains(*id));
-            match best_worker(free, suspects, &id, losses) {
+            let is_able = self.able_to_run(job, number);
+            let best = best_worker(free.filter(move |(_, worker)| is_able(worker)), suspects, &id, losses);
+            match best {
                 Some(worker) => {
                     self.give_lease(&id, number, worker);
                     suspects.extend((losses > 0).then_some(Suspect { worker, job: id, losses }));
@@ -139,9 +143,10 @@ impl Scheduler {
         instructions.stop.extend(running.filter(is_unwanted).cloned());
         let is_over = |open: &&OpenJob| {
             let job = self.jobs.get(&JobId(open.job_id.clone()));
-            job.is_none_or(|job| job.record.run != open.run || !job.is_reading())
+            job.is_none_or(|job| !job.needs(open))
         };
         instructions.close = poll.jobs.iter().filter(is_over).cloned().collect();
+        instructions.invite = self.invitations(poll);
         Some(instructions)
     }
 

@@ -70,7 +70,7 @@ impl Scheduler {
     pub(super) fn conclude(&mut self, id: &JobId, now: Timestamp) {
         let job = &self.jobs[id];
         if job.record.status == Status::Running && job.has_copied() {
-            match broken_limit(job).or_else(|| self.failed_comparison(job)) {
+            match broken_limit(job).or_else(|| self.failed_comparison(job)).or_else(|| job.held_up()) {
                 Some(error) => self.fail(id, error),
                 None if job.stage().is_none() => return self.end(id, Status::Succeeded, now),
                 None => {}
@@ -97,6 +97,7 @@ impl Scheduler {
         // The first such task stopped the job, and the others have been found since.
         errors.retain(|error| !error.starts_with(UNKNOWN_OUTCOME));
         errors.extend(unknown_outcomes(job));
+        errors.extend(job.failures());
         let status = if job.record.status == Status::Cancelling { Status::Cancelled } else { Status::Failed };
         self.job_mut(id).record.error = (!errors.is_empty()).then(|| errors.join("\n"));
         self.end(id, status, now);

@@ -8,6 +8,7 @@ mod charts;
 mod checkpoints;
 mod comparisons;
 mod containment;
+mod gathering;
 mod history;
 mod job;
 mod leasing;
@@ -17,6 +18,7 @@ mod rechecking;
 pub mod records;
 mod reports;
 mod resuming;
+mod set_aside;
 #[cfg(test)]
 mod simulation;
 mod summary;

@@ -122,8 +122,11 @@ impl Scheduler {
 
     /// The work is stored before the record that counts it, so a half-stored plan is never seen.
     fn add_stages(&mut self, id: &JobId, section: Section, stages: Vec<Stage>) {
-        let record =
-            |stage: &Stage| StageRecord { name: stage.kind.name().to_owned(), tasks: stage.tasks.len() as u32 };
+        let record = |stage: &Stage| StageRecord {
+            name: stage.kind.name().to_owned(),
+            tasks: stage.tasks.len() as u32,
+            tolerance: stage.kind.tolerance(),
+        };
         let records = Some(stages.iter().map(record).collect());
         let mut work: Vec<Work> = stages.into_iter().flat_map(|stage| stage.tasks).collect();
         if let Err(error) = self.fit_to_limits(&mut work) {

@@ -7,7 +7,7 @@ use drover_common::checkpoint::{Checkpoint, CheckpointClaim};
 use drover_common::footprint::{Footprint, Shape};
 use drover_common::job::{ErrorLimit, Rate, Settings};
 use drover_common::location::Location;
-use drover_common::work::{JobId, Receipt, Work};
+use drover_common::work::{JobId, Receipt, Tolerance, Work};
 use drover_proto::{Counts, JobState};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -178,6 +178,8 @@ impl From<Status> for JobState {
 pub struct StageRecord {
     pub name: String,
     pub tasks: u32,
+    #[serde(default)]
+    pub tolerance: Tolerance,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,6 +208,9 @@ pub struct TaskRecord {
     /// The name of the worker that made the latest attempt.
     pub worker: String,
     pub error: Option<String>,
+    /// Why the step is set aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     /// The dirty rows of an attempt that broke the error limit, and so was not committed.
     pub refused_rows: u64,
     /// How much of its dirty rows the store holds.

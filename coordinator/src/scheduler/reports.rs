@@ -140,6 +140,7 @@ impl Scheduler {
                 self.fail(id, error);
                 TaskState::Unknown { attempt, grant }
             }
+            _ if job.set_aside.contains(&number) => TaskState::Done(Grant::default()),
             (Outcome::Aborted, _) | (_, None) => TaskState::Waiting,
         };
         self.update_task(id, number, |task| task.state = state);
@@ -148,6 +149,11 @@ impl Scheduler {
     /// `failed_at` is `None` if the worker, and not the work, was at fault: there is no need to back off then.
     fn failed(&mut self, id: &JobId, number: u32, error: Error, failed_at: Option<Timestamp>) {
         let job = self.job_mut(id);
+        let is_attempt = !matches!(job.task(number).record.state, TaskState::CutOff { .. });
+        if is_attempt && !error.is_retryable() && is_wanted(job, number) && job.may_set_aside(number) {
+            self.update_task(id, number, |task| task.failure = Some(clip(error.to_string())));
+            return self.cut_off(id, number, None);
+        }
         let name = job.describe(number);
         let (is_stopping, was_wanted) = (job.record.status != Status::Running, is_wanted(job, number));
         let lost_snapshot = error.kind() == ErrorKind::SnapshotLost;
@@ -231,7 +237,8 @@ fn over_limit(limit: ErrorLimit) -> String {
         ErrorLimit::Records(limit) if limit > 0 => {
             format!("the job has more dirty rows than errorLimit.record, {limit}")
         }
-        _ => "the job allows no dirty row; set errorLimit.record or errorLimit.percentage to set such rows aside"
+        _ => "the job allows no dirty row; set errorLimit.record or errorLimit.percentage, or give `drover migrate` \
+              --error-limit, to set such rows aside"
             .to_owned(),
     }
 }

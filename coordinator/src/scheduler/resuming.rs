@@ -70,6 +70,9 @@ impl Scheduler {
         self.renew_tries(id);
         self.assume(id, assume);
         self.compare_again(id);
+        // Its user was asked to mend the target, and may have deleted rows for that.
+        let was_mended = !self.jobs[id].set_aside.is_empty();
+        self.take_up_again(id);
         let job = self.job_mut(id);
         for number in job.parked.clone() {
             job.task_mut(number).retries = Retries::default();
@@ -88,7 +91,8 @@ impl Scheduler {
         if !job.summary().as_run().has_written {
             job.record.started_at = None;
         }
-        let recheck = if assume == Assumption::Committed { Recheck::Shape } else { Recheck::ShapeAndRows };
+        let recheck =
+            if was_mended || assume == Assumption::Committed { Recheck::Shape } else { Recheck::ShapeAndRows };
         job.record.recheck = job.record.plan.is_some().then_some(recheck);
         job.pacer = Pacer::new(job.record.limits.rate);
         job.record.run += 1;
