@@ -26,3 +26,25 @@ pub struct FileSet {
     pub path: String,
     pub file_name: String,
 }
+
+/// Makes a sink for the target. The parameters have the keys of its store and format.
+pub type MakeFileSink = fn(&FileTarget, &Params, &Context) -> Result<Box<dyn Sink>>;
+
+/// Where one table's rows go.
+#[derive(Clone, Debug)]
+pub struct FileTarget {
+    /// A file, `-`, or a folder that ends in `/`.
+    pub path: String,
+    pub existing: Existing,
+    /// Unless it is empty, it takes the place of the key `partitionBy`.
+    pub partition_by: Vec<String>,
+}
+
+/// What becomes of the files that a target has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Existing {
+    Refuse,
+    Replace,
+    AddTo,
+}

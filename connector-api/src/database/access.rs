@@ -68,6 +68,11 @@ impl Access {
 
     /// A source that splits these tables of the first connection as it finds best. Each is SQL.
     pub fn source_of<'a>(&self, tables: impl IntoIterator<Item = &'a String>) -> Result<Box<dyn Source>> {
+        self.database.source(self.keys_for_tables(tables), &self.context)
+    }
+
+    /// The keys of that source.
+    pub fn keys_for_tables<'a>(&self, tables: impl IntoIterator<Item = &'a String>) -> ReaderKeys<Url> {
         let input = |table: &String| Input {
             connection: 0,
             relation: Relation::Table(table.clone()),
@@ -79,18 +84,22 @@ impl Access {
         if !self.database.shares_snapshots() {
             keys.split_key.value = SplitKey::Auto;
         }
-        self.database.source(keys, &self.context)
+        keys
     }
 
     /// A sink that runs scripts, and whose splits each name their table.
     pub fn sink(&self) -> Result<Box<dyn Sink>> {
+        self.schema_target()?.sink(self.writer_keys()?, &self.context)
+    }
+
+    /// The keys of that sink.
+    pub fn writer_keys(&self) -> Result<WriterKeys<Url>> {
         let only_url = |Located { value, place }: &Located<Vec<Url>>| match &value[..] {
             [url] => Ok(Located { value: url.clone(), place: place.clone() }),
             _ => Err(Error::user("a writer takes one URL for each connection").context(place)),
         };
         let connections = self.connections.iter().map(only_url).collect::<Result<_>>()?;
-        let keys = WriterKeys::named_by_splits(self.login.clone(), connections, self.database.syntax());
-        self.schema_target()?.sink(keys, &self.context)
+        Ok(WriterKeys::named_by_splits(self.login.clone(), connections, self.database.syntax()))
     }
 
     pub fn schema_target(&self) -> Result<&'static dyn SchemaTarget> {

@@ -9,6 +9,7 @@ mod probe;
 mod rehearsal;
 mod renewing;
 mod script;
+pub mod tables;
 
 use drover_common::Result;
 

@@ -36,6 +36,9 @@ pub struct WriterKeys<A> {
     /// Names as written, matched with the source's columns by position. `None` is `*`: the table's own order.
     pub columns: Located<Option<Vec<String>>>,
     pub write_mode: Option<Located<String>>,
+    /// For a writer that no job names: a row replaces the one that has its values in these columns, or else in the
+    /// table's best key if this is empty. The names are unquoted.
+    pub merges_on: Option<Vec<String>>,
     pub batch_size: Option<usize>,
     /// Whether empty text is NULL in a column of numbers.
     pub empty_as_null: bool,
@@ -108,6 +111,7 @@ impl<A> WriterKeys<A> {
             tables: targets,
             columns: Located { value: read_columns(params, syntax), place: params.place("column") },
             write_mode: Located::text(params, "writeMode"),
+            merges_on: None,
             batch_size: params.number("batchSize").filter(|rows| *rows > 0),
             empty_as_null: params.flag("emptyAsNull").unwrap_or(true),
             create_table: params.flag("createTable").unwrap_or(false),
@@ -130,6 +134,7 @@ impl<A> WriterKeys<A> {
             connections,
             columns: Located::default(),
             write_mode: None,
+            merges_on: None,
             batch_size: None,
             empty_as_null: true,
             create_table: false,
@@ -267,6 +272,7 @@ impl WriterKeys<Url> {
             tables: self.tables,
             columns: self.columns,
             write_mode: self.write_mode,
+            merges_on: self.merges_on,
             batch_size: self.batch_size,
             empty_as_null: self.empty_as_null,
             create_table: self.create_table,

@@ -71,7 +71,8 @@ pub fn sink(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
 }
 
 pub fn inserting_sink(keys: WriterKeys<Url>, context: &Context) -> Result<Box<dyn Sink>> {
-    sink_of(keys.parse(|url| Address::parse(url, &context.files))?, Mode::Insert, context)
+    let mode = if keys.merges_on.is_some() { Mode::Update(None) } else { Mode::Insert };
+    sink_of(keys.parse(|url| Address::parse(url, &context.files))?, mode, context)
 }
 
 fn sink_of(keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<Box<dyn Sink>> {
@@ -108,10 +109,14 @@ impl Shared {
 
     /// The key that rows are matched by; none under `insert`.
     fn identity(&self, table: &Described) -> Result<Identity> {
+        let written: Vec<&TargetColumn> = table.columns().iter().collect();
+        if let Some(key) = &self.keys.merges_on {
+            let key: Vec<String> = key.iter().map(|name| super::quote::name(name)).collect();
+            return Identity::choose(&table.keys, &written, &key).map_err(|error| error.context(&table.name));
+        }
         let Some(text) = self.keys.write_mode.as_ref().filter(|_| self.mode != Mode::Insert) else {
             return Ok(Identity::default());
         };
-        let written: Vec<&TargetColumn> = table.columns().iter().collect();
         let identity = Identity::choose(&table.keys, &written, &mode::key_columns(&text.value));
         identity.map_err(|error| error.context(&table.name).context(&text.place))
     }

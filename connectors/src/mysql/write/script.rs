@@ -9,8 +9,8 @@ use super::commit::CommitReceipt;
 use super::{STATEMENT_TIME, Shared};
 
 const NO_SUCH_TABLE: u16 = 1146;
-/// A table, an index or a foreign key of that name is there already.
-const EXISTS: [u16; 4] = [1050, 1061, 1826, 1022];
+/// A table, a column, an index or a foreign key of that name is there already.
+const EXISTS: [u16; 5] = [1050, 1060, 1061, 1826, 1022];
 /// MariaDB's way to say so of a foreign key.
 const DUPLICATE_ON_WRITE: &str = "errno: 121";
 

@@ -47,7 +47,8 @@ impl PostgresSink {
 
     pub fn inserting(dialect: Dialect, keys: WriterKeys<Url>, context: &Context) -> Result<Self> {
         let keys = keys.parse(|url| Ok(Address::parse(url, dialect, &context.files)?.for_writing()))?;
-        Self::new(dialect, keys, Mode::default(), context)
+        let mode = keys.merges_on.clone().map(Mode::updating).unwrap_or_default();
+        Self::new(dialect, keys, mode, context)
     }
 
     fn new(dialect: Dialect, keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<Self> {

@@ -79,6 +79,10 @@ impl Mode {
         Self { on_conflict, key, updated: names(&params.texts("updateColumn")), place: params.place("writeMode") }
     }
 
+    pub fn updating(key: Vec<String>) -> Self {
+        Self { on_conflict: OnConflict::Update, key, updated: Vec::new(), place: "the target".to_owned() }
+    }
+
     pub fn is_insert(&self) -> bool {
         self.on_conflict == OnConflict::Refuse
     }

@@ -37,7 +37,8 @@ pub fn sink(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
 
 pub fn sink_for_features(keys: WriterKeys<Url>, context: &Context) -> Result<Box<dyn Sink>> {
     let login = keys.login.clone();
-    SqliteSink::boxed(keys.parse(|url| Address::parse(url, &login, &context.files))?, Mode::Insert, context)
+    let mode = keys.merges_on.clone().map_or(Mode::Insert, Mode::Update);
+    SqliteSink::boxed(keys.parse(|url| Address::parse(url, &login, &context.files))?, mode, context)
 }
 
 struct SqliteSink(Arc<Shared>);
