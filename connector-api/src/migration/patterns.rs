@@ -4,6 +4,7 @@ use drover_common::{Error, Params, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
 /// A pattern matches a table's name with or without its schema.
+#[derive(Clone)]
 pub struct Patterns {
     include: Vec<GlobMatcher>,
     exclude: Vec<GlobMatcher>,
