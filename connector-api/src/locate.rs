@@ -10,8 +10,17 @@ pub struct Reads {
     pub selections: Vec<Selection>,
     /// The tables and files that are copied as they are, with their partitions.
     pub copied: Vec<Location>,
-    /// The tables that queries and views take their rows from.
+    /// The tables that queries, views and their functions take their rows from.
     pub queried: Vec<Location>,
+    pub repeats: Vec<Repeat>,
+}
+
+/// A table whose rows two of the job's tables both give: under two names, or as a partition and through its parent.
+#[derive(Clone, Debug)]
+pub struct Repeat {
+    pub table: Location,
+    /// Among the selections.
+    pub places: [usize; 2],
 }
 
 /// What a sink's names resolve to.

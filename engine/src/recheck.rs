@@ -98,7 +98,7 @@ impl Route {
         for ((connection, tables), written) in expected {
             let least = if has_every_row { written } else { 1 };
             let name = bundle_label(&tables[0], tables.len());
-            match count_up_to(access, &mut Probe::new(&mut session, connection), &tables, least).await {
+            match count_up_to(access, &mut Probe::new(&mut session, connection), &tables, least + 1).await {
                 Ok(found) if found < least => {
                     return Err(Error::user(format!(
                         "the run cannot resume: it had put {written} rows into {name}, which now has {found}. To copy them \
@@ -106,6 +106,9 @@ impl Route {
                         self.way_to_start_over()
                     )));
                 }
+                Ok(found) if found > least || least < written => notes.push(format!(
+                    "a count cannot show whether {name} still has all {written} rows that the run wrote before it stopped"
+                )),
                 Ok(_) => {}
                 Err(error) if error.is_retryable() => return Err(error),
                 // A writer needs no right to read its target.

@@ -1,6 +1,8 @@
 //! What the statements of `preSql` and `postSql` do to the rows that tables already hold.
 
-use super::mentions::{leading_name, tables_read};
+use std::collections::BTreeSet;
+
+use super::mentions::{leading_name, tables_and_routines};
 use super::{Located, Syntax, Token, TokenKind, name_parts};
 use crate::locate::Extent;
 
@@ -12,6 +14,10 @@ pub struct Effects {
     pub read: Vec<String>,
     /// The place of a statement that calls a procedure, or runs SQL that it puts together.
     pub call: Option<String>,
+    /// The functions and procedures that such statements name.
+    pub routines: Vec<Located<String>>,
+    /// The bodies of routines and triggers that have been added.
+    bodies: BTreeSet<String>,
     /// Where bare names are looked for, after a `USE` or a `SET search_path`.
     schema: Option<String>,
 }
@@ -40,14 +46,32 @@ impl Effects {
         effects
     }
 
+    /// Adds what a routine or a trigger does, which the statement at `place` sets off. Returns whether that is news.
+    pub fn add_body(&mut self, syntax: Syntax, body: &str, place: &str) -> bool {
+        if !self.bodies.insert(body.to_owned()) {
+            return false;
+        }
+        let known = self.erasures.len();
+        self.add(syntax, body, place, 0);
+        // Nothing tells which of its branches is taken.
+        if syntax.tokens(body).iter().any(|token| token.is("then")) {
+            self.erasures[known..].iter_mut().for_each(|erased| erased.value.extent = Extent::Unknown);
+        }
+        true
+    }
+
     fn add(&mut self, syntax: Syntax, sql: &str, place: &str, depth: usize) {
         const DEEPEST_QUOTING: usize = 3;
         for tokens in syntax.statements(sql) {
             let is_call = tokens.iter().any(|token| token.is("call exec execute perform"))
                 && !tokens[0].is("create grant")
                 || calls_function(&tokens);
+            let (tables, routines) = tables_and_routines(&tokens);
             if is_call {
                 self.call.get_or_insert_with(|| place.to_owned());
+                for routine in routines {
+                    self.routines.push(Located { value: self.qualified(&routine.name), place: place.to_owned() });
+                }
             }
             // A block, or SQL that is prepared, stands in a string.
             if tokens.iter().any(|token| token.is("do execute prepare")) && depth < DEEPEST_QUOTING {
@@ -56,13 +80,13 @@ impl Effects {
                 }
             }
             self.note_schema(&tokens);
-            let read: Vec<String> = tables_read(&tokens).iter().map(|mention| self.qualified(&mention.name)).collect();
+            let read: Vec<String> = tables.iter().map(|mention| self.qualified(&mention.name)).collect();
             if tokens[0].is("insert replace merge update with create") {
                 self.read.extend(read);
             }
             for start in 0..tokens.len() {
-                if start == 0 || tokens[start - 1].is("( ) begin then else loop") {
-                    self.add_command(&tokens[start..], place);
+                if start == 0 || tokens[start - 1].is("( ) ; begin atomic then else loop") {
+                    self.add_command(syntax, &tokens[start..], place);
                 }
             }
         }
@@ -85,7 +109,7 @@ impl Effects {
         }
     }
 
-    fn add_command(&mut self, tokens: &[Token], place: &str) {
+    fn add_command(&mut self, syntax: Syntax, tokens: &[Token], place: &str) {
         let has = |words| tokens.iter().any(|token| token.is(words));
         let has_pair = |first, second| tokens.windows(2).any(|pair| pair[0].is(first) && pair[1].is(second));
         let object_is = |words| tokens.get(1).is_some_and(|token| token.is(words));
@@ -95,6 +119,10 @@ impl Effects {
             "delete" => {
                 let from = tokens.iter().position(|token| token.is("from")).unwrap_or(tokens.len() - 1);
                 (listed_names(&tokens[from + 1..]), extent_of_delete(tokens), Cascade::OnDelete)
+            }
+            // SQLite deletes a table's rows before it drops it.
+            "drop" if object_is("table") && matches!(syntax, Syntax::Sqlite) => {
+                (named, Extent::Whole, Cascade::OnDelete)
             }
             "drop" if object_is("table tables schema database") => (named, Extent::Whole, Cascade::None),
             "rename" if object_is("table tables") => (named, Extent::Whole, Cascade::None),
@@ -169,7 +197,7 @@ fn calls_function(tokens: &[Token]) -> bool {
         && leading_name(rest).is_some_and(|(_, after)| after.first().is_some_and(|next| next.is("(")))
 }
 
-fn unquoted(string: &str) -> String {
+pub fn unquoted(string: &str) -> String {
     match string.strip_prefix('$').and_then(|rest| rest.split_once('$')) {
         Some((tag, body)) => body.strip_suffix(&format!("${tag}$")).unwrap_or(body).to_owned(),
         None => {

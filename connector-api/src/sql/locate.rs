@@ -1,117 +1,50 @@
 //! What the tables and statements of a relational job resolve to. Each system resolves only names.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
 
-use async_trait::async_trait;
+use drover_common::Result;
 use drover_common::footprint::{Selection, digest};
-use drover_common::location::{Location, Server};
-use drover_common::{Error, Result};
+use drover_common::location::Location;
 
-use super::effects::{Cascade, Effects, Erased};
-use super::mentions::{Mention, tables_read};
+use super::effects::{Effects, Erased, unquoted};
+use super::mentions::{Mention, tables_and_routines, tables_read};
+use super::resolver::{Answers, Name, NameKind, Resolved, Resolver};
 use super::{Input, Located, ReaderKeys, Relation, Syntax, TargetTable, TokenKind, WriterKeys, name_parts};
-use crate::locate::{Arrival, Erasure, Extent, Reads, Timing, Writes};
+use crate::locate::{Arrival, Erasure, Extent, Reads, Repeat, Timing, Writes};
 
-#[async_trait]
-pub trait Resolver: Sync {
-    fn syntax(&self) -> Syntax;
-
-    /// Asks the server of one of the job's connections. A name that does not exist resolves to where it would be made.
-    async fn resolve(&self, connection: usize, names: &[Name]) -> Result<Resolution>;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    /// As written, and such that [`name_parts`] takes it.
-    pub written: String,
-    pub is_schema: bool,
-    pub cascade: Cascade,
-}
-
-pub struct Resolution {
-    pub server: Server,
-    /// The path of the session's database.
-    pub database: Vec<String>,
-    /// One for each name.
-    pub names: Vec<Resolved>,
-}
-
-#[derive(Default)]
-pub struct Resolved {
-    pub path: Vec<String>,
-    pub is_missing: bool,
-    /// Its partitions and heirs, and the tables that the name's cascade reaches.
-    pub dependents: Vec<Vec<String>>,
-    /// The tables behind it, if it is a view.
-    pub bases: Vec<Vec<String>>,
-    /// The role, if row security makes the rows depend on it.
-    pub secured_for: Option<String>,
-}
-
-impl Name {
-    fn table(written: &str) -> Self {
-        Self { written: written.to_owned(), is_schema: false, cascade: Cascade::None }
-    }
-}
-
-/// One server's answers.
-struct Answers {
-    server: Arc<Server>,
-    database: Vec<String>,
-    names: BTreeMap<Name, Resolved>,
-}
-
-impl Answers {
-    async fn ask(resolver: &dyn Resolver, connection: usize, names: BTreeSet<Name>) -> Result<Self> {
-        let names: Vec<Name> = names.into_iter().filter(|name| name_parts(&name.written).is_some()).collect();
-        let Resolution { server, database, names: resolved } = resolver.resolve(connection, &names).await?;
-        if resolved.len() != names.len() {
-            return Err(Error::internal("some names were not resolved"));
-        }
-        Ok(Self { server: server.into(), database, names: names.into_iter().zip(resolved).collect() })
-    }
-
-    fn get(&self, name: &Name) -> Option<&Resolved> {
-        self.names.get(name)
-    }
-
-    fn at(&self, path: &[String]) -> Location {
-        Location { server: self.server.clone(), path: path.to_vec() }
-    }
-
-    fn all_at<'a>(&self, paths: impl IntoIterator<Item = &'a Vec<String>>) -> Vec<Location> {
-        paths.into_iter().map(|path| self.at(path)).collect()
-    }
-}
-
-impl Resolved {
-    fn with_dependents(&self) -> impl Iterator<Item = &Vec<String>> {
-        [&self.path].into_iter().chain(&self.dependents)
-    }
-
-    fn storage(&self) -> impl Iterator<Item = &Vec<String>> {
-        self.with_dependents().chain(&self.bases)
-    }
-}
+/// How far routines and triggers that set off others are followed.
+const DEEPEST_CALL: usize = 8;
 
 impl<A> ReaderKeys<A> {
     pub async fn locate(&self, resolver: &dyn Resolver) -> Result<Reads> {
         let (syntax, mut reads) = (resolver.syntax(), Reads::default());
+        let mut first_readers = HashMap::new();
         for inputs in self.inputs.chunk_by(|one, next| one.connection == next.connection) {
-            let mentions: Vec<Vec<Mention>> =
-                inputs.iter().map(|input| tables_read(&syntax.tokens(&self.select(input, None)))).collect();
+            let (mentions, routines): (Vec<Vec<Mention>>, Vec<Vec<Mention>>) =
+                inputs.iter().map(|input| tables_and_routines(&syntax.tokens(&self.select(input, None)))).unzip();
+            let mut giving_rows: BTreeSet<Name> = outside_filters(routines.iter().flatten(), Name::routine).collect();
             let names = mentions.iter().flatten().map(|mention| Name::table(&mention.name));
-            let answers = Answers::ask(resolver, inputs[0].connection, names.collect()).await?;
+            let names = names.chain(giving_rows.iter().cloned()).collect();
+            let mut answers = Answers::ask(resolver, inputs[0].connection, names).await?;
+            let server = answers.server.instance.clone().unwrap_or_else(|| inputs[0].connection.to_string());
             for (input, mentions) in inputs.iter().zip(&mentions) {
+                let place = reads.selections.len();
                 reads.selections.push(self.selection(input, syntax, &answers));
-                for mention in mentions.iter().filter(|mention| !mention.is_in_filter) {
-                    let Some(table) = answers.get(&Name::table(&mention.name)) else { continue };
+                for name in outside_filters(mentions, Name::table) {
+                    let Some(table) = answers.get(&name) else { continue };
                     let list = if plain_table(input).is_some() { &mut reads.copied } else { &mut reads.queried };
                     list.extend(answers.all_at(table.with_dependents()));
                     reads.queried.extend(answers.all_at(&table.bases));
+                    for path in table.with_dependents().filter(|_| plain_table(input) == Some(&name.written)) {
+                        let first = *first_readers.entry((server.clone(), path.clone())).or_insert(place);
+                        reads.repeats.extend(
+                            (first != place).then(|| Repeat { table: answers.at(path), places: [first, place] }),
+                        );
+                    }
+                    giving_rows.insert(name);
                 }
             }
+            reads.queried.extend(read_by_functions(resolver, &mut answers, giving_rows).await?);
         }
         Ok(reads)
     }
@@ -141,6 +74,52 @@ impl<A> ReaderKeys<A> {
     }
 }
 
+fn outside_filters<'a>(
+    mentions: impl IntoIterator<Item = &'a Mention>,
+    name: fn(&str) -> Name,
+) -> impl Iterator<Item = Name> {
+    mentions.into_iter().filter(|mention| !mention.is_in_filter).map(move |mention| name(&mention.name))
+}
+
+/// The tables that are read by the functions among `names`, and by those that the views among them call.
+async fn read_by_functions(
+    resolver: &dyn Resolver,
+    answers: &mut Answers,
+    mut names: BTreeSet<Name>,
+) -> Result<Vec<Location>> {
+    let mut tables = Vec::new();
+    for _ in 0..DEEPEST_CALL {
+        let mut next = BTreeSet::new();
+        for name in &names {
+            for code in answers.get(name).into_iter().flat_map(|resolved| &resolved.code) {
+                // The tables behind a view are known already.
+                let is_news = |found: &Name| name.kind == NameKind::Routine || found.kind == NameKind::Routine;
+                next.extend(names_in(resolver.syntax(), code).into_iter().filter(is_news));
+            }
+        }
+        answers.ask_further(resolver, next.clone()).await?;
+        let found = next.iter().filter(|name| name.kind == NameKind::Table).filter_map(|name| answers.get(name));
+        tables.extend(answers.all_at(found.flat_map(Resolved::storage)));
+        names = next;
+    }
+    Ok(tables)
+}
+
+/// The tables and routines that give rows to `code`, or to the SQL that it runs from strings.
+fn names_in(syntax: Syntax, code: &str) -> Vec<Name> {
+    let mut names = Vec::new();
+    for tokens in syntax.statements(code) {
+        let (tables, routines) = tables_and_routines(&tokens);
+        names.extend(outside_filters(&tables, Name::table).chain(outside_filters(&routines, Name::routine)));
+        if tokens.iter().any(|token| token.is("execute")) {
+            for string in tokens.iter().filter(|token| token.kind == TokenKind::String) {
+                names.extend(outside_filters(&tables_read(&syntax.tokens(&unquoted(string.text))), Name::table));
+            }
+        }
+    }
+    names
+}
+
 fn plain_table(input: &Input) -> Option<&str> {
     match &input.relation {
         Relation::Table(table) if name_parts(table).is_some() => Some(table),
@@ -155,22 +134,54 @@ impl<A> WriterKeys<A> {
         for tables in self.tables.chunk_by(|one, next| one.connection == next.connection) {
             let effects_on =
                 |table| [self.pre_sql(table), self.post_sql(table)].map(|list| Effects::of(self.syntax, &list));
-            let effects: Vec<[Effects; 2]> = tables.iter().map(effects_on).collect();
-            let mut names: BTreeSet<Name> = tables.iter().map(|table| Name::table(&table.name)).collect();
-            for effects in effects.iter().flatten() {
-                names.extend(effects.filled.iter().chain(&effects.read).map(|name| Name::table(name)));
-                names.extend(effects.erasures.iter().map(|erased| erased.value.name()));
+            let mut effects: Vec<[Effects; 2]> = tables.iter().map(effects_on).collect();
+            let targets = tables.iter().map(|table| Name::table(&table.name));
+            let mut answers =
+                Answers::ask(resolver, tables[0].connection, targets.chain(names_of(&effects)).collect()).await?;
+            for _ in 0..DEEPEST_CALL {
+                let mut has_grown = false;
+                for [before, _] in &mut effects {
+                    has_grown |= add_bodies(self.syntax, before, &answers);
+                }
+                if !has_grown {
+                    break;
+                }
+                answers.ask_further(resolver, names_of(&effects)).await?;
             }
-            let answers = Answers::ask(resolver, tables[0].connection, names).await?;
             tables.iter().zip(&effects).for_each(|(table, effects)| add_target(&mut writes, table, effects, &answers));
         }
         Ok(writes)
     }
 }
 
+fn names_of(effects: &[[Effects; 2]]) -> BTreeSet<Name> {
+    let mut names = BTreeSet::new();
+    for effects in effects.iter().flatten() {
+        names.extend(effects.filled.iter().chain(&effects.read).map(|name| Name::table(name)));
+        names.extend(effects.erasures.iter().map(|erased| erased.value.name()));
+    }
+    names.extend(effects.iter().flat_map(|[before, _]| &before.routines).map(|routine| Name::routine(&routine.value)));
+    names
+}
+
+/// Adds what the routines and triggers do that `effects` set off. Returns whether there were any new ones.
+fn add_bodies(syntax: Syntax, effects: &mut Effects, answers: &Answers) -> bool {
+    let called = effects.routines.iter().map(|routine| (Name::routine(&routine.value), routine.place.clone()));
+    let erased = effects.erasures.iter().map(|erased| (erased.value.name(), erased.place.clone()));
+    let mut has_grown = false;
+    for (name, place) in called.chain(erased).collect::<Vec<_>>() {
+        let Some(resolved) = answers.get(&name) else { continue };
+        for body in if name.kind == NameKind::Routine { &resolved.code } else { &resolved.triggers } {
+            has_grown |= effects.add_body(syntax, body, &place);
+        }
+    }
+    has_grown
+}
+
 impl Erased {
     fn name(&self) -> Name {
-        Name { written: self.name.clone(), is_schema: self.is_schema, cascade: self.cascade }
+        let kind = if self.is_schema { NameKind::Schema } else { NameKind::Table };
+        Name { written: self.name.clone(), kind, cascade: self.cascade }
     }
 }
 

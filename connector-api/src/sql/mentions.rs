@@ -1,4 +1,4 @@
-//! The tables that a piece of SQL reads.
+//! The tables that a piece of SQL reads, and the routines that it calls.
 
 use super::{Token, TokenKind};
 
@@ -21,7 +21,13 @@ struct Level {
 
 /// The names that follow `FROM` and `JOIN`. Those of common table expressions are among them.
 pub fn tables_read(tokens: &[Token]) -> Vec<Mention> {
-    let (mut mentions, mut outer, mut level) = (Vec::new(), Vec::<Level>::new(), Level::default());
+    tables_and_routines(tokens).0
+}
+
+/// Any name before a parenthesis counts as a routine, so keywords and types are among them.
+pub fn tables_and_routines(tokens: &[Token]) -> (Vec<Mention>, Vec<Mention>) {
+    let (mut tables, mut routines) = (Vec::new(), Vec::new());
+    let (mut outer, mut level) = (Vec::<Level>::new(), Level::default());
     for (place, token) in tokens.iter().enumerate() {
         let awaits_table = std::mem::take(&mut level.awaits_table);
         let follows = |words| place > 0 && tokens[place - 1].is(words);
@@ -47,14 +53,18 @@ pub fn tables_read(tokens: &[Token]) -> Vec<Mention> {
             (level.is_in_from, level.is_in_filter) = (false, outer.last().is_some_and(|outer| outer.is_in_filter));
         } else if token.is("group order limit window set returning") {
             level.is_in_from = false;
-        } else if awaits_table
+        } else if !follows(".")
             && let Some((name, rest)) = leading_name(&tokens[place..])
-            && !rest.first().is_some_and(|next| next.is("("))
         {
-            mentions.push(Mention { name, is_in_filter: level.is_in_filter });
+            let mention = Mention { name, is_in_filter: level.is_in_filter };
+            if follows("call") || rest.first().is_some_and(|next| next.is("(")) {
+                routines.push(mention);
+            } else if awaits_table {
+                tables.push(mention);
+            }
         }
     }
-    mentions
+    (tables, routines)
 }
 
 /// A name such as `shop."Orders"`, and what follows it.

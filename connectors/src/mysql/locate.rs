@@ -1,4 +1,4 @@
-//! Resolves a job's names as its sessions would: in their database, through views, and along cascading keys.
+//! Resolves a job's names as its sessions would: in their database, through views, keys and triggers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use drover_common::footprint::digest;
 use drover_common::{Result, location};
 use drover_connector_api::sql::{
-    Cascade, Name, Resolution, Resolved, Resolver, Syntax, name_parts, tables_read, unquote,
+    Cascade, Name, NameKind, Resolution, Resolved, Resolver, Syntax, name_parts, reached, tables_read, unquote,
 };
 
 use super::quote;
@@ -18,7 +18,20 @@ const NAMES_PER_QUERY: usize = 200;
 /// Containers may share all of these, but not the network address with which a UUID ends.
 const IDENTIFYING: [&str; 5] = ["hostname", "port", "datadir", "server_id", "server_uuid"];
 
+/// What to select, and the columns that hold an object's database and name.
+type Lookup = [&'static str; 3];
+const VIEWS: Lookup = ["VIEW_DEFINITION FROM information_schema.VIEWS WHERE", "TABLE_SCHEMA", "TABLE_NAME"];
+const ROUTINES: Lookup =
+    ["ROUTINE_DEFINITION FROM information_schema.ROUTINES WHERE", "ROUTINE_SCHEMA", "ROUTINE_NAME"];
+const DELETE_TRIGGERS: Lookup = [
+    "ACTION_STATEMENT FROM information_schema.TRIGGERS WHERE EVENT_MANIPULATION = 'DELETE' AND",
+    "EVENT_OBJECT_SCHEMA",
+    "EVENT_OBJECT_TABLE",
+];
+
 type Path = Vec<String>;
+type Texts = BTreeMap<Path, Vec<String>>;
+type Links = BTreeMap<Path, Vec<Path>>;
 
 pub struct Servers<'a>(pub &'a [Arc<Server>]);
 
@@ -41,16 +54,29 @@ impl Resolver for Servers<'_> {
 
         let folder =
             Folder { database: own.get(0, "db").unwrap_or_default(), folds_case: own.get(0, "folds") != Some("0") };
-        let path = |name: &Name| folder.path(&name.written)[usize::from(name.is_schema)..].to_vec();
+        let path = |name: &Name| folder.path(&name.written)[usize::from(name.kind == NameKind::Schema)..].to_vec();
         let paths: Vec<Path> = names.iter().map(path).collect();
-        let views = views(client, &folder, paths.iter().filter(|path| path.len() == 2).cloned().collect()).await?;
-        let deleted = names.iter().zip(&paths).filter(|(name, _)| name.cascade == Cascade::OnDelete);
-        let children = cascades(client, &folder, deleted.map(|(_, path)| &path[0]).collect()).await?;
-        let resolved = |(name, path): (&Name, Path)| Resolved {
-            bases: reached(&views, &path),
-            dependents: if name.cascade == Cascade::OnDelete { reached(&children, &path) } else { Vec::new() },
-            path,
-            ..Resolved::default()
+        let paths_where = |test: fn(&Name) -> bool| -> Vec<Path> {
+            names.iter().zip(&paths).filter(|(name, _)| test(name)).map(|(_, path)| path.clone()).collect()
+        };
+        let (views, queries) = views(client, &folder, paths_where(|name| name.kind == NameKind::Table)).await?;
+        let routines = texts(client, ROUTINES, &paths_where(|name| name.kind == NameKind::Routine)).await?;
+        let deleted = paths_where(|name| name.cascade == Cascade::OnDelete);
+        let children = cascades(client, &folder, deleted.iter().map(|path| &path[0]).collect()).await?;
+        // A cascade fires no trigger.
+        let triggers = texts(client, DELETE_TRIGGERS, &deleted).await?;
+        let resolved = |(name, path): (&Name, Path)| {
+            let own = |texts: &Texts| texts.get(&path).cloned().unwrap_or_default();
+            if name.kind == NameKind::Routine {
+                return Resolved { code: own(&routines), ..Resolved::default() };
+            }
+            let bases = reached(&views, &path);
+            let code = bases.iter().chain([&path]).filter_map(|view| queries.get(view)).flatten().cloned().collect();
+            let (dependents, triggers) = match name.cascade {
+                Cascade::OnDelete => (reached(&children, &path), own(&triggers)),
+                Cascade::None | Cascade::All => Default::default(),
+            };
+            Resolved { path, dependents, bases, code, triggers, ..Resolved::default() }
         };
         Ok(Resolution {
             server: location::Server { instance: Some(instance), ..location::Server::at(server.hosts()) },
@@ -79,65 +105,57 @@ impl Folder<'_> {
     }
 }
 
-/// The tables that each view among and behind `unasked` reads, as far as the account may see its definition.
-async fn views(client: &mut Client, folder: &Folder<'_>, mut unasked: Vec<Path>) -> Result<BTreeMap<Path, Vec<Path>>> {
-    let mut views = BTreeMap::new();
-    while !unasked.is_empty() {
-        let asked = unasked.split_off(unasked.len().saturating_sub(NAMES_PER_QUERY));
+/// The SQL that the server keeps for each of `paths`, as far as the account may see it.
+async fn texts(client: &mut Client, [selected, database, name]: Lookup, paths: &[Path]) -> Result<Texts> {
+    let mut texts = Texts::new();
+    for asked in paths.chunks(NAMES_PER_QUERY) {
         let select = |(place, path): (usize, &Path)| {
-            let (schema, table) = (quote::text(&path[0]), quote::text(&path[1]));
-            format!(
-                "SELECT {place}, VIEW_DEFINITION FROM information_schema.VIEWS \
-                 WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}"
-            )
+            let (own_database, own_name) = (quote::text(&path[0]), quote::text(&path[1]));
+            format!("SELECT {place}, {selected} {database} = {own_database} AND {name} = {own_name}")
         };
         let sql = asked.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
         for row in optional(client.query(&sql).await)?.into_iter().flat_map(|reply| reply.rows) {
-            let [Some(place), Some(definition)] = &row[..] else { continue };
-            let Some(view) = place.parse().ok().and_then(|place: usize| asked.get(place)) else { continue };
-            let mentions = tables_read(&Syntax::Mysql.tokens(definition));
+            let [Some(place), Some(text)] = &row[..] else { continue };
+            let Some(path) = place.parse().ok().and_then(|place: usize| asked.get(place)) else { continue };
+            texts.entry(path.clone()).or_default().push(text.clone());
+        }
+    }
+    Ok(texts)
+}
+
+/// For each view among and behind `unasked`: the tables that it reads, and its query.
+async fn views(client: &mut Client, folder: &Folder<'_>, mut unasked: Vec<Path>) -> Result<(Links, Texts)> {
+    let (mut views, mut queries) = (Links::new(), Texts::new());
+    while !unasked.is_empty() {
+        for (view, query) in texts(client, VIEWS, &std::mem::take(&mut unasked)).await? {
+            let mentions = tables_read(&Syntax::Mysql.tokens(&query[0]));
             let read: Vec<Path> = mentions.iter().map(|mention| folder.path(&mention.name)).collect();
             if views.insert(view.clone(), read.clone()).is_none() {
                 unasked.extend(read);
             }
+            queries.insert(view, query);
         }
     }
-    Ok(views)
+    Ok((views, queries))
 }
 
-/// For each table, those in `databases` that lose rows with it, as far as the account may see their keys.
-async fn cascades(
-    client: &mut Client,
-    folder: &Folder<'_>,
-    databases: BTreeSet<&String>,
-) -> Result<BTreeMap<Path, Vec<Path>>> {
-    let mut children = BTreeMap::<Path, Vec<Path>>::new();
-    for database in databases {
+/// For each table in and behind `unasked` databases, those that lose rows with it, as far as the account sees their keys.
+async fn cascades(client: &mut Client, folder: &Folder<'_>, unasked: BTreeSet<&String>) -> Result<Links> {
+    let (mut children, mut known) = (Links::new(), unasked.into_iter().cloned().collect::<BTreeSet<String>>());
+    let mut unasked: Vec<String> = known.iter().cloned().collect();
+    while let Some(database) = unasked.pop() {
         let sql = format!(
             "SELECT UNIQUE_CONSTRAINT_SCHEMA, REFERENCED_TABLE_NAME, CONSTRAINT_SCHEMA, TABLE_NAME \
-             FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = {} AND DELETE_RULE = 'CASCADE'",
-            quote::text(database)
+             FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE UNIQUE_CONSTRAINT_SCHEMA = {} AND DELETE_RULE = 'CASCADE'",
+            quote::text(&database)
         );
         for row in optional(client.query(&sql).await)?.into_iter().flat_map(|reply| reply.rows) {
             let names: Vec<String> = row.iter().flatten().map(|name| folder.spelled(name)).collect();
-            if let Some((parent, child)) = names.split_at_checked(2) {
-                children.entry(parent.to_vec()).or_default().push(child.to_vec());
+            if let [_, _, database, _] = &names[..] {
+                children.entry(names[..2].to_vec()).or_default().push(names[2..].to_vec());
+                unasked.extend(known.insert(database.clone()).then(|| database.clone()));
             }
         }
     }
     Ok(children)
-}
-
-/// All tables to which `links` lead from `start`, in any number of steps.
-fn reached(links: &BTreeMap<Path, Vec<Path>>, start: &Path) -> Vec<Path> {
-    let (mut reached, mut pending) = (Vec::new(), vec![start]);
-    while let Some(next) = pending.pop() {
-        for table in links.get(next).into_iter().flatten() {
-            if !reached.contains(table) {
-                reached.push(table.clone());
-                pending.push(table);
-            }
-        }
-    }
-    reached
 }

@@ -1,8 +1,8 @@
-//! Resolves a job's names as its sessions would: through the search path, views and partitions.
+//! Resolves a job's names as its sessions would: through the search path, views, partitions and triggers.
 
 use async_trait::async_trait;
 use drover_common::{Result, location};
-use drover_connector_api::sql::{Cascade, Name, Resolution, Resolved, Resolver, Syntax, name_parts};
+use drover_connector_api::sql::{Cascade, Name, NameKind, Resolution, Resolved, Resolver, Syntax, name_parts};
 
 use super::net::{Answer, Connection, Fault, Server};
 use super::{Dialect, column_name, literal};
@@ -24,7 +24,7 @@ impl Resolver for Servers<'_> {
         let path = |schema: &str, table: &str| [database, schema, table].map(str::to_owned).to_vec();
         let missing = |name: &Name| {
             let (schema, last) = schema_and_table(name);
-            let path = match name.is_schema {
+            let path = match name.kind == NameKind::Schema {
                 true => vec![database.to_owned(), last],
                 false => path(schema.as_deref().unwrap_or(current_schema), &last),
             };
@@ -34,6 +34,10 @@ impl Resolver for Servers<'_> {
         let mut with_dependents = Vec::new();
         for table in found {
             let place: usize = table.number(0);
+            if names[place].kind == NameKind::Routine {
+                resolved[place].code.push(table.text(1).to_owned());
+                continue;
+            }
             let secured_for = table.get(5).map(str::to_owned);
             resolved[place] = Resolved { path: path(table.text(2), table.text(3)), secured_for, ..Resolved::default() };
             if table.flag(4) || names[place].cascade != Cascade::None {
@@ -42,8 +46,12 @@ impl Resolver for Servers<'_> {
         }
         if !with_dependents.is_empty() {
             for table in connection.ask(&dependents_query(&with_dependents)).await?.rows {
-                let Resolved { dependents, bases, .. } = &mut resolved[table.number::<usize>(0)];
-                if table.flag(1) { bases } else { dependents }.push(path(table.text(2), table.text(3)));
+                let Resolved { dependents, bases, code, triggers, .. } = &mut resolved[table.number::<usize>(0)];
+                if !table.flag(4) {
+                    if table.flag(1) { bases } else { dependents }.push(path(table.text(2), table.text(3)));
+                }
+                code.extend(table.get(5).map(str::to_owned));
+                triggers.extend(table.get(6).map(str::to_owned));
             }
         }
         let identity = location::Server {
@@ -69,11 +77,11 @@ fn schema_and_table(name: &Name) -> (Option<String>, String) {
     (parts.next(), table)
 }
 
-/// A row for each table that exists, and then one for the server.
+/// A row for each table and routine that exists, and then one for the server.
 async fn look_up(connection: &mut Connection, names: &[Name]) -> Result<Answer, Fault> {
     const DENIED_OR_UNKNOWN: [&str; 2] = ["42501", "42883"];
     let is_modern = connection.is_at_least(10);
-    let tables = tables_query(names, connection);
+    let tables = tables_query(names, connection) + &routines_query(names, connection);
     let query = |lineage: &str| {
         format!(
             "{tables} SELECT current_database(), current_schema(), current_setting('port'), \
@@ -90,19 +98,41 @@ async fn look_up(connection: &mut Connection, names: &[Name]) -> Result<Answer, 
     connection.ask(&query("NULL")).await
 }
 
-fn tables_query(names: &[Name], connection: &Connection) -> String {
+/// The names of one kind, as rows of a place, a schema and a name.
+fn rows_of(kind: NameKind, names: &[Name]) -> Vec<String> {
     let wanted = |(place, name): (usize, &Name)| {
         let (schema, table) = schema_and_table(name);
         format!("({place}, {}::name, {}::name)", schema.as_deref().map_or("NULL".to_owned(), literal), literal(&table))
     };
-    let wanted: Vec<String> = names.iter().enumerate().filter(|(_, name)| !name.is_schema).map(wanted).collect();
+    names.iter().enumerate().filter(|(_, name)| name.kind == kind).map(wanted).collect()
+}
+
+/// Every routine of a name counts, whatever its arguments.
+fn routines_query(names: &[Name], connection: &Connection) -> String {
+    let wanted = rows_of(NameKind::Routine, names);
+    if wanted.is_empty() {
+        return String::new();
+    }
+    let body = if connection.is_at_least(14) { "coalesce(pg_get_function_sqlbody(p.oid), prosrc)" } else { "prosrc" };
+    format!(
+        "SELECT place, {body} FROM (VALUES {}) AS drover(place, schema_name, routine_name), pg_proc p \
+         JOIN pg_namespace n ON n.oid = pronamespace JOIN pg_language l ON l.oid = prolang \
+         WHERE proname = routine_name AND lanname IN ('sql', 'plpgsql') AND n.nspname <> 'pg_catalog' \
+         AND CASE WHEN schema_name IS NULL THEN n.nspname = ANY (current_schemas(false)) ELSE n.nspname = schema_name END;",
+        wanted.join(", ")
+    )
+}
+
+fn tables_query(names: &[Name], connection: &Connection) -> String {
+    let wanted = rows_of(NameKind::Table, names);
     if wanted.is_empty() {
         return String::new();
     }
     let role =
         if connection.is_at_least(10) { "CASE WHEN row_security_active(c.oid) THEN current_user END" } else { "NULL" };
     let select = format!(
-        "SELECT place, c.oid, n.nspname, relname, relhassubclass OR relkind = 'v', {role} \
+        "SELECT place, c.oid, n.nspname, relname, relhassubclass OR relkind = 'v' \
+         OR relhastriggers AND EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal), {role} \
          FROM (VALUES {}) AS drover(place, schema_name, table_name), pg_class c JOIN pg_namespace n ON n.oid = relnamespace",
         wanted.join(", ")
     );
@@ -123,6 +153,9 @@ fn tables_query(names: &[Name], connection: &Connection) -> String {
 
 /// `tables` are rows of a place, an oid and a [`Cascade`].
 fn dependents_query(tables: &[String]) -> String {
+    /// Bits of `tgtype`.
+    const ON_DELETE: u8 = 8;
+    const ON_TRUNCATE: u8 = 32;
     let (on_delete, all) = (Cascade::OnDelete as u8, Cascade::All as u8);
     format!(
         "WITH RECURSIVE reached(place, relid, reach, is_base, is_named) AS ( \
@@ -136,8 +169,11 @@ fn dependents_query(tables: &[String]) -> String {
                     AND (reach = {all} OR reach = {on_delete} AND confdeltype = 'c'))), \
              reach, is_base OR relkind = 'v', false \
            FROM reached JOIN pg_class c ON c.oid = relid) \
-         SELECT place, is_base, nspname, relname FROM reached JOIN pg_class c ON c.oid = relid \
-         JOIN pg_namespace n ON n.oid = relnamespace WHERE NOT is_named AND relkind <> 'S'",
+         SELECT place, is_base, nspname, relname, is_named, CASE WHEN relkind = 'v' THEN pg_get_viewdef(relid) END, \
+           (SELECT string_agg(prosrc, E'\\n;') FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid \
+            WHERE tgrelid = relid AND NOT tgisinternal AND tgenabled <> 'D' \
+            AND (tgtype::int & CASE WHEN reach = {on_delete} THEN {ON_DELETE} ELSE {ON_TRUNCATE} END) <> 0) \
+         FROM reached JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind <> 'S'",
         tables.join(", ")
     )
 }

@@ -1,9 +1,9 @@
-//! Refuses a job that would destroy its own source, or what its earlier runs have copied.
+//! Refuses a job that would destroy its own source or what its earlier runs have copied, or read a table twice.
 
 use drover_common::footprint::Footprint;
 use drover_common::location::{Server, overlap};
 use drover_common::{Error, Result};
-use drover_connector_api::locate::{Arrival, Erasure, Extent, Reads, Timing, Writes};
+use drover_connector_api::locate::{Arrival, Erasure, Extent, Reads, Repeat, Timing, Writes};
 
 pub fn spare_source(reads: &Reads, writes: &Writes) -> Result<()> {
     if writes.arrival != Arrival::Merged
@@ -39,6 +39,20 @@ pub fn spare_source(reads: &Reads, writes: &Writes) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn read_once(reads: &Reads, writes: &Writes) -> Result<()> {
+    let has_target_each = writes.targets.len() == reads.selections.len();
+    let shares_target = |[one, other]: [usize; 2]| !has_target_each || writes.targets[one] == writes.targets[other];
+    match reads.repeats.iter().find(|repeat| shares_target(repeat.places)) {
+        Some(Repeat { table, places: [one, other] }) if writes.arrival != Arrival::Merged => Err(Error::user(format!(
+            "the reader's tables number {} and {} both give the rows of {table}, which would be copied twice. List one \
+             of them",
+            one + 1,
+            other + 1
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// What removes the rows that earlier runs left in the target.

@@ -39,9 +39,9 @@ impl Outline {
         footprint.incremental.iter_mut().for_each(|increment| increment.wipes_target = wipe.is_some());
         let safety = match footprint.purpose {
             Purpose::Verify => Ok(()),
-            Purpose::Copy | Purpose::DryRun => {
-                hazards::spare_source(&reads, &writes).and(hazards::spare_earlier_runs(&footprint, wipe))
-            }
+            Purpose::Copy | Purpose::DryRun => hazards::spare_source(&reads, &writes)
+                .and(hazards::spare_earlier_runs(&footprint, wipe))
+                .and(hazards::read_once(&reads, &writes)),
         };
         let narrowed = |Selection { location, filter }| Selection {
             location,

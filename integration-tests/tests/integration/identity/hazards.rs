@@ -45,6 +45,72 @@ fn no_job_erases_the_table_that_it_reads() {
 }
 
 #[test]
+fn no_job_erases_its_source_through_a_function_a_procedure_or_a_trigger() {
+    let database = Database::with(
+        "create table s (id int); insert into s values (1); create table t (id int); insert into t values (1);
+         create function inner_rows() returns setof s language plpgsql as $$ begin return query execute 'select * from s'; end $$;
+         create function all_rows() returns setof s language sql as 'select * from inner_rows()';
+         create function new_style() returns setof s begin atomic select * from s; end;
+         create view v as select * from all_rows();
+         create procedure wipe() language plpgsql as $$ begin truncate s; end $$;
+         create procedure prepare_all() language plpgsql as $$ begin if now() > '2000-01-01' then call wipe(); end if; end $$;
+         create function follow() returns trigger language plpgsql as $$ begin delete from s where id = old.id; return old; end $$;
+         create trigger follow after delete on t for each row execute function follow();
+         create procedure refill() language plpgsql as $$ begin truncate s; insert into s values (7); end $$",
+    );
+    let (user, source) = (Drover::default(), || database.reader("s", json!({})));
+    let copy = |reader, pre_sql| job(reader, database.writer("t", json!({"preSql": [pre_sql]})), json!({}));
+    for (reader, pre_sql) in [
+        (query(source(), "select * from all_rows()"), "truncate s"),
+        (query(source(), "select * from public.new_style()"), "truncate s"),
+        (database.reader("v", json!({})), "delete from s"),
+        (source(), "call prepare_all()"),
+        (source(), "delete from t"),
+    ] {
+        user.run(&copy(reader, pre_sql)).failed_with(&[OWN_SOURCE]);
+    }
+    assert_eq!(database.sql("select count(*) from s, t"), "1");
+    user.run(&copy(source(), "truncate t; call refill()")).succeeded();
+    assert_eq!(database.sql("table t"), "7");
+}
+
+#[test]
+fn no_job_erases_its_mysql_source_from_another_database_or_through_stored_code() {
+    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+        let target =
+            flavor.with("create table a (id int primary key); insert into a values (1); create table b (id int)");
+        let source = flavor.with(&format!(
+            "create table s (id int, foreign key (id) references `{}`.a (id) on delete cascade); insert into s values (1)",
+            target.name
+        ));
+        let wipe = format!("delete from `{}`.s", source.name);
+        target.sql(&format!(
+            "create definer = {} procedure wipe() {wipe}; create trigger follow after delete on b for each row {wipe}",
+            target.user
+        ));
+        for pre_sql in ["delete from a", "call wipe", "delete from b"] {
+            let writer = target.writer("b", json!({"preSql": [pre_sql]}));
+            Drover::default().run(&job(source.reader("s", json!({})), writer, json!({}))).failed_with(&[OWN_SOURCE]);
+        }
+        assert_eq!(source.sql("select count(*) from s"), "1");
+    }
+}
+
+#[test]
+fn a_table_that_is_listed_under_two_names_is_not_copied_twice() {
+    let database = Database::with(
+        "create table s (id int) partition by range (id); create table leaf partition of s default;
+         insert into s values (1); create table t (id int)",
+    );
+    for tables in [["s", "public.S"], ["leaf", "s"]] {
+        let mut reader = database.reader("s", json!({}));
+        reader["parameter"]["connection"][0]["table"] = json!(tables);
+        Drover::default().run(&job(reader, database.writer("t", json!({})), json!({}))).failed_with(&["copied twice"]);
+    }
+    assert_eq!(database.sql("select count(*) from t"), "0");
+}
+
+#[test]
 fn no_job_erases_its_mysql_source_by_a_cascade() {
     for flavor in [Flavor::MariaDb, Flavor::Mysql] {
         let database = flavor.with(

@@ -118,3 +118,17 @@ async fn the_wizard_sees_the_users_tables_with_their_keys_and_first_rows() {
     let first = ["1", "a", "X'FF'"].map(|text| Some(text.to_owned()));
     assert_eq!(browser.sample("t", &columns, "id = 1").await.unwrap(), [first]);
 }
+
+#[test]
+fn no_job_erases_its_source_by_a_cascade_or_a_trigger() {
+    let file = File::with(
+        "create table parent (id integer primary key); create table log (id int); create table t (id int);
+         create table s (id int references Parent on delete cascade); insert into parent values (1); insert into s values (1);
+         create trigger follow after delete on log begin select 1; delete from s; end",
+    );
+    for pre_sql in ["delete from parent", "drop table parent", "delete from log"] {
+        let copy = job(file.reader("s", json!({})), file.writer("t", json!({"preSql": [pre_sql]})), json!({}));
+        Drover::default().run(&copy).failed_with(&["own source"]);
+    }
+    assert_eq!(file.sql("select count(*) from s"), "1");
+}
