@@ -45,6 +45,11 @@ pub trait CursorSql: Send + Sync {
         None
     }
 
+    /// SQL for a hash of some columns, from 0 to 2³² − 1. Watermarks hold sums of it, so never change it.
+    fn hash(&self, _columns: &[String]) -> Option<String> {
+        None
+    }
+
     /// What selects all columns of `from` in a list that has further entries.
     fn all_columns(&self, _from: &str) -> String {
         "*".to_owned()

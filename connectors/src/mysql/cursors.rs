@@ -33,6 +33,12 @@ impl CursorSql for Mysql {
         false
     }
 
+    /// As bytes, since columns of different collations cannot be joined.
+    fn hash(&self, columns: &[String]) -> Option<String> {
+        let columns: Vec<String> = columns.iter().map(|column| format!("CAST({column} AS BINARY)")).collect();
+        Some(format!("CRC32(CONCAT_WS(',', {}))", columns.join(", ")))
+    }
+
     /// To `IS NULL`, a zero date is null too.
     fn is_null(&self, column: &str) -> String {
         format!("{column} <=> NULL")

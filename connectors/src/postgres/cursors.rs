@@ -71,6 +71,10 @@ impl CursorSql for Dialect {
         Ok(Some(OpenTransactions { listings: vec![open, PREPARED.to_owned()], are_all }))
     }
 
+    fn hash(&self, columns: &[String]) -> Option<String> {
+        Some(format!("(hashtext(concat_ws(',', {}) COLLATE \"C\") & 2147483647)", columns.join(", ")))
+    }
+
     fn queries_share_snapshots(&self) -> bool {
         true
     }

@@ -7,7 +7,7 @@ use drover_connector_api::database::{CursorSql, Probe};
 
 use super::Sqlite;
 use super::catalog::Definition;
-use super::functions::{SECONDS, TIME};
+use super::functions::{CRC, SECONDS, TIME};
 
 #[async_trait]
 impl CursorSql for Sqlite {
@@ -44,6 +44,10 @@ impl CursorSql for Sqlite {
 
     fn queries_share_snapshots(&self) -> bool {
         false
+    }
+
+    fn hash(&self, columns: &[String]) -> Option<String> {
+        Some(format!("{CRC}({})", columns.join(", ")))
     }
 
     fn exact_seconds(&self, column: &str) -> Option<String> {

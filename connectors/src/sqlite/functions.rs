@@ -18,6 +18,8 @@ pub const SECONDS: &str = "drover_seconds";
 pub const AS_READ: &str = "drover_as_read";
 /// A hash of its arguments, their types included.
 pub const HASH: &str = "drover_hash";
+/// A shorter hash, which stays the same from release to release.
+pub const CRC: &str = "drover_crc";
 /// A sum that cannot overflow, as text.
 pub const SUM: &str = "drover_sum";
 
@@ -27,6 +29,7 @@ pub fn register(sqlite: &Connection) -> Result<()> {
     sqlite.create_scalar_function(SECONDS, 1, flags(), |call| Ok(time(call)?.map(seconds)))?;
     sqlite.create_scalar_function(AS_READ, 2, flags(), |call| as_read(call))?;
     sqlite.create_scalar_function(HASH, -1, flags(), |call| Ok(hash(call)))?;
+    sqlite.create_scalar_function(CRC, -1, flags(), |call| Ok(crc(call)))?;
     sqlite.create_aggregate_function(SUM, 1, flags(), Sum)
 }
 
@@ -61,6 +64,13 @@ fn hash(call: &Context) -> i64 {
     (0..call.len()).for_each(|place| values::encode(call.get_raw(place), &mut bytes));
     hasher.write(&bytes);
     hasher.finish().cast_signed()
+}
+
+fn crc(call: &Context) -> u32 {
+    let (mut bytes, mut crc) = (Vec::new(), flate2::Crc::new());
+    (0..call.len()).for_each(|place| values::encode(call.get_raw(place), &mut bytes));
+    crc.update(&bytes);
+    crc.sum()
 }
 
 struct Sum;

@@ -3,9 +3,11 @@
 //! This wraps the reader, and needs nothing of it but [`SourceSession::query`] and its [`CursorSql`]. The coordinator
 //! keeps the [`Watermark`], hands it to [`Incremental::plan_from`], and stores the new one when the job succeeds.
 
+mod buckets;
 mod census;
 mod column;
 mod continuity;
+mod filters;
 mod listing;
 mod options;
 mod relation;

@@ -53,7 +53,11 @@ pub struct Position {
     pub census: Option<Census>,
     /// A digest of the table or query and its filter, as the job wrote them.
     pub selection: String,
+    /// Those of earlier runs that differ from it, the latest first.
+    pub earlier_selections: Vec<String>,
     pub witnesses: Option<Witnesses>,
+    /// In a job of many tables: a digest of the table's columns, masks, filter and target.
+    pub copied_as: String,
 }
 
 /// What the rows with the lowest and the highest ids held.
@@ -88,6 +92,10 @@ pub struct Census {
     pub ranges: Vec<CountedRange>,
     pub nulls: u64,
     pub far: u64,
+    /// A digest of how rows were put into buckets. Empty if they were not.
+    pub hashing: String,
+    pub null_buckets: Fingerprints,
+    pub far_buckets: Fingerprints,
 }
 
 /// It begins where the one before it ends.
@@ -100,6 +108,7 @@ pub struct CountedRange {
     pub rows: u64,
     /// The user has started the job above it.
     pub skipped: bool,
+    pub buckets: Fingerprints,
 }
 
 /// Fingerprints of rows. Equal rows are there as often as they occur.

@@ -41,6 +41,8 @@ pub struct Window<'a> {
     pub identity: Identity,
     /// The table's first run, unless that has a start.
     pub is_first: bool,
+    /// The job's filter has changed, and picks none of the rows that the last run remembered.
+    pub has_other_rows: bool,
     /// The server's time when the run began.
     pub now: Value,
     pub old_edge: Option<Edge>,
@@ -138,6 +140,7 @@ impl<'a> WindowPlanner<'a, '_> {
             key: self.numeric(key.first()).await?,
             identity,
             is_first,
+            has_other_rows: false,
             now: self.clock(column.kind).await?,
             old_edge,
             new_edge: old_edge,
@@ -166,6 +169,7 @@ impl<'a> WindowPlanner<'a, '_> {
                 window.near(old_edge)
             ));
         }
+        self.compare_filters(&mut window, old).await?;
         self.check_witnesses(&mut window).await?;
         self.check_closed_rows(&mut window).await?;
         self.set_far_rows_apart(&mut window).await?;

@@ -89,6 +89,64 @@ fn a_backdated_row_with_a_new_key_is_copied_once_though_another_is_deleted() {
 }
 
 #[test]
+fn a_backdated_row_is_found_though_others_leave_its_range() {
+    let first = add("1, 50", "'2024-01-01'") + &add("51, 51", "now()");
+    let change = add("0, 0", "'2024-01-01'") + "update t set at = now() where id between 1 and 5";
+    let sync = Sync::between(BY_NAME, BY_NAME, counting(), merging());
+    sync.after(&first);
+    sync.after(&change);
+    sync.assert_equal();
+    assert_eq!(sync.after("delete from t where id between 6 and 20"), 0);
+
+    for source in [BY_NAME, TABLE, COPY] {
+        let sync = Sync::between(source, COPY, counting(), json!({}));
+        sync.after(&first);
+        sync.source.sql(&(add("0, 0", "'2023-01-01'") + "delete from t where id = 1"));
+        sync.drover.run(&sync.job).failed_with(&["50 rows have a value below", "of which 49 were copied"]);
+    }
+}
+
+#[test]
+fn a_backdated_row_of_mysql_is_found_though_another_is_deleted() {
+    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+        let table = "create table t (v varchar(9) primary key, at datetime)";
+        let (source, target, user) = (flavor.with(table), flavor.with(table), Drover::default());
+        let sync = job(source.reader("t", counting()), target.writer("t", merging()), json!({}));
+        source.sql("insert into t values ('a', '2020-01-01'), ('b', '2020-01-01'), ('z', '2024-01-01')");
+        user.run(&sync).succeeded();
+        source.sql("insert into t values ('c', '2020-01-01'); delete from t where v = 'a'");
+        user.run(&sync).succeeded();
+        assert_eq!(target.sql("select group_concat(v order by v) from t"), "a,b,c,z");
+    }
+}
+
+#[test]
+fn tenants_that_share_a_named_watermark_neither_lose_rows_nor_get_them_twice() {
+    let rows = add("1, 9", "'2024-01-01'") + &add("10, 11", "'2024-06-01'");
+    let reader =
+        |split_factor: Value| json!({"incremental": {"column": "at", "name": "all"}, "splitFactor": split_factor});
+    let tenant = |sync: &mut Sync, tenant: u8| {
+        sync.reader()["where"] = json!(format!("id % 2 = {tenant}"));
+        sync.drover.run(&sync.job)
+    };
+    let mut merged = Sync::between(&format!("{TABLE}; {rows}"), TABLE, reader(json!(1)), merging());
+    for turn in [1, 0, 1] {
+        tenant(&mut merged, turn).succeeded();
+    }
+    merged.assert_equal();
+
+    let mut counted = Sync::between(&format!("{TABLE}; {rows}"), COPY, reader(json!(1)), json!({}));
+    tenant(&mut counted, 1).succeeded();
+    tenant(&mut counted, 0).failed_with(&["now picks other rows", "incremental.name"]);
+
+    let mut remembered = Sync::between(&format!("{TABLE}; {rows}"), COPY, reader(Value::Null), json!({}));
+    tenant(&mut remembered, 1).succeeded();
+    tenant(&mut remembered, 0).succeeded();
+    tenant(&mut remembered, 1).failed_with(&["an earlier run had this filter"]);
+    remembered.assert_equal();
+}
+
+#[test]
 fn a_backdated_row_that_nothing_singles_out_stops_the_run_unless_the_target_merges() {
     let first = add("1, 3", "'2024-01-01'") + &add("4, 4", "now()");
     let sync = Sync::between(BY_NAME, BY_NAME, counting(), merging());
