@@ -5,7 +5,7 @@ use drover_proto::{self as api, JobState, SplitCounts, SplitState};
 use jiff::Timestamp;
 
 use super::Scheduler;
-use super::job::Job;
+use super::job::{Job, Retries};
 use super::records::{JobRecord, SnapshotRecord, Status, TaskState};
 
 impl Scheduler {
@@ -111,7 +111,10 @@ impl Scheduler {
             let blocker = self.blocker(job).map(|blocker| format!("job {}, which {}", blocker.job, blocker.reason));
             return blocker.or_else(|| is_full.then(|| format!("its turn: {} jobs are running", self.active.len())));
         }
-        let retried = job.parked.iter().find_map(|&number| Some((number, job.task(number).record.error.as_ref()?)));
+        // A task keeps its error from before a resume, which nobody waits on.
+        let has_failed = |retries: &Retries| retries.failed_attempts + retries.failed_settlements > 0;
+        let mut retried = job.parked.iter().filter(|&&number| has_failed(&job.task(number).retries));
+        let retried = retried.find_map(|&number| Some((number, job.task(number).record.error.as_ref()?)));
         retried.map(|(number, error)| format!("another try at {}: {error}", job.describe(number)))
     }
 }
