@@ -15,7 +15,7 @@ use super::store::Input;
 use super::text::ZipEntry;
 
 /// What one split reads of a file: a range of bytes, row groups or zip entries, as its format has it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
     pub start: u64,
     pub end: u64,
@@ -24,6 +24,12 @@ pub struct Part {
     pub rows: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub entry: Option<ZipEntry>,
+    /// What the planner learnt of the columns by reading the whole file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Arc<serde_json::Value>>,
+    /// The rows of its one row group, if it has only some of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice: Option<std::ops::Range<u64>>,
 }
 
 /// The places of the columns to read, in ascending order. `None` is all of them.
@@ -106,8 +112,9 @@ pub fn group_units(units: impl Iterator<Item = (u64, u64)>, bytes: u64) -> Vec<P
     let (mut parts, mut last, mut filled) = (Vec::new(), Part::default(), 0_u64);
     for (size, rows) in units {
         if filled > 0 && filled.saturating_add(size / 2) > bytes {
-            parts.push(last);
-            (last, filled) = (Part { start: last.end, end: last.end, ..Part::default() }, 0);
+            let next = Part { start: last.end, end: last.end, ..Part::default() };
+            parts.push(std::mem::replace(&mut last, next));
+            filled = 0;
         }
         (last.end, last.rows, filled) = (last.end + 1, last.rows.saturating_add(rows), filled.saturating_add(size));
     }

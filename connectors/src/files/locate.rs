@@ -21,7 +21,7 @@ pub fn on_disk(path: &Path) -> Result<location::Location> {
     Ok(location::Location { server: Server::default().into(), path })
 }
 
-fn in_store(store: &Location, path: &str) -> Result<location::Location> {
+pub fn in_store(store: &Location, path: &str) -> Result<location::Location> {
     let Some(address) = store.address() else { return on_disk(Path::new(path)) };
     let path = path.split('/').filter(|name| !name.is_empty()).map(str::to_owned).collect();
     Ok(location::Location { server: Server::at([address]).into(), path })

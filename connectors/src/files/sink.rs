@@ -43,18 +43,30 @@ impl FileSink {
         default_fs: Option<&str>,
         declared: Vec<Declared>,
     ) -> Result<Box<dyn Sink>> {
-        let (location, file_name) = (location(params, default_fs, context), params.required_text("fileName"));
-        if file_name.contains(['/', '\0']) || file_name.len() > LONGEST_FILE_NAME {
-            params.refuse("fileName", format!("must be a name without /, of at most {LONGEST_FILE_NAME} bytes"));
-        }
         params.required_text("writeMode");
         use WriteMode::{Append, NonConflict, Truncate};
         let mode =
             params.choice("writeMode", &[("append", Append), ("truncate", Truncate), ("nonConflict", NonConflict)]);
+        let (location, file_name) = (location(params, default_fs, context), params.required_text("fileName"));
         let form = form(format, declared, context)?;
-        let destination =
-            Destination { location, file_name, extension: extension(params, &form), mode: mode.unwrap_or(Append) };
-        Ok(Box::new(Self::new(destination, form)))
+        Ok(Self::in_folder(params, location, form, file_name, mode.unwrap_or(Append), params.texts("partitionBy")))
+    }
+
+    pub fn in_folder(
+        params: &Params,
+        location: Location,
+        form: Form,
+        file_name: String,
+        mode: WriteMode,
+        partition_by: Vec<String>,
+    ) -> Box<dyn Sink> {
+        if file_name.contains(['/', '\0']) || file_name.len() > LONGEST_FILE_NAME {
+            params.refuse("fileName", format!("must be a name without /, of at most {LONGEST_FILE_NAME} bytes"));
+        }
+        if !partition_by.is_empty() {
+            params.refuse("partitionBy", "is not supported");
+        }
+        Box::new(Self::new(Destination { location, file_name, extension: extension(params, &form), mode }, form))
     }
 
     pub fn new(destination: Destination, form: Form) -> Self {

@@ -139,8 +139,9 @@ impl Source for FileSource {
             for (index, (part, places)) in parts.into_iter().enumerate() {
                 let label = if count == 1 { shown.clone() } else { format!("{shown}, part {} of {count}", index + 1) };
                 let Entry { path, size, modified, .. } = entry.clone();
+                let estimated_rows = part.rows;
                 let spec = Spec::new(&FileSplit { location, path, size, modified, part, places })?;
-                splits.push(Split { table: 0, label, estimated_rows: part.rows, spec });
+                splits.push(Split { table: 0, label, estimated_rows, spec });
             }
         }
         let notes = vec![format!("Files: {file_count}, read in {} splits.", splits.len())];
@@ -210,7 +211,7 @@ impl SourceSession for Session {
         self.store = Some((split.location, store.clone()));
         let input = store.open(&unchanged(&*store, location, &split).await?).await?;
         let (format, selection, file) = (self.source.format.clone(), self.source.selection.clone(), input.clone());
-        let part = split.part;
+        let part = split.part.clone();
         let decoder = input.run(move || format.decoder(&file, part, selection.projection())).await?;
         let selection = &self.source.selection;
         let fields = decoder.as_ref().ok_or_else(|| Error::internal("a planned part has no columns"))?.fields();

@@ -87,7 +87,7 @@ impl Survey {
         for (index, part) in parts.into_iter().enumerate() {
             // The parts of one file have the same columns, unless they are the entries of an archive.
             if index == 0 || part.entry.is_some() {
-                let decoder = format.decoder(file, part, selection.projection())?;
+                let decoder = format.decoder(file, part.clone(), selection.projection())?;
                 let admit = |decoder: Box<dyn Decoder>| {
                     let mut seen = self.seen();
                     let agreement = seen.agreement.get_or_insert_with(|| Agreement::new(shown, &*decoder));

@@ -115,7 +115,7 @@ fn whole(file: &Input) -> Part {
 
 impl ReadFormat for TextIn {
     fn parts(&self, file: &Input, bytes: u64) -> Result<Vec<Part>> {
-        let part = |place, entry| Part { start: place, end: place + 1, rows: 0, entry };
+        let part = |place, entry| Part { start: place, end: place + 1, entry, ..Part::default() };
         match self.compression {
             Compression::None => {}
             Compression::Zip => {
@@ -135,7 +135,7 @@ impl ReadFormat for TextIn {
             start,
             end,
             rows: (end - start) / head.bytes_per_row() as u64,
-            entry: None,
+            ..Part::default()
         };
         Ok(bounds.array_windows().map(part).collect())
     }
@@ -148,7 +148,7 @@ impl ReadFormat for TextIn {
     }
 
     fn decoder(&self, file: &Input, part: Part, projection: Projection) -> Result<Option<Box<dyn Decoder>>> {
-        let Some(head) = self.head(file, part)? else { return Ok(None) };
+        let Some(head) = self.head(file, part.clone())? else { return Ok(None) };
         head.refuse_garbled_header(projection.is_none(), self.encoding.name())?;
         if projection != Some(&[0]) {
             head.refuse_other_delimiter(&self.dialect.delimiter)?;
@@ -156,7 +156,7 @@ impl ReadFormat for TextIn {
         if self.skip_lines.is_none() {
             head.refuse_title()?;
         }
-        let mut records = self.records(file, part)?;
+        let mut records = self.records(file, part.clone())?;
         if self.has_header && (part.start == 0 || self.compression != Compression::None) {
             records.advance_to_row()?;
         }

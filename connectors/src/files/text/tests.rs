@@ -23,8 +23,8 @@ fn read(text: &str, keys: Value, part_bytes: u64) -> (Rows, usize) {
     file.write_all(text.as_bytes()).unwrap();
     let file = Input::local(file, text.len() as u64);
     let (parts, mut rows) = (format.parts(&file, part_bytes).unwrap(), Rows::new());
-    for &part in &parts {
-        let mut decoder = format.decoder(&file, part, None).unwrap().unwrap();
+    for part in &parts {
+        let mut decoder = format.decoder(&file, part.clone(), None).unwrap().unwrap();
         while let Some(batch) = decoder.next(BatchLimit::default()).unwrap() {
             assert_eq!(batch.dirty, []);
             let columns: Vec<Vec<_>> =
