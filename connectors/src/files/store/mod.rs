@@ -47,6 +47,17 @@ pub trait Store: Send + Sync {
     /// Writes a small file durably, replacing any other.
     async fn put(&self, path: &str, contents: Vec<u8>) -> Result<()>;
 
+    /// Writes a small file whole, unless it exists. Of several that try at once, one is told `true`.
+    #[allow(dead_code)]
+    async fn put_new(&self, path: &str, contents: Vec<u8>) -> Result<bool> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let hidden = join(folder, &format!(".{name}.{}.tmp", uuid::Uuid::new_v4()));
+        self.put(&hidden, contents).await?;
+        let Err(error) = self.reveal(&hidden, path).await else { return Ok(true) };
+        self.remove(&hidden).await?;
+        self.stat(path).await?.map(|_| false).ok_or(error)
+    }
+
     /// Starts a file that is known as `hidden` until `reveal` puts it at `visible`.
     async fn stage(&self, hidden: &str, visible: &str) -> Result<Box<dyn Output>>;
 

@@ -273,6 +273,13 @@ impl Store for S3 {
         self.client.put(&key(path)?, contents.into()).await.map(drop).map_err(self.failure("write", path))
     }
 
+    async fn put_new(&self, path: &str, contents: Vec<u8>) -> Result<bool> {
+        match self.client.put_opts(&key(path)?, contents.into(), object_store::PutMode::Create.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            result => result.map(|_| true).map_err(self.failure("write", path)),
+        }
+    }
+
     async fn stage(&self, hidden: &str, visible: &str) -> Result<Box<dyn Output>> {
         let id = self.client.create_multipart(&key(visible)?).await.map_err(self.failure("write", visible))?;
         let upload = Upload { visible: visible.to_owned(), id, parts: Vec::new() };
