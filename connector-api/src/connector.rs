@@ -3,6 +3,7 @@
 use drover_common::{Error, Params, Result};
 
 use crate::browser::Browsing;
+use crate::changes::{ChangeLog, ChangeTarget};
 use crate::database::{Catalog, CursorSql, Database};
 use crate::folder::OpenFolder;
 use crate::migration::{SchemaSource, SchemaTarget, TableList};
@@ -34,6 +35,10 @@ pub struct Connector {
     pub schema_target: Option<&'static dyn SchemaTarget>,
     /// For migrating from it to files, if it has no `schema_source`.
     pub table_list: Option<TableList>,
+    /// For following it. It builds on `schema_source`.
+    pub change_log: Option<&'static dyn ChangeLog>,
+    /// For keeping it equal to a source that is followed. It builds on `schema_target` and `catalog`.
+    pub change_target: Option<&'static dyn ChangeTarget>,
     /// For the console's wizard.
     pub browser: Option<Browsing>,
     /// It writes files that keep their types: for verifying them, and for migrating to a folder.
@@ -55,6 +60,8 @@ impl Connector {
             schema_source: None,
             schema_target: None,
             table_list: None,
+            change_log: None,
+            change_target: None,
             browser: None,
             folder: None,
         }

@@ -5,6 +5,7 @@
 
 pub mod batch;
 pub mod browser;
+pub mod changes;
 pub mod columns;
 pub mod connector;
 pub mod context;
