@@ -42,6 +42,9 @@ pub struct Migrate {
     /// How many tasks run at once
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     channels: Option<u32>,
+    /// Set aside up to so many rows that the target cannot hold, and go on
+    #[arg(long, value_name = "ROWS")]
+    error_limit: Option<u64>,
     /// Compare the copy with the source, under the copy's snapshot
     #[arg(long)]
     verify: bool,
@@ -94,8 +97,12 @@ impl Migrate {
             "reader": {"name": migrate::READER, "parameter": reader},
             "writer": {"name": migrate::WRITER, "parameter": writer},
         });
+        let mut setting = json!({"speed": {"channel": self.channels}, "verify": verify});
+        if let Some(rows) = self.error_limit {
+            setting["errorLimit"] = json!({"record": rows});
+        }
         Ok(json!({
-            "job": {"setting": {"speed": {"channel": self.channels}, "verify": verify}, "content": [content]},
+            "job": {"setting": setting, "content": [content]},
             // No instant becomes a wall-clock time, and this zone never repeats an hour.
             "common": {"column": {"timeZone": "UTC"}},
         }))

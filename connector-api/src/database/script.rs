@@ -1,6 +1,6 @@
 //! DDL that Drover wrote, as steps that a database's own writer runs under the commit protocol.
 
-use drover_common::work::{Spec, Stage, StageKind, Step, StepKind};
+use drover_common::work::{Spec, Stage, StageKind, Step, StepKind, Tolerance};
 use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,9 @@ pub struct Script {
     /// A query for the source, whose rows are further statements.
     #[serde(default)]
     pub ask_source: Option<String>,
+    /// Each statement stands alone: the others are kept if it fails, and what exists is passed over in a later run.
+    #[serde(default)]
+    pub is_separable: bool,
 }
 
 impl Script {
@@ -40,7 +43,10 @@ impl Script {
     /// A stage whose scripts run at the same time, or none if they have nothing to do.
     pub fn stage(kind: StageKind, scripts: impl IntoIterator<Item = Self>) -> Result<Option<Stage>> {
         let scripts = scripts.into_iter().filter(|script| !script.statements.is_empty() || script.ask_source.is_some());
-        let steps = scripts.map(|script| script.step(kind.name().to_owned())).collect::<Result<Vec<_>>>()?;
+        let is_separable = kind.tolerance() == Tolerance::GoesOn;
+        let steps = scripts
+            .map(|script| Self { is_separable, ..script }.step(kind.name().to_owned()))
+            .collect::<Result<Vec<_>>>()?;
         Ok((!steps.is_empty()).then(|| Stage::of_steps(kind, steps)))
     }
 

@@ -104,6 +104,10 @@ pub struct SourceTable {
     /// A crash of the server empties it.
     pub is_unlogged: bool,
     pub schema: TableSchema,
+    /// A query that names it if it has changed since the snapshot, in place of `SchemaSource::guard`.
+    pub guard: Option<String>,
+    /// As SQL: the table that takes its rows, if the target's own stays until a `Swap` stage.
+    pub staged_as: Option<String>,
 }
 
 pub struct NewTable {

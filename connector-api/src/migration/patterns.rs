@@ -29,6 +29,10 @@ impl Patterns {
         (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
     }
 
+    pub fn excludes(&self, names: &[String]) -> bool {
+        self.exclude.iter().any(|glob| names.iter().any(|name| glob.is_match(name)))
+    }
+
     /// A pattern that matches none of all the names is a typing mistake, which would leave out or replace a table.
     pub fn check<'a>(&self, names: impl Iterator<Item = &'a String> + Clone) -> Result<()> {
         let idle =

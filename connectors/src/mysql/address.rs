@@ -9,6 +9,8 @@ use drover_connector_api::convert::Zone;
 use drover_connector_api::sql::tls::{Check, OptionFile, TlsOptions};
 use drover_connector_api::sql::{Host, JdbcUrl};
 
+use super::snapshot::Mode;
+
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 const SILENCE: Duration = Duration::from_secs(3600);
 
@@ -36,6 +38,7 @@ pub struct Address {
     pub refuses_zero_dates: bool,
     pub allows_load: bool,
     pub allows_several_statements: bool,
+    pub snapshot: Mode,
 }
 
 impl Address {
@@ -48,7 +51,14 @@ impl Address {
             name => Zone::new(name).map_err(|error| error.context("serverTimezone")),
         });
         let (encryption, tls) = read_tls(&url, files)?;
+        let snapshot = match url.option("snapshot") {
+            None | Some("auto") => Mode::Auto,
+            Some("unlocked") => Mode::Unlocked,
+            Some("off") => Mode::Off,
+            Some(_) => return Err(Error::user("the URL's option snapshot must be auto, unlocked or off")),
+        };
         Ok(Self {
+            snapshot,
             encryption,
             tls,
             trusts_sent_key: url.flag("allowPublicKeyRetrieval")?.unwrap_or(true),

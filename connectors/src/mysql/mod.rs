@@ -12,6 +12,7 @@ mod quote;
 mod read;
 mod series;
 mod server;
+mod snapshot;
 mod wire;
 mod write;
 mod zone;
@@ -47,6 +48,7 @@ impl Database for Mysql {
         true
     }
 
+    /// A snapshot takes a lock, so a table is split only on request.
     fn shares_snapshots(&self) -> bool {
         false
     }

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::address::Address;
 use super::charset::Charsets;
+use super::snapshot::Mode;
 use super::wire::{self, Client, optional};
 use super::zone::SessionZone;
 use super::{quote, zone};
@@ -77,6 +78,10 @@ impl Server {
         }
         client.execute(PINNED).await?;
         Ok(Connection { client, address, server: self.clone(), has_jobs_zone })
+    }
+
+    pub fn snapshot_mode(&self) -> Mode {
+        self.addresses.value.first().map_or(Mode::Auto, |address| address.snapshot)
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {

@@ -8,6 +8,7 @@ use drover_connector_api::schema::Column;
 use super::folder::TableFolders;
 
 /// This is the job's source, whose plan depends on the target too.
+#[derive(Clone)]
 pub struct Ends {
     pub source: Access,
     pub schema: &'static dyn SchemaSource,
@@ -18,6 +19,7 @@ pub struct Ends {
     pub verify: Verify,
 }
 
+#[derive(Clone)]
 pub enum MigrationTarget {
     Database(Access),
     Folders(TableFolders),
@@ -66,9 +68,23 @@ impl Ends {
         }
     }
 
+    /// The name of a column in the target.
+    pub fn target_column(&self, _table: &SourceTable, column: &Column) -> String {
+        column.name.clone()
+    }
+
+    /// Where its rows are loaded and verified.
+    pub fn loaded_table(&self, table: &SourceTable) -> String {
+        table.staged_as.clone().unwrap_or_else(|| self.target_table(table))
+    }
+
     /// A query for the copied columns, on either end.
     pub fn select(&self, end: &Access, table: &SourceTable) -> String {
-        let from = if end.is_same_system(&self.source) { table.from.clone() } else { self.target_table(table) };
+        let from = match (std::ptr::eq(end, &self.source), self.is_within_one_system()) {
+            (true, _) => table.from.clone(),
+            (false, true) => table.from.replacen(&table.sql, &self.loaded_table(table), 1),
+            (false, false) => self.loaded_table(table),
+        };
         format!("SELECT {} FROM {from}", end.database.quote_all(self.copied(table).map(|column| &column.name)))
     }
 }

@@ -2,7 +2,7 @@
 
 use drover_common::Result;
 use drover_common::job::Verify;
-use drover_common::work::{Spec, Split};
+use drover_common::work::{Spec, Split, Stage, StageKind};
 use drover_connector_api::migration::{BUNDLE_BYTES, Inventory, SourceTable, bundle_label, bundles};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{Plan, PlanRequest};
@@ -30,20 +30,32 @@ pub fn target_tables(split: &Split) -> Result<Vec<String>> {
     Ok(split.spec.decode::<Vec<Part>>()?.into_iter().map(|part| part.into.table).collect())
 }
 
+/// Only tables that are found equal replace the old ones, and nothing may change their rows before that.
+fn take_late_stages(stages: &mut Vec<Stage>) -> Vec<Stage> {
+    let triggers: Vec<Stage> = stages.extract_if(.., |stage| stage.kind == StageKind::Triggers).collect();
+    let swap = stages.iter().position(|stage| stage.kind == StageKind::Swap).unwrap_or(stages.len());
+    stages.drain(swap..).chain(triggers).collect()
+}
+
 impl Ends {
     pub(super) async fn plan_all(&self, channels: u32) -> Result<Plan> {
-        let mut inventory = self.schema.inventory(&self.migration()).await?;
+        self.plan_from(self.schema.inventory(&self.migration()).await?, channels).await
+    }
+
+    pub(crate) async fn plan_from(&self, mut inventory: Inventory, channels: u32) -> Result<Plan> {
         if self.verify != Verify::Only {
             self.add_stages(&mut inventory).await?;
         }
-        let Inventory { mut tables, snapshot, before, after, losses, mut notes } = inventory;
+        let Inventory { mut tables, snapshot, before, mut after, losses, mut notes } = inventory;
         tables.sort_by_key(|table| std::cmp::Reverse(table.size.bytes));
         let consistency = match snapshot {
             Some(_) => "all under one snapshot",
             None => "each split at its own point in time, since the source shares no snapshot",
         };
         notes.insert(0, format!("{} tables are read, {consistency}", tables.len()));
+        notes.splice(1..1, snapshot.iter().flat_map(|snapshot| snapshot.notes()));
         notes.extend(losses.notes());
+        let after_verifying = take_late_stages(&mut after);
         let mut plan = Plan { snapshot, before, after, notes, rows_stay_put: true, ..Plan::default() };
         let tables: Vec<&SourceTable> = tables.iter().filter(|table| self.copied(table).next().is_some()).collect();
         if self.verify != Verify::Only {
@@ -53,6 +65,7 @@ impl Ends {
             let comparisons = self.comparisons(&tables, channels, &plan).await?;
             verify::add_stage(&mut plan.after, comparisons);
         }
+        plan.after.extend(after_verifying);
         Ok(plan)
     }
 
@@ -84,10 +97,10 @@ impl Ends {
         let part = |table: &&SourceTable| Part {
             sql: self.select(&self.source, table) + &filter,
             into: NamedTarget {
-                table: self.target_table(table),
-                columns: self.copied(table).map(|column| target.quote(&column.name)).collect(),
+                table: self.loaded_table(table),
+                columns: self.copied(table).map(|column| target.quote(&self.target_column(table, column))).collect(),
             },
-            guard: guard.take(),
+            guard: table.guard.clone().or_else(|| guard.take()),
         };
         let spec = Spec::new(&tables.iter().map(part).collect::<Vec<_>>())?;
         Ok(Split { table: place, label, estimated_rows: rows, spec })

@@ -51,7 +51,7 @@ impl SourceSession for Session {
         if let Some(guard) = guard
             && let Some(table) = Probe::new(session, 0).value(guard).await?
         {
-            let message = format!("{table} was truncated or altered after the snapshot was taken");
+            let message = format!("{table} was truncated or changed after the snapshot was taken");
             return Err(Error::new(ErrorKind::SnapshotLost, message));
         }
         session.query(0, sql.into()).await

@@ -10,14 +10,17 @@ use drover_connector_api::migration::{
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{Context, Sink, Snapshot};
 
+use super::whole::Whole;
 use super::{Catalog, neutral, new_table, rehearsal, translate};
 use crate::mysql::{Mysql, read, write};
 
 #[async_trait]
 impl SchemaSource for Mysql {
     async fn inventory(&self, migration: &Migration<'_>) -> Result<Inventory> {
+        let whole = Whole::hold(migration, &[]).await?;
         let mut source = Catalog::read(migration.source, migration.patterns).await?;
         let mut inventory = Inventory { tables: source.listed(), ..Inventory::default() };
+        whole.hand_to(&mut inventory)?;
         match migration.destination {
             _ if !migration.makes_tables => {}
             Destination::SameSystem(target) => source.recreate(migration.overwrite, target, &mut inventory).await?,
@@ -27,8 +30,8 @@ impl SchemaSource for Mysql {
         Ok(inventory)
     }
 
-    async fn hold(&self, _: &Migration<'_>, _: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
-        Ok(None)
+    async fn hold(&self, migration: &Migration<'_>, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
+        Ok(Whole::hold(migration, tokens).await?.snapshot)
     }
 
     fn guard(&self, _: &[&SourceTable]) -> Option<String> {

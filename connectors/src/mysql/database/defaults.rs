@@ -58,7 +58,11 @@ async fn complete_float(
     let listed = column.default.as_ref().and_then(|text| text.parse::<f32>().ok()).filter(|number| *number != 0.0);
     let Some((listed, place)) = listed.zip(shown.column(&column.name)) else { return Ok(()) };
     let row = first_answer(connection, ways(table, column), |value| format!("{value} + 0e0")).await?;
-    let exact = row.and_then(|mut row| row.pop()??.parse::<f64>().ok()).map(|number| number as f32);
+    let digits = match row {
+        Some(mut row) => row.pop().flatten(),
+        None => told_by_warning(connection, table, &format!("DEFAULT({}) + 0e0", quote::name(&column.name))).await?,
+    };
+    let exact = digits.and_then(|digits| digits.parse::<f64>().ok()).map(|number| number as f32);
     if let Some(exact) = exact.filter(|exact| *exact != listed) {
         column.default = Some(exact.to_string());
         shown.columns[place] = NUMBER.replace(&shown.columns[place], |_| format!(" DEFAULT {:e}", f64::from(exact)));
@@ -80,6 +84,10 @@ async fn ask(
             (charset == "binary" && !constant.contains(['?', char::REPLACEMENT_CHARACTER])).then(|| constant.into())
         }
     };
+    let as_shown = match as_shown {
+        None => bytes_by_warnings(connection, table, column).await?.map(|hex| format!("_{charset} x'{hex}'")),
+        shown => shown,
+    };
     let ways = as_shown.map(|value| (value, String::new())).into_iter().chain(ways(table, column)).collect();
     let list = |value: &str| {
         let text = format!("CONVERT({value} USING utf8mb4)");
@@ -93,8 +101,38 @@ async fn ask(
     })
 }
 
+/// The value of a short expression on a column's default, even if the table is empty. The server works out a constant
+/// condition before it looks for rows, and quotes in a warning the text that it could not take for a number.
+async fn told_by_warning(connection: &mut Connection, table: &str, expression: &str) -> Result<Option<String>> {
+    let sql = format!("SELECT 1 FROM {} WHERE CAST(CONCAT('<<', {expression}, '>>') AS SIGNED)", quote::name(table));
+    if optional(connection.client.query(&sql).await)?.is_none() {
+        return Ok(None);
+    }
+    let warnings = connection.client.query("SHOW WARNINGS").await?;
+    let told = |row| Some(warnings.get(row, "Message")?.split_once("<<")?.1.split_once(">>")?.0.to_owned());
+    Ok((0..warnings.rows.len()).find_map(told))
+}
+
+/// In hexadecimal, and in pieces, since a warning quotes only 128 characters.
+async fn bytes_by_warnings(
+    connection: &mut Connection,
+    table: &str,
+    column: &ColumnDefinition,
+) -> Result<Option<String>> {
+    const PIECE: usize = 100;
+    let mut hex = String::new();
+    loop {
+        let piece = format!("SUBSTRING(HEX(DEFAULT({})), {}, {PIECE})", quote::name(&column.name), hex.len() + 1);
+        let Some(piece) = told_by_warning(connection, table, &piece).await? else { return Ok(None) };
+        hex += &piece;
+        if piece.len() < PIECE {
+            return Ok(Some(hex));
+        }
+    }
+}
+
 /// Expressions for a column's default, each with its `FROM`. `DEFAULT` needs a row. An outer join makes one up for an
-/// empty table, though only MariaDB then answers for a NOT NULL column.
+/// empty table, but not for a NOT NULL column.
 fn ways(table: &str, column: &ColumnDefinition) -> Vec<(String, String)> {
     let (table, name) = (quote::name(table), quote::name(&column.name));
     let made_up = format!("FROM (SELECT 1) one LEFT JOIN (SELECT {name} FROM {table} LIMIT 0) t ON TRUE");

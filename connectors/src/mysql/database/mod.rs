@@ -15,6 +15,7 @@ mod stages;
 mod target;
 mod translate;
 pub mod types;
+mod whole;
 
 use std::collections::BTreeMap;
 
@@ -265,7 +266,14 @@ impl Catalog {
                 ..TableSchema::default()
             };
             let sql = quote::name(name);
-            SourceTable { name: name.clone(), from: sql.clone(), sql, size: table.size, is_unlogged: false, schema }
+            SourceTable {
+                name: name.clone(),
+                from: sql.clone(),
+                sql,
+                size: table.size,
+                schema,
+                ..SourceTable::default()
+            }
         };
         self.tables.iter().map(listed).collect()
     }

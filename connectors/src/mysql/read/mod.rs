@@ -4,9 +4,11 @@ mod bits;
 mod boundaries;
 pub(super) mod columns;
 mod epochs;
+mod loan;
 pub(super) mod moments;
 mod plan;
 mod rows;
+mod sites;
 pub(super) mod types;
 
 use std::sync::Arc;
@@ -23,8 +25,10 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::server::{Connection, Server};
-use super::wire::{Column, optional};
+use super::snapshot::{self, Pool};
+use super::wire::Column;
 use super::zone;
+use loan::Loan;
 use rows::{Query, Rows};
 use types::Decoding;
 
@@ -35,6 +39,7 @@ struct Shared {
     keys: ReaderKeys<Address>,
     /// One for each of the keys' connections.
     servers: Vec<Arc<Server>>,
+    channels: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,24 +63,14 @@ pub fn source_of(keys: ReaderKeys<Address>, context: &Context) -> Result<Box<dyn
     let rules = Rules::new(&context.settings.column)?;
     let servers =
         keys.connections.iter().map(|addresses| Server::new(addresses.clone(), &keys.login, rules.stated_zone()));
-    Ok(Box::new(MysqlSource(Arc::new(Shared { servers: servers.collect(), keys }))))
+    Ok(Box::new(MysqlSource(Arc::new(Shared {
+        servers: servers.collect(),
+        keys,
+        channels: context.settings.channels,
+    }))))
 }
 
 impl Shared {
-    /// A connection for reading rows.
-    async fn connection(&self, input: &Input, kept: &mut Option<Connection>) -> Result<Connection> {
-        let server = &self.servers[input.connection];
-        if let Some(connection) = kept.take().filter(|connection| Arc::ptr_eq(&connection.server, server)) {
-            return Ok(connection);
-        }
-        let mut connection = server.connect().await?;
-        // At the lowest level even one query sees rows change, and at the highest it may lock them.
-        optional(connection.client.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await)?;
-        // Text comes in its column's own character set: see `mysql::charset`.
-        connection.client.execute("SET character_set_results = NULL").await?;
-        Ok(connection)
-    }
-
     async fn describe(&self, input: &Input, connection: &mut Connection) -> Result<Vec<Column>> {
         let columns = match connection.client.describe(&self.keys.select(input, None)).await {
             Ok(columns) => columns,
@@ -147,18 +142,37 @@ impl Source for MysqlSource {
         plan::plan(&self.0, request).await
     }
 
-    async fn hold(&self, _tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
-        Ok(None)
+    async fn hold(&self, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
+        snapshot::hold(&self.0.sites(), tokens, self.0.channels).await
     }
 
-    async fn session(&self, _tokens: &[String]) -> Result<Box<dyn SourceSession>> {
-        Ok(Box::new(Session { source: self.0.clone(), kept: None }))
+    async fn add_snapshot(&self, plan: &mut Plan) -> Result<()> {
+        self.0.add_snapshot(plan).await
+    }
+
+    async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
+        Ok(Box::new(Session { source: self.0.clone(), pools: snapshot::pools(tokens)?, kept: None }))
     }
 }
 
 struct Session {
     source: Arc<Shared>,
+    /// One for each server, or none without a snapshot.
+    pools: Vec<Arc<Pool>>,
     kept: Option<Connection>,
+}
+
+async fn borrow<'a>(
+    source: &Shared,
+    pools: &[Arc<Pool>],
+    kept: &'a mut Option<Connection>,
+    input: &Input,
+) -> Result<Loan<'a>> {
+    match pools.get(input.connection) {
+        Some(pool) => Loan::of_snapshot(pool.clone()).await,
+        None if pools.is_empty() => Loan::of_session(&source.servers[input.connection], kept).await,
+        None => Err(Error::internal("a server is not in the job's snapshot")),
+    }
 }
 
 #[async_trait]
@@ -166,20 +180,21 @@ impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let SplitSpec { condition } = split.spec.decode()?;
         let input = self.source.keys.inputs.get(split.table).ok_or_else(|| Error::internal("a split has no table"))?;
-        let mut connection = self.source.connection(input, &mut self.kept).await?;
-        let (keys, condition) = (&self.source.keys, condition.as_deref());
-        let columns = self.source.describe(input, &mut connection).await?;
-        let query = Shared::query(input, &columns, keys.select(input, condition), &mut connection).await?;
-        Ok(Box::new(Rows::open(connection, &mut self.kept, query).await?))
+        let mut loan = borrow(&self.source, &self.pools, &mut self.kept, input).await?;
+        let (keys, condition, connection) = (&self.source.keys, condition.as_deref(), loan.connection()?);
+        let columns = self.source.describe(input, connection).await?;
+        let query = Shared::query(input, &columns, keys.select(input, condition), connection).await?;
+        Ok(Box::new(Rows::open(loan, query).await?))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: drover_connector_api::Query) -> Result<Box<dyn Reader + 'a>> {
         let (input, sql) = (&self.source.keys.inputs[table], query.sql());
-        let mut connection = self.source.connection(input, &mut self.kept).await?;
+        let mut loan = borrow(&self.source, &self.pools, &mut self.kept, input).await?;
+        let connection = loan.connection()?;
         let columns = connection.client.describe(&sql).await.map_err(|failure| failure.at(&input.place))?;
         // A query without a tail asks for a bound, such as a column's greatest value, and not for rows to copy.
         let takes_second_pass = query.tail.is_none();
-        let query = Query { takes_second_pass, ..Shared::query(input, &columns, sql, &mut connection).await? };
-        Ok(Box::new(Rows::open(connection, &mut self.kept, query).await?))
+        let query = Query { takes_second_pass, ..Shared::query(input, &columns, sql, connection).await? };
+        Ok(Box::new(Rows::open(loan, query).await?))
     }
 }

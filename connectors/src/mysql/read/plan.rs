@@ -43,10 +43,6 @@ pub(super) async fn plan(source: &Shared, request: &PlanRequest<'_>) -> Result<P
         plan.notes.extend((source.keys.inputs.len() <= MOST_TABLES_NOTED).then_some(cut.note));
         kept = Some(connection);
     }
-    plan.notes.push(match plan.splits.len() {
-        1 => "the source is read by one query, so at one point in time".into(),
-        _ => "each split is read at its own point in time, since MySQL cannot share a snapshot between sessions".into(),
-    });
     Ok(plan)
 }
 

@@ -12,9 +12,9 @@ use drover_connector_api::{Batch, BatchLimit, Layout, ReadRequest, Reader, Rejec
 use mysql_common::io::ParseBuf;
 
 use super::columns::{Decoder, Values, ZeroDates};
+use super::loan::Loan;
 use super::moments::{Form, Moments};
 use super::types::Decoding;
-use crate::mysql::server::{Connection, end_session};
 use crate::mysql::wire::{self, Failure};
 
 pub struct Query {
@@ -32,10 +32,8 @@ const AMBIGUOUS: &str = "is in an hour that the session's clocks showed twice, a
     set common.column.timeZone to UTC, or cast it to DATETIME";
 
 pub struct Rows<'a> {
-    /// `None` once the result has ended, and the connection is back in `kept`.
-    connection: Option<Connection>,
-    kept: &'a mut Option<Connection>,
-    tag: String,
+    /// It is given back once the result has ended.
+    loan: Loan<'a>,
     statement: u32,
     name: String,
     schema: SchemaRef,
@@ -48,45 +46,32 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub async fn open(mut connection: Connection, kept: &'a mut Option<Connection>, query: Query) -> Result<Self> {
+    pub async fn open(mut loan: Loan<'a>, query: Query) -> Result<Self> {
         let Query { sql, decoding, resent, takes_second_pass, name } = query;
-        let tag = format!("drover-read-{}", uuid::Uuid::new_v4());
-        connection.tag(&tag).await.map_err(|failure| failure.at(&name))?;
+        loan.make_stoppable().await.map_err(|failure| failure.at(&name))?;
+        let connection = loan.connection()?;
         let zero_dates = if connection.address.refuses_zero_dates { ZeroDates::Dirty } else { ZeroDates::Null };
-        let (schema, decoders) = (Arc::new(Schema::empty()), Vec::new());
-        // Made before the query starts, so that dropping it stops a query that has yet to give a row.
-        let mut rows = Self {
-            connection: None,
-            kept,
-            tag,
-            statement: 0,
-            name,
-            schema,
-            decoders,
-            resent,
-            zero_dates,
-            takes_second_pass,
-        };
-        let started = rows.connection.insert(connection).client.start(&sql).await;
-        let (statement, columns) = started.map_err(|failure| failure.at(&rows.name))?;
-        let own = &columns[..columns.len().saturating_sub(rows.resent.len())];
+        let (statement, columns) = connection.client.start(&sql).await.map_err(|failure| failure.at(&name))?;
+        let own = &columns[..columns.len().saturating_sub(resent.len())];
         let (fields, values): (Vec<_>, Vec<_>) =
             own.iter().map(|column| decoding.describe(column)).collect::<Result<_>>()?;
-        let extra = rows.resent.iter().map(|_| Values::Moments(Moments::new(Form::Epoch)));
-        rows.decoders = values.into_iter().chain(extra).map(Decoder::new).collect();
-        (rows.statement, rows.schema) = (statement, Arc::new(Schema::new(fields)));
-        Ok(rows)
+        let extra = resent.iter().map(|_| Values::Moments(Moments::new(Form::Epoch)));
+        let decoders = values.into_iter().chain(extra).map(Decoder::new).collect();
+        let schema = Arc::new(Schema::new(fields));
+        Ok(Self { loan, statement, name, schema, decoders, resent, zero_dates, takes_second_pass })
     }
 
     /// Decodes rows up to the limit, and returns their number.
     async fn fill(&mut self, limit: BatchLimit) -> wire::Result<usize> {
-        let Some(connection) = &mut self.connection else { return Ok(0) };
+        if self.loan.is_given_back() {
+            return Ok(0);
+        }
+        let connection = self.loan.connection().map_err(Failure::Broken)?;
         let (mut rows, mut bytes) = (0, 0);
         while rows < limit.rows && bytes < limit.bytes {
             let Some(packet) = connection.client.row().await? else {
                 connection.client.close(self.statement).await?;
-                connection.untag(&self.tag).await?;
-                *self.kept = self.connection.take();
+                self.loan.give_back().await?;
                 return Ok(rows);
             };
             decode(packet, rows, &mut self.decoders).ok_or_else(Failure::garbled)?;
@@ -153,17 +138,5 @@ impl Reader for Rows<'_> {
             return Ok(None);
         }
         Ok(Some(Batch::Arrow(self.finish(rows, request.native, request.rejects)?)))
-    }
-}
-
-/// A server notices a closed socket only when it next sends, which a long sort may not do for hours.
-impl Drop for Rows<'_> {
-    fn drop(&mut self) {
-        if let Some(Connection { address, server, .. }) = self.connection.take()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            let tag = std::mem::take(&mut self.tag);
-            runtime.spawn(async move { end_session(&mut server.connect_bare(&address).await?, &tag).await });
-        }
     }
 }

@@ -68,6 +68,7 @@ async fn open(address: &Address, host: &Host, login: &Login) -> Result<Packets> 
     let greeting = ParseBuf(packets.read().await?).parse::<HandshakePacket>(());
     let greeting = greeting.map_err(|_| Failure::garbled())?.into_owned();
     packets.is_mariadb = greeting.server_version_str().contains("MariaDB");
+    packets.session_id = greeting.connection_id();
 
     let mut wanted = Can::CLIENT_PROTOCOL_41
         | Can::CLIENT_LONG_PASSWORD

@@ -7,6 +7,7 @@
 mod failure;
 mod login;
 mod packets;
+mod rest;
 
 use std::time::Duration;
 

@@ -23,6 +23,7 @@ pub struct Packets {
     /// How long the server may go without sending or taking a byte.
     pub patience: Duration,
     pub is_mariadb: bool,
+    pub session_id: u32,
     incoming: Vec<u8>,
     /// Where the unread part of `incoming` starts.
     start: usize,
@@ -33,7 +34,7 @@ pub struct Packets {
 impl Packets {
     pub fn new(stream: Box<dyn Stream>, peer: String, patience: Duration) -> Self {
         let (incoming, outgoing) = (Vec::new(), Vec::new());
-        Self { stream, peer, patience, is_mariadb: false, incoming, start: 0, outgoing, sequence: 0 }
+        Self { stream, peer, patience, is_mariadb: false, session_id: 0, incoming, start: 0, outgoing, sequence: 0 }
     }
 
     /// Goes on over another stream made from this one. Bytes that came before it are not believed.

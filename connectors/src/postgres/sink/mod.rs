@@ -7,6 +7,7 @@ mod destination;
 mod keys;
 mod merge;
 mod mode;
+mod one_by_one;
 mod postponed;
 mod refusal;
 mod script;

@@ -1,12 +1,13 @@
 //! Runs DDL that Drover wrote, in one transaction that is settled like a split.
 
-use drover_common::Result;
 use drover_common::work::Attempt;
+use drover_common::{Error, Result};
 use drover_connector_api::Gate;
 use drover_connector_api::database::Script;
 
 use super::commit::{self, Witness};
 use super::destination::Destination;
+use super::one_by_one;
 use crate::postgres::net::Connection;
 
 /// The default of 64 MB sorts most indexes on disk.
@@ -27,7 +28,7 @@ pub(super) async fn run(
         settings = settings.with("search_path", "").with("check_function_bodies", "off");
         settings = settings.with("default_tablespace", "").with("default_table_access_method", "heap");
     }
-    commit::begin(connection, settings, attempt);
+    commit::begin(connection, settings.clone(), attempt);
     connection.query(SORT_MEMORY).await?;
     for table in &script.must_be_empty {
         if has_rows(connection, table).await? {
@@ -35,8 +36,20 @@ pub(super) async fn run(
         }
     }
     script.statements.iter().for_each(|sql| connection.send(sql));
-    for (sql, answer) in script.statements.iter().zip(connection.answers().await?) {
-        answer.map_err(|fault| fault.at(Script::excerpt(sql)))?;
+    let mut answers = script.statements.iter().zip(connection.answers().await?);
+    if let Some(error) = answers.find_map(|(sql, answer)| Some(answer.err()?.at(Script::excerpt(sql)))) {
+        if !script.is_separable || error.is_retryable() {
+            return Err(error);
+        }
+        connection.roll_back();
+        commit::begin(connection, settings, attempt);
+        connection.query(SORT_MEMORY).await?;
+        let failures = one_by_one::run(connection, &script.statements, attempt.number > 1).await?;
+        if !failures.is_empty() {
+            // With a grant, the step would count as done if its worker died before it reported the failures.
+            connection.commit().await?;
+            return Error::join(failures);
+        }
     }
     gate.pass(commit::prepare(connection, witness, script.connection).await?.receipt()?).await?;
     connection.commit().await?;

@@ -34,8 +34,8 @@ impl SchemaSource for Sqlite {
                 from: sql.clone(),
                 sql,
                 size: catalog::size(&mut file.probe(), &definition).await?,
-                is_unlogged: false,
                 schema: definition.schema(&mut file.probe(), if is_translated { "" } else { BY_SAMPLE }).await?,
+                ..SourceTable::default()
             });
             definitions.push(definition);
         }
