@@ -4,8 +4,9 @@ use drover_common::{Error, Params, Result};
 
 use crate::browser::Browsing;
 use crate::changes::{ChangeLog, ChangeTarget};
+use crate::database::tables::TableCatalog;
 use crate::database::{Catalog, CursorSql, Database};
-use crate::folder::OpenFolder;
+use crate::folder::{MakeFileSink, OpenFolder};
 use crate::migration::{SchemaSource, SchemaTarget, TableList};
 use crate::sql::scheme_of;
 use crate::{Context, Sink, Source};
@@ -39,10 +40,14 @@ pub struct Connector {
     pub change_log: Option<&'static dyn ChangeLog>,
     /// For keeping it equal to a source that is followed. It builds on `schema_target` and `catalog`.
     pub change_target: Option<&'static dyn ChangeTarget>,
+    /// For a job of many tables, at either end.
+    pub table_catalog: Option<&'static dyn TableCatalog>,
     /// For the console's wizard.
     pub browser: Option<Browsing>,
     /// It writes files that keep their types: for verifying them, and for migrating to a folder.
     pub folder: Option<OpenFolder>,
+    /// It writes a file or folder in the format that its name or keys tell. Its reader reads those.
+    pub file_sink: Option<MakeFileSink>,
 }
 
 impl Connector {
@@ -62,8 +67,10 @@ impl Connector {
             table_list: None,
             change_log: None,
             change_target: None,
+            table_catalog: None,
             browser: None,
             folder: None,
+            file_sink: None,
         }
     }
 
