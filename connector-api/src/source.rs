@@ -71,6 +71,8 @@ pub struct Plan {
     pub rows_stay_put: bool,
     /// For the report: how the source was split, and how consistent the copy is.
     pub notes: Vec<String>,
+    /// For a migration: a file of SQL with all that is not carried over.
+    pub leftovers: String,
 }
 
 /// Keeps one point in time readable until it is dropped.

@@ -57,6 +57,8 @@ impl Type {
             DataType::Timestamp(_, Some(_)) => Self::Instant(None),
             DataType::FixedSizeBinary(16) => Self::Uuid,
             DataType::Binary => Self::Bytes,
+            DataType::Struct(_) | DataType::Map(..) => Self::Json,
+            DataType::List(item) if item.data_type().is_nested() => Self::Json,
             DataType::List(item) => Self::List(Box::new(Self::of_field(item))),
             _ if holds_numbers(field) => Self::Decimal(None),
             _ => Self::Text(source_type(field).and_then(length_of_text)),

@@ -77,10 +77,7 @@ impl Column {
             let own = if dialect == Dialect::Gauss { gauss_kind(type_) } else { None };
             let kind = own.as_ref().map_or_else(|| kind_of(type_, modifier, locale), |(kind, _)| kind.clone());
             let as_text = (kind == Kind::Other).then_some(("", "::text"));
-            let element = match type_.kind() {
-                types::Kind::Array(element) => element,
-                _ => type_,
-            };
+            let element = element_of(type_);
             let signature = match kind {
                 _ if *element == Type::MONEY => format!("{} {}", type_.name(), locale.money),
                 _ if *element == Type::INTERVAL && locale.has_infinite_intervals => {
@@ -133,7 +130,9 @@ impl Column {
     }
 
     fn length(&self) -> Option<usize> {
-        usize::try_from(self.modifier - 4).ok().filter(|_| matches!(self.type_.name(), "varchar" | "nvarchar2"))
+        usize::try_from(self.modifier - 4)
+            .ok()
+            .filter(|_| matches!(element_of(&self.type_).name(), "varchar" | "nvarchar2"))
     }
 
     /// The length of a `varchar(n)` that the source's `field` may exceed. The server would drop spaces beyond it
@@ -145,11 +144,15 @@ impl Column {
 
     /// The size of a `"char"` or a `name`. The server would cut longer text to it without a word.
     pub fn most_bytes(&self) -> Option<usize> {
-        match self.type_ {
+        match *element_of(&self.type_) {
             Type::CHAR => Some(1),
             Type::NAME => Some(63),
             _ => None,
         }
+    }
+
+    pub fn is_array(&self) -> bool {
+        matches!(self.type_.kind(), types::Kind::Array(_))
     }
 
     pub fn type_name(&self) -> String {
@@ -211,7 +214,7 @@ impl Column {
             data_type => convert::field(&self.name, data_type, &self.type_name()),
         };
         field.metadata_mut().insert(SIGNATURE.to_owned(), self.signature.clone());
-        let length = if self.type_ == Type::BPCHAR { Some(0) } else { self.length() };
+        let length = if *element_of(&self.type_) == Type::BPCHAR { Some(0) } else { self.length() };
         field.metadata_mut().extend(length.map(|length| (LENGTH.to_owned(), length.to_string())));
         field
     }
@@ -224,6 +227,14 @@ pub fn is_plain_text(field: &Field) -> bool {
 
 pub fn schema(columns: &[Column], locale: &Locale) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field(locale)).collect::<Vec<_>>()))
+}
+
+/// The type of an array's items, or else the type itself.
+fn element_of(type_: &Type) -> &Type {
+    match type_.kind() {
+        types::Kind::Array(element) => element,
+        _ => type_,
+    }
 }
 
 /// The server describes a column of a domain by its base type.
@@ -251,6 +262,7 @@ fn kind_of(type_: &Type, modifier: i32, locale: &Locale) -> Kind {
         Type::INT2_VECTOR | Type::OID_VECTOR => Kind::Other,
         _ => match type_.kind() {
             types::Kind::Enum(_) => Kind::Text,
+            types::Kind::Simple if type_.name() == "citext" => Kind::Text,
             // An array names its element type by a number, which only a built-in type keeps across servers.
             types::Kind::Array(element) if Type::from_oid(element.oid()).is_some() => {
                 match kind_of(element, modifier, locale) {

@@ -14,6 +14,7 @@ use drover_connector_api::Rejects;
 use drover_connector_api::convert::{self, Faults, Printer, Reason, Rules, parse, refusal};
 
 use super::framing::{Format, escape, malformed, next_cell};
+use super::items::items;
 use super::{Buffers, DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS, JSONB_VERSION, numeric, render};
 use crate::postgres::transaction::Locale;
 use crate::postgres::types::{Column, Kind};
@@ -52,6 +53,7 @@ struct Input {
     length: Option<usize>,
     /// See [`Column::most_bytes`].
     most_bytes: Option<usize>,
+    is_array: bool,
     renumbers_zero: bool,
 }
 
@@ -81,6 +83,7 @@ impl Encoder {
                 is_same_type,
                 length: column.cuts_spaces_of(source.field(*place)),
                 most_bytes: column.most_bytes().filter(|_| !is_same_type),
+                is_array: column.is_array(),
                 renumbers_zero: column.renumbers_zero,
             }
         };
@@ -156,6 +159,9 @@ impl Encoder {
 
     fn cells<'a>(&self, input: &Input, array: &'a ArrayRef, faults: &mut Faults) -> Result<Cells<'a>> {
         let field = self.source.field(input.place).clone().with_name(&input.name);
+        // A file's list is marked to be printed as JSON, which is not how an array is written.
+        let is_marked = input.is_array && field.data_type().is_list() && !input.is_same_type;
+        let field = if is_marked { Field::new(&input.name, field.data_type().clone(), true) } else { field };
         // Text of SQL_ASCII, which is not all UTF-8.
         if let (Some(bytes), DataType::Utf8) = (array.as_binary_opt::<i32>(), field.data_type()) {
             return match input.kind {
@@ -225,14 +231,17 @@ impl Encoder {
                 .filter(|(_, is_altered)| *is_altered)
                 .for_each(|(row, _)| faults.add(row, &input.name, why));
         };
+        let any_item = |text: Option<&str>, is_cut: &dyn Fn(&str) -> bool| {
+            text.is_some_and(|text| if input.is_array { items(text).any(|item| is_cut(&item)) } else { is_cut(text) })
+        };
         if let Some((length, texts)) = input.length.zip(values.as_string_opt::<i32>()) {
             let is_cut = |text: &str| text.len() > length && text.ends_with(' ') && text.chars().count() > length;
             let why = format!("with its trailing spaces, it is too long for varchar({length})");
-            refuse(&mut texts.iter().map(|text| text.is_some_and(is_cut)), &why);
+            refuse(&mut texts.iter().map(|text| any_item(text, &is_cut)), &why);
         }
         if let Some((most, texts)) = input.most_bytes.zip(values.as_string_opt::<i32>()) {
             let why = format!("it has more bytes than the {most} that the column's type holds");
-            refuse(&mut texts.iter().map(|text| text.is_some_and(|text| text.len() > most)), &why);
+            refuse(&mut texts.iter().map(|text| any_item(text, &|text| text.len() > most)), &why);
         }
         if input.kind == Kind::Raw && self.nulls_empty_text && self.format == Format::Text {
             let why = "it is empty, which GaussDB's A mode takes for NULL in a table that must be written as text";

@@ -4,6 +4,7 @@ mod buffers;
 mod decode;
 mod encode;
 mod framing;
+mod items;
 mod numeric;
 mod raw_text;
 mod render;
