@@ -39,6 +39,8 @@ pub struct Address {
     pub allows_load: bool,
     pub allows_several_statements: bool,
     pub snapshot: Mode,
+    /// Whether a follower goes on past statements that change no row or column, such as `CREATE INDEX`.
+    pub skips_harmless_ddl: bool,
 }
 
 impl Address {
@@ -71,6 +73,7 @@ impl Address {
                 .is_some_and(|rule| rule.eq_ignore_ascii_case("exception")),
             allows_load: url.flag("allowLoadLocalInfile")?.or(url.flag("allowLocalInfile")?).unwrap_or(true),
             allows_several_statements: url.flag("allowMultiQueries")?.unwrap_or(false),
+            skips_harmless_ddl: url.flag("skipHarmlessDdl")?.unwrap_or(false),
             hosts: url.hosts,
             database: url.database,
         })

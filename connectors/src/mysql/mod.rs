@@ -7,6 +7,7 @@ mod charset;
 mod cursors;
 mod database;
 mod locate;
+mod log;
 mod mentions;
 mod quote;
 mod read;
@@ -32,6 +33,8 @@ pub const MYSQL: Connector = Connector {
     catalog: Some(&Mysql),
     schema_source: Some(&Mysql),
     schema_target: Some(&Mysql),
+    change_log: Some(&Mysql),
+    change_target: Some(&Mysql),
     browser: Some(Browsing { example_url: "jdbc:mysql://host:3306/database", open: browser::open }),
     ..Connector::named("mysql", "MySQL")
 };

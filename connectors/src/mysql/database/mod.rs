@@ -2,6 +2,7 @@
 
 mod abilities;
 mod adapt;
+pub mod alter;
 mod collation;
 pub mod constants;
 mod defaults;

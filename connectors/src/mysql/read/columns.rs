@@ -3,17 +3,23 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, StringArray, StringBuilder, make_array,
+    ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray, StringBuilder,
+    make_array,
 };
 use arrow::buffer::{Buffer, NullBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType, Field, i256};
+use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema, SchemaRef, i256};
 use drover_common::{Error, Result};
-use drover_connector_api::convert::{Faults, parse};
+use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
+use drover_connector_api::convert::{self, Faults, parse};
+use drover_connector_api::{Layout, Rejects};
 use mysql_common::io::ParseBuf;
 
 use super::bits::BitForm;
 use super::moments::{Moments, Odd};
 use crate::mysql::charset::Charset;
+
+/// For the report.
+pub const NULLED_DATES: &str = "zero dates written as NULL";
 
 pub enum Values {
     /// Integers and floats, which are sent as Arrow holds them.
@@ -190,6 +196,32 @@ impl Decoder {
         let array = make_array(data.build().map_err(Error::internal)?);
         if self.odd.is_empty() { Ok(array) } else { super::moments::as_text(field, &array, self.odd.drain(..)) }
     }
+}
+
+pub fn layout(schema: &SchemaRef) -> Layout {
+    let has_legacy_text = schema.fields().iter().any(|field| convert::charset(field).is_some());
+    let native = has_legacy_text.then_some(WITH_RAW_TEXT).into_iter().chain([WITH_ZERO_DATES]).collect();
+    Layout { schema: schema.clone(), native }
+}
+
+/// The finished columns as a batch, without the rows that have faults. Those go to the rejects.
+pub fn sound_rows(
+    schema: &SchemaRef,
+    arrays: Vec<ArrayRef>,
+    faults: &Faults,
+    rejects: &mut Rejects,
+) -> Result<RecordBatch> {
+    let fields = schema.fields();
+    let schema = if fields.iter().zip(&arrays).all(|(field, array)| field.data_type() == array.data_type()) {
+        schema.clone()
+    } else {
+        let types = fields.iter().zip(arrays.iter().map(|array| array.data_type().clone()));
+        let fields = types.map(|(field, data_type)| field.as_ref().clone().with_data_type(data_type));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    };
+    let batch = RecordBatch::try_new(schema, arrays).map_err(Error::internal)?;
+    faults.reject(&batch, rejects)?;
+    faults.drop_from(&batch)
 }
 
 #[inline]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use drover_common::{Error, Result};
-use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
-use drover_connector_api::convert::{self, Faults};
+use drover_common::Result;
+use drover_connector_api::batch::WITH_RAW_TEXT;
+use drover_connector_api::convert::Faults;
 use drover_connector_api::{Batch, BatchLimit, Layout, ReadRequest, Reader, Rejects};
 use mysql_common::io::ParseBuf;
 
-use super::columns::{Decoder, Values, ZeroDates};
+use super::columns::{self, Decoder, Values, ZeroDates};
 use super::loan::Loan;
 use super::moments::{Form, Moments};
 use super::types::Decoding;
@@ -91,7 +91,7 @@ impl<'a> Rows<'a> {
             let ambiguous = decoder.take_ambiguous();
             if !self.resent.contains(&cell) {
                 let nulled = decoder.settle(zero_dates, field.name(), &mut faults);
-                rejects.tally("zero dates written as NULL", nulled);
+                rejects.tally(columns::NULLED_DATES, nulled);
                 if !self.takes_second_pass {
                     ambiguous.into_iter().for_each(|row| faults.add(row, field.name(), AMBIGUOUS));
                 }
@@ -100,16 +100,7 @@ impl<'a> Rows<'a> {
             arrays.swap(place, cell);
         }
         arrays.truncate(width);
-        let schema = if fields.iter().zip(&arrays).all(|(field, array)| field.data_type() == array.data_type()) {
-            self.schema.clone()
-        } else {
-            let types = fields.iter().zip(arrays.iter().map(|array| array.data_type().clone()));
-            let fields = types.map(|(field, data_type)| field.as_ref().clone().with_data_type(data_type));
-            Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-        };
-        let batch = RecordBatch::try_new(schema, arrays).map_err(Error::internal)?;
-        faults.reject(&batch, rejects)?;
-        faults.drop_from(&batch)
+        columns::sound_rows(&self.schema, arrays, &faults, rejects)
     }
 }
 
@@ -127,9 +118,7 @@ fn decode(packet: &[u8], row: usize, decoders: &mut [Decoder]) -> Option<()> {
 #[async_trait]
 impl Reader for Rows<'_> {
     fn layout(&self) -> Layout {
-        let has_legacy_text = self.schema.fields().iter().any(|field| convert::charset(field).is_some());
-        let native = has_legacy_text.then_some(WITH_RAW_TEXT).into_iter().chain([WITH_ZERO_DATES]).collect();
-        Layout { schema: self.schema.clone(), native }
+        columns::layout(&self.schema)
     }
 
     async fn next(&mut self, request: ReadRequest<'_>) -> Result<Option<Batch>> {

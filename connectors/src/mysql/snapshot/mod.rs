@@ -103,7 +103,6 @@ pub async fn take(sites: &[Site], sessions: u32, wants_position: bool) -> Result
 }
 
 /// The place in the binary log of the snapshot that `token` stands for.
-#[allow(dead_code)]
 pub fn log_position(token: &str) -> Option<LogPosition> {
     serde_json::from_str::<Ticket>(token).ok()?.position
 }

@@ -4,6 +4,7 @@
 //! end. Here a row is lent as it came, and dropping a client closes its socket. No code here can open a file,
 //! whatever a server asks for.
 
+mod dump;
 mod failure;
 mod login;
 mod packets;

@@ -100,6 +100,14 @@ impl Packets {
         Ok(())
     }
 
+    /// Whether a byte is unread, or comes within this time.
+    pub async fn is_readable_within(&mut self, time: Duration) -> Result<bool> {
+        if self.start < self.incoming.len() {
+            return Ok(true);
+        }
+        tokio::time::timeout(time, self.receive(1)).await.map_or(Ok(false), |received| received.map(|()| true))
+    }
+
     /// Starts a new exchange.
     pub async fn command(&mut self, command: u8, argument: &[u8]) -> Result<()> {
         self.sequence = 0;

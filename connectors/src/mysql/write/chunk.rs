@@ -42,6 +42,14 @@ pub fn push_escaped(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&bytes[start..]);
 }
 
+/// Appends an escaped cell as the inside of a string in SQL.
+pub fn push_quoted(cell: &[u8], sql: &mut Vec<u8>) {
+    for part in cell.split_inclusive(|byte| *byte == b'\'') {
+        sql.extend_from_slice(part);
+        sql.extend(part.last().filter(|byte| **byte == b'\''));
+    }
+}
+
 impl Chunk {
     /// Turns the tab after the last cell into the end of a row, which has this `place` in its batch.
     #[inline]
@@ -112,10 +120,7 @@ fn push_values(line: &[u8], quotes: &[(&str, &str)], sql: &mut Vec<u8>) {
         } else {
             sql.extend_from_slice(open.as_bytes());
             if has_quote {
-                for part in cell.split_inclusive(|byte| *byte == b'\'') {
-                    sql.extend_from_slice(part);
-                    sql.extend(part.last().filter(|byte| **byte == b'\''));
-                }
+                push_quoted(cell, sql);
             } else {
                 sql.extend_from_slice(cell);
             }

@@ -3,6 +3,9 @@
 //! A split is an XA transaction named after its attempt, and is prepared before the worker asks for leave. From then
 //! on it survives its session and a restart of the server, and only Drover ends it: by a commit if permission was
 //! given, else by a rollback. So one that had permission and is gone was committed.
+//!
+//! A follower's attempt commits many batches. Few accounts may list prepared transactions, so its batches take turns
+//! with two names: the last one that had permission has one, and a later one that is only prepared has the other.
 
 use drover_common::retry::{self, Pauses};
 use drover_common::work::{Attempt, Outcome, Receipt};
@@ -32,6 +35,23 @@ pub struct CommitReceipt {
     pub repeatable: bool,
 }
 
+/// The receipt of a follower's batch.
+#[derive(Serialize, Deserialize)]
+struct BatchReceipt {
+    #[serde(flatten)]
+    claim: CommitReceipt,
+    batch: u64,
+}
+
+/// The number of the batch that a receipt is for. A split is the only batch of its attempt.
+pub fn batch_of(receipt: &Receipt) -> u64 {
+    serde_json::from_str(&receipt.0).map_or(0, |receipt: BatchReceipt| receipt.batch)
+}
+
+fn name_of(attempt: &Attempt, batch: u64) -> String {
+    format!("{attempt}{}", if batch.is_multiple_of(2) { "" } else { ".odd" })
+}
+
 impl CommitReceipt {
     pub fn receipt(&self) -> Result<Receipt> {
         serde_json::to_string(self).map(Receipt).map_err(Error::internal)
@@ -54,6 +74,8 @@ pub struct Transaction {
     tag: String,
     kind: Kind,
     claim: CommitReceipt,
+    /// A follower's.
+    batch: Option<u64>,
 }
 
 impl Transaction {
@@ -75,7 +97,19 @@ impl Transaction {
             link.client().execute("BEGIN").await?;
             Kind::Plain
         };
-        Ok(Self { tag, kind, claim })
+        Ok(Self { tag, kind, claim, batch: None })
+    }
+
+    /// `batch` is the number of those that the attempt has prepared before. The session must have the attempt's tag.
+    pub async fn begin_batch(link: &mut Link, attempt: &Attempt, batch: u64) -> wire::Result<Self> {
+        let tag = name_of(attempt, batch);
+        xa(link.client(), "START", &tag).await?;
+        let claim = CommitReceipt { connection: 0, prepared_on: Some(link.identity.clone()), repeatable: false };
+        Ok(Self { tag, kind: Kind::TwoPhase, claim, batch: Some(batch) })
+    }
+
+    pub async fn commit_batch(self, client: &mut Client) -> wire::Result<()> {
+        xa(client, "COMMIT", &self.tag).await
     }
 
     pub fn is_two_phase(&self) -> bool {
@@ -87,7 +121,8 @@ impl Transaction {
     }
 
     pub fn receipt(&self) -> Result<Receipt> {
-        self.claim.receipt()
+        let Some(batch) = self.batch else { return self.claim.receipt() };
+        serde_json::to_string(&BatchReceipt { claim: self.claim.clone(), batch }).map(Receipt).map_err(Error::internal)
     }
 
     pub async fn roll_back_to_savepoint(&self, client: &mut Client) -> Result<()> {
@@ -130,15 +165,16 @@ pub async fn try_name(client: &mut Client, tag: &str) -> wire::Result<()> {
 }
 
 /// Ends the attempt's session on one server, and commits or undoes what it left.
-pub async fn resolve(link: &mut Link, attempt: &Attempt, claim: Option<&CommitReceipt>) -> Result<Outcome> {
-    let tag = attempt.to_string();
-    end_session(link.client(), &tag).await?;
-    let Some(claim) = claim else {
-        if link.keeps_prepared {
-            end_prepared(link.client(), "ROLLBACK", &tag).await?;
+pub async fn resolve(link: &mut Link, attempt: &Attempt, granted: Option<(&CommitReceipt, u64)>) -> Result<Outcome> {
+    end_session(link.client(), &attempt.to_string()).await?;
+    let ungranted = granted.map_or(0..2, |(_, batch)| batch + 1..batch + 2);
+    if link.keeps_prepared {
+        for batch in ungranted {
+            end_prepared(link.client(), "ROLLBACK", &name_of(attempt, batch)).await?;
         }
-        return Ok(Outcome::Aborted);
-    };
+    }
+    let Some((claim, batch)) = granted else { return Ok(Outcome::Aborted) };
+    let tag = name_of(attempt, batch);
     if let Some(identity) = &claim.prepared_on {
         // A replica that has taken over may never have heard of the transaction.
         if end_prepared(link.client(), "COMMIT", &tag).await? || *identity == link.identity {

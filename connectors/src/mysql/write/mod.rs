@@ -1,5 +1,6 @@
 //! `mysqlwriter`.
 
+mod changes;
 mod chunk;
 pub(super) mod column;
 mod commit;
@@ -29,7 +30,9 @@ use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::{Script, Url};
 use drover_connector_api::sql::{Located, Login, Syntax, TargetTable, WriterKeys};
-use drover_connector_api::{Context, Gate, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes};
+use drover_connector_api::{
+    Context, Gate, Layout, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes,
+};
 use tokio::sync::OnceCell;
 
 use super::address::Address;
@@ -46,7 +49,7 @@ use mode::Mode;
 use raw_text::{RawText, has_same_charset};
 use statements::Statements;
 use table::{Pair, Table as Described};
-use writer::{Progress, SplitWriter};
+use writer::{Part, SplitWriter};
 
 /// Building an index in `postSql` may take this long without a word from the server.
 const STATEMENT_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -76,6 +79,10 @@ pub fn inserting_sink(keys: WriterKeys<Url>, context: &Context) -> Result<Box<dy
 }
 
 fn sink_of(keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<Box<dyn Sink>> {
+    Ok(Box::new(MysqlSink(shared(keys, mode, context)?)))
+}
+
+fn shared(keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<Arc<Shared>> {
     let rules = Rules::new(&context.settings.column)?;
     // A URL's later hosts are replicas, and a job must not be spread over them.
     let server = |Located { value, place }: &Located<Address>| {
@@ -88,7 +95,7 @@ fn sink_of(keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<B
     let servers = keys.connections.iter().map(server).collect();
     let parents = keys.connections.iter().map(|_| OnceCell::new()).collect();
     let reader_lists_no_columns = context.reader_lists_no_columns;
-    Ok(Box::new(MysqlSink(Arc::new(Shared { keys, servers, parents, mode, rules, reader_lists_no_columns }))))
+    Ok(Arc::new(Shared { keys, servers, parents, mode, rules, reader_lists_no_columns }))
 }
 
 impl Shared {
@@ -119,6 +126,32 @@ impl Shared {
         };
         let identity = Identity::choose(&table.keys, &written, &mode::key_columns(&text.value));
         identity.map_err(|error| error.context(&table.name).context(&text.place))
+    }
+
+    /// How rows of this layout are written into a table.
+    async fn part(&self, link: &mut Link, table: &Described, pairs: Vec<Pair>, layout: &Layout) -> Result<Part> {
+        let identity = self.identity(table)?;
+        let raw_text = RawText::agree(layout, &pairs, &mut link.connection).await?;
+        let is_raw =
+            |(source, column): &Pair| raw_text.is_some() && has_same_charset(layout.schema.field(*source), column);
+        let statements = Statements::new(table, &pairs, is_raw, &self.mode, &identity)?;
+        let native = match raw_text {
+            Some(_) => Some(WITH_RAW_TEXT),
+            None => layout.native.contains(&WITH_ZERO_DATES).then_some(WITH_ZERO_DATES),
+        };
+        let encoder = Encoder {
+            instants: Instants::of(&pairs, &self.rules, &mut link.connection).await?,
+            schema: layout.schema.clone(),
+            rules: self.rules.clone(),
+            empty_as_null: self.keys.empty_as_null,
+            keeps_point_zero: link.keeps_point_zero,
+            lacks_triggers: None,
+            pairs,
+            raw_text,
+            identity,
+        };
+        let name = format!("writing {} at {}", table.name, link.connection.address);
+        Ok(Part { encoder, statements, native, mode: self.mode.clone(), table: table.name.clone(), name })
     }
 
     async fn check_table(
@@ -217,7 +250,8 @@ impl Sink for MysqlSink {
         };
         let server =
             self.0.servers.get(claim.connection).ok_or_else(|| Error::internal("a receipt has no connection"))?;
-        commit::resolve(&mut Link::open(server).await?, attempt, Some(&claim)).await
+        commit::resolve(&mut Link::open(server).await?, attempt, Some((&claim, receipt.map_or(0, commit::batch_of))))
+            .await
     }
 }
 
@@ -231,52 +265,22 @@ struct Session {
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
-        let Shared { keys, servers, mode, rules, reader_lists_no_columns, .. } = &*self.sink;
+        let Shared { keys, servers, mode, reader_lists_no_columns, .. } = &*self.sink;
         let (target, listed) = &keys.target_for(request.split)?;
         let place = (target.connection, target.name.clone());
         let mut link = Link::reuse(&servers[target.connection], &mut self.kept).await?;
-        let name = format!("writing {} at {}", target.name, link.connection.address);
         let table = match self.described.take() {
             Some((known, table)) if known == place => table,
             _ => self.sink.describe(&mut link, target, listed).await?,
         };
         let table = &self.described.insert((place, table)).1;
-        let (layout, identity) = (request.layout, self.sink.identity(table)?);
-        let pairs = table::pairs(table.takers(&layout.schema, *reader_lists_no_columns)?);
-        let raw_text = RawText::agree(layout, &pairs, &mut link.connection).await?;
-        let is_raw =
-            |(source, column): &Pair| raw_text.is_some() && has_same_charset(layout.schema.field(*source), column);
-        let statements = Statements::new(table, &pairs, is_raw, mode, &identity)?;
-        let native = match raw_text {
-            Some(_) => Some(WITH_RAW_TEXT),
-            None => layout.native.contains(&WITH_ZERO_DATES).then_some(WITH_ZERO_DATES),
-        };
-        let encoder = Encoder {
-            instants: Instants::of(&pairs, rules, &mut link.connection).await?,
-            schema: layout.schema.clone(),
-            rules: rules.clone(),
-            empty_as_null: keys.empty_as_null,
-            keeps_point_zero: link.keeps_point_zero,
-            lacks_triggers: None,
-            pairs,
-            raw_text,
-            identity,
-        };
+        let pairs = table::pairs(table.takers(&request.layout.schema, *reader_lists_no_columns)?);
+        let part = self.sink.part(&mut link, table, pairs, request.layout).await?;
         let claim =
             CommitReceipt { connection: target.connection, prepared_on: None, repeatable: *mode != Mode::Insert };
         let transaction = Transaction::begin(&mut link, request.attempt, table.transactional, claim).await;
-        Ok(Box::new(SplitWriter {
-            transaction: transaction.map_err(|failure| failure.at(&name))?,
-            encoder,
-            native,
-            table: table.name.clone(),
-            mode: mode.clone(),
-            kept: &mut self.kept,
-            progress: Progress::default(),
-            link,
-            statements,
-            name,
-        }))
+        let transaction = transaction.map_err(|failure| failure.at(&part.name))?;
+        Ok(Box::new(SplitWriter::new(part, link, transaction, &mut self.kept)))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {

@@ -43,6 +43,16 @@ pub struct SplitWriter<'a> {
     pub progress: Progress,
 }
 
+/// What a writer needs for one table.
+pub struct Part {
+    pub encoder: Encoder,
+    pub statements: Statements,
+    pub mode: Mode,
+    pub table: String,
+    pub name: String,
+    pub native: Option<&'static str>,
+}
+
 #[derive(Default)]
 pub struct Progress {
     filling: Chunk,
@@ -66,7 +76,18 @@ enum Verdict {
     Refused(String),
 }
 
-impl SplitWriter<'_> {
+impl<'a> SplitWriter<'a> {
+    pub fn new(part: Part, link: Link, transaction: Transaction, kept: &'a mut Option<Link>) -> Self {
+        let Part { encoder, statements, mode, table, name, native } = part;
+        Self { link, kept, transaction, encoder, statements, mode, table, name, native, progress: Progress::default() }
+    }
+
+    /// Sees to it that every row so far is either written or rejected.
+    pub async fn flush(&mut self, rejects: &mut Rejects) -> Result<()> {
+        self.send(rejects).await?;
+        self.settle(rejects).await
+    }
+
     fn load_statement(&self) -> Option<&String> {
         self.statements.load.as_ref().filter(|_| self.link.can_load && self.transaction.is_two_phase())
     }
@@ -217,8 +238,7 @@ impl SplitWriter<'_> {
     }
 
     async fn finish(&mut self, rejects: &mut Rejects) -> Result<Receipt> {
-        self.send(rejects).await?;
-        self.settle(rejects).await?;
+        self.flush(rejects).await?;
         rejects.tally("rows skipped by insert ignore, since the target has their keys", self.progress.skipped);
         self.transaction.prepare(self.link.client()).await?;
         self.transaction.receipt()

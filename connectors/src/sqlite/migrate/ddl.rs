@@ -1,7 +1,9 @@
 //! Writes a neutral schema as SQLite's DDL, in types that change no value.
 
+use drover_common::{Error, Result};
 use drover_connector_api::schema::{Column, DefaultValue, Index, IndexPart, TableSchema, Type};
 
+use crate::sqlite::catalog::Definition;
 use crate::sqlite::declared::DECIMAL_TEXT;
 use crate::sqlite::{DIALECT, quote};
 
@@ -29,6 +31,28 @@ pub fn counter(table: &TableSchema) -> Option<&Column> {
 pub fn index_parts(index: &Index) -> String {
     let part = |part: &IndexPart| quote::name(&part.column) + if part.is_descending { " DESC" } else { "" };
     index.parts.iter().map(part).collect::<Vec<_>>().join(", ")
+}
+
+impl Definition {
+    /// The statements that add another system's column to it. SQLite cannot change a column, but most are wide enough.
+    pub fn alter_column(&self, column: &Column, is_new: bool) -> Result<Vec<String>> {
+        if is_new {
+            let definition = column_definition(&TableSchema::default(), column);
+            return Ok(vec![format!("ALTER TABLE {} ADD COLUMN {definition}", quote::name(&self.name))]);
+        }
+        let without_precision = |name: &str| name.split(['(', ',']).step_by(2).collect::<String>();
+        let is_wide_enough = self.column(&column.name).is_some_and(|old| {
+            without_precision(&old.declared) == without_precision(&type_name(&column.type_))
+                && !(old.is_not_null && column.is_nullable)
+        });
+        match is_wide_enough {
+            true => Ok(Vec::new()),
+            false => Err(Error::user(format!(
+                "the source has widened {}.{}, and SQLite cannot change a column; copy the tables again",
+                self.name, column.name
+            ))),
+        }
+    }
 }
 
 fn column_definition(table: &TableSchema, column: &Column) -> String {

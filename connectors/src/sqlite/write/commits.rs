@@ -4,6 +4,8 @@
 //! 2. It keeps the lock from before its permission to commit until it commits or dies.
 //! 3. So whoever gets the lock afterwards finds its name there if, and only if, it was committed.
 //! 4. The job's last stage removes its names, and the table if no other job has any.
+//!
+//! A follower's attempt commits many batches. Each has a name of its own, and removes that of the one before.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -40,6 +42,18 @@ impl Claim {
     }
 }
 
+/// The receipt of a follower's batch.
+#[derive(Serialize, Deserialize)]
+struct BatchClaim {
+    #[serde(flatten)]
+    claim: Claim,
+    batch: Option<u64>,
+}
+
+fn name_of(attempt: &Attempt, batch: Option<u64>) -> String {
+    batch.map_or_else(|| attempt.to_string(), |batch| format!("{attempt}/{batch}"))
+}
+
 /// An attempt's transaction, which is rolled back if its connection is dropped.
 pub struct Transaction(Attempt);
 
@@ -51,13 +65,28 @@ impl Drop for Transaction {
 
 impl Transaction {
     pub async fn begin(connection: &Connection, attempt: &Attempt) -> Result<Self> {
+        Self::begin_named(connection, attempt, &name_of(attempt, None)).await
+    }
+
+    pub async fn begin_batch(connection: &Connection, attempt: &Attempt, batch: u64) -> Result<(Self, Receipt)> {
+        let name = name_of(attempt, Some(batch));
+        let transaction = Self::begin_named(connection, attempt, &name).await?;
+        let (all, name) = (quote::text(&format!("{attempt}/*")), quote::text(&name));
+        connection
+            .execute(format!("DELETE FROM main.{COMMITS} WHERE attempt GLOB {all} AND attempt <> {name}"))
+            .await?;
+        let claim = BatchClaim { claim: Claim { connection: 0, may_be_partial: false }, batch: Some(batch) };
+        Ok((transaction, Receipt(serde_json::to_string(&claim).map_err(Error::internal)?)))
+    }
+
+    async fn begin_named(connection: &Connection, attempt: &Attempt, name: &str) -> Result<Self> {
         open_transactions().insert(attempt.clone(), connection.closer());
         let transaction = Self(attempt.clone());
-        let (job, attempt) = (quote::text(&attempt.job.0), quote::text(&attempt.to_string()));
+        let (job, attempt) = (quote::text(&attempt.job.0), quote::text(name));
         let record = format!(
             "BEGIN IMMEDIATE; \
              CREATE TABLE IF NOT EXISTS main.{COMMITS} (attempt TEXT PRIMARY KEY, job TEXT NOT NULL) WITHOUT ROWID; \
-             INSERT INTO main.{COMMITS} VALUES ({attempt}, {job})"
+             INSERT OR REPLACE INTO main.{COMMITS} VALUES ({attempt}, {job})"
         );
         connection.execute(record).await?;
         Ok(transaction)
@@ -74,9 +103,9 @@ pub async fn resolve(files: &[&Address], attempt: &Attempt, receipt: Option<&Rec
     }
     // A cleanup's receipt is empty, since it may be repeated.
     let Some(receipt) = receipt.filter(|receipt| !receipt.0.is_empty()) else { return Ok(Outcome::Aborted) };
-    let claim: Claim = serde_json::from_str(&receipt.0).map_err(Error::internal)?;
+    let BatchClaim { claim, batch } = serde_json::from_str(&receipt.0).map_err(Error::internal)?;
     let file = files.get(claim.connection).ok_or_else(|| Error::internal("the receipt is another job's"))?;
-    let (connection, name) = (Connection::open(file, Purpose::Write).await?, attempt.to_string());
+    let (connection, name) = (Connection::open(file, Purpose::Write).await?, name_of(attempt, batch));
     let is_recorded = connection.call(move |sqlite| {
         sqlite.execute_batch("BEGIN IMMEDIATE")?;
         let is_recorded = sqlite.table_exists(Some("main"), COMMITS)?

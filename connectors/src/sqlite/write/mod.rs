@@ -2,6 +2,7 @@
 
 mod affinity;
 mod cells;
+mod changes;
 mod commits;
 mod insert;
 mod mode;

@@ -1,0 +1,220 @@
+//! The statements that are followed: a new table, a new column, and a wider one.
+
+use drover_connector_api::changes::{Alteration, AlterationKind};
+use drover_connector_api::schema::{Column, Index};
+
+use super::column::{self, Parsed};
+use super::words::Words;
+use super::{Context, Effect, Stop, widening};
+use crate::mysql::log::definitions::{Definition, Redefinition};
+use crate::mysql::quote;
+
+const NO_COLUMN: &str = "primary unique key index fulltext spatial constraint foreign check partition";
+const UNKNOWN: Stop = Stop::ChangesRows("has a definition that Drover cannot read");
+
+impl Context<'_> {
+    /// `words` follow the table's name.
+    pub(super) fn create_table(&self, name: &str, mut words: Words) -> Result<Effect, Stop> {
+        if let Some(model) = self.model(words) {
+            let (model, definition) = model?;
+            let statement = format!("CREATE TABLE {} LIKE {}", quote::name(name), quote::name(model));
+            let columns = definition.source_table(name).schema.columns;
+            return Ok(new_table(name, definition.clone(), columns, Vec::new(), statement));
+        }
+        let list = words.group().ok_or(UNKNOWN)?;
+        // MySQL adds this where rows follow.
+        let options =
+            Words(if words.has("transaction") { &words.0[..words.0.len().saturating_sub(2)] } else { words.0 });
+        if option(options, "engine").is_some_and(|engine| engine != "innodb") || options.has("versioning select") {
+            return Err(Stop::ChangesRows("makes a table that is not a plain InnoDB table"));
+        }
+        if !self.facts.logs_cascades && list.items().into_iter().any(cascades) {
+            return Err(Stop::ChangesRows(
+                "makes a foreign key that cascades, and this server does not log what that does",
+            ));
+        }
+        let (charset, collation) = (option(options, "charset set"), option(options, "collate"));
+        let is_inherited = charset.is_none() && collation.is_none();
+        let collation = self.facts.collation(charset, collation, &self.definitions.collation);
+        let mut definition = Definition { collation, ..Definition::default() };
+        let (mut columns, mut unique) = (Vec::new(), Vec::new());
+        for mut item in list.items() {
+            if !item.is_at(NO_COLUMN) {
+                let parsed = column::read(&mut item, &definition.collation, self.facts).ok_or(UNKNOWN)?;
+                definition.key.extend(parsed.is_primary_key.then(|| parsed.column.name.clone()));
+                unique.extend(parsed.is_unique.then(|| vec![parsed.column.name.clone()]));
+                definition.hidden_columns += usize::from(parsed.is_unique);
+                columns.push(parsed.neutral());
+                definition.columns.push(parsed.column);
+            } else if item.skip_to("primary unique") {
+                let is_primary = item.is_at("primary");
+                item.skip_to("(");
+                let parts = item.group().ok_or(UNKNOWN)?;
+                let names = parts.items().into_iter().map(|mut part| part.name()).collect::<Option<Vec<_>>>();
+                definition.hidden_columns += usize::from(!is_primary);
+                match names {
+                    Some(names) if is_primary => definition.key = names,
+                    names => unique.extend(names.filter(|_| !parts.has("("))),
+                }
+            }
+        }
+        // A key may spell a name in another case.
+        let key = std::mem::take(&mut definition.key);
+        let spelt = |names: Vec<String>| names.iter().map(|name| Some(definition.column(name)?.name.clone())).collect();
+        let key: Option<Vec<String>> = spelt(key);
+        let unique: Option<Vec<Vec<String>>> = unique.into_iter().map(spelt).collect();
+        let (key, mut unique) = key.zip(unique).ok_or(UNKNOWN)?;
+        for (logged, neutral) in
+            definition.columns.iter_mut().zip(&mut columns).filter(|(one, _)| key.contains(&one.name))
+        {
+            (logged.is_nullable, neutral.is_nullable) = (false, false);
+        }
+        definition.key = key;
+        definition.choose_key(unique.iter().cloned());
+        unique.retain(|names| *names != definition.key);
+        let inherited = if is_inherited { format!("COLLATE={} ", definition.collation) } else { String::new() };
+        let statement =
+            format!("CREATE TABLE {} ({}) {inherited}{}", quote::name(name), self.sql(list), self.sql(options));
+        Ok(new_table(name, definition, columns, unique, statement))
+    }
+
+    /// The table after `LIKE`.
+    fn model(&self, mut words: Words) -> Option<Result<(&String, &Definition), Stop>> {
+        words.eat("(");
+        let model = words.eat("like").then(|| self.followed(&words.qualified_name()?))?;
+        Some(model.ok_or(Stop::ChangesRows("copies the definition of a table that is not followed")))
+    }
+
+    /// `words` follow the table's name.
+    pub(super) fn alter_table(&self, name: &str, definition: &Definition, words: Words) -> Result<Effect, Stop> {
+        let (mut definition, mut changes, mut has_harmless_part) = (definition.clone(), Vec::new(), false);
+        for mut item in words.items().into_iter().filter(|item| !item.is_at("algorithm lock")) {
+            let (start, is_new) = (item, item.is_at("add"));
+            if !item.eat("add modify change") || item.is_at(NO_COLUMN) || item.is_at("system period") {
+                self.judge_other_part(start)?;
+                has_harmless_part = true;
+                continue;
+            }
+            item.eat("column");
+            let is_optional = item.eat_phrase("if not exists") || item.eat_phrase("if exists");
+            let old_name = if start.is_at("change") { Some(item.name().ok_or(UNKNOWN)?) } else { None };
+            for mut part in item.group().map_or(vec![item], Words::items) {
+                let parsed = column::read(&mut part, &definition.collation, self.facts).ok_or(UNKNOWN)?;
+                if old_name.as_ref().is_some_and(|old_name| !parsed.column.is_named(old_name)) {
+                    return Err(Stop::ChangesRows("renames a column"));
+                }
+                match is_new == definition.place(&parsed.column.name).is_none() {
+                    true => changes.push(self.put_column(name, &mut definition, parsed, part)?),
+                    false if is_optional => {}
+                    false => return Err(Stop::ChangesRows("does not fit the table's columns as Drover knows them")),
+                }
+            }
+        }
+        match has_harmless_part && !self.skips_harmless {
+            true => Err(Stop::Harmless),
+            false => Ok(Effect::Alter(changes)),
+        }
+    }
+
+    /// Passes a part of an `ALTER TABLE` that leaves rows, columns and unique keys as they are.
+    fn judge_other_part(&self, part: Words) -> Result<(), Stop> {
+        const HARMLESS: [&str; 22] = [
+            "add index",
+            "add key",
+            "add fulltext",
+            "add spatial",
+            "add check",
+            "add partition",
+            "drop check",
+            "drop foreign",
+            "rename index",
+            "rename key",
+            "alter",
+            "comment",
+            "auto_increment",
+            "force",
+            "row_format",
+            "engine = innodb",
+            "engine innodb",
+            "disable keys",
+            "enable keys",
+            "reorganize partition",
+            "drop index",
+            "drop key",
+        ];
+        let is_constraint = part.is_at("add") && part.has("foreign check") && !part.has("primary unique");
+        let is_listed = HARMLESS.iter().any(|start| { part }.eat_phrase(start));
+        // More options may follow the first without a comma.
+        let is_harmless =
+            (is_listed || is_constraint) && !part.has("charset character collate convert primary versioning");
+        match is_harmless && (self.facts.logs_cascades || !cascades(part)) {
+            true => Ok(()),
+            false => Err(Stop::ChangesRows("is not one of the changes that are followed")),
+        }
+    }
+
+    /// `rest` is empty, or says where the column goes.
+    fn put_column(
+        &self,
+        table: &str,
+        definition: &mut Definition,
+        mut parsed: Parsed,
+        mut rest: Words,
+    ) -> Result<(Redefinition, Alteration), Stop> {
+        let (name, written) = (parsed.column.name.clone(), format!("{} {}", parsed.sql, rest.sql()));
+        let old_place = definition.place(&name);
+        parsed.column.is_nullable &= !definition.key.contains(&name) || parsed.says_null;
+        let (verb, kind, neutral) = match old_place.map(|place| definition.columns.remove(place)) {
+            _ if parsed.is_primary_key || parsed.is_unique => return Err(Stop::ChangesRows("adds a unique key")),
+            Some(old)
+                if widening::keeps_values(&old, &parsed.column)
+                    && !(parsed.says_null && definition.key.contains(&name)) =>
+            {
+                ("MODIFY", AlterationKind::WiderColumn(name), parsed.neutral())
+            }
+            Some(_) => return Err(Stop::ChangesRows("changes a column in a way that may change its values")),
+            None => {
+                let neutral = parsed.neutral_with_filling().or(self.is_within_one_system.then(|| parsed.neutral()));
+                let unknown = Stop::ChangesRows("adds a column whose value in the table's rows is not in the log");
+                ("ADD", AlterationKind::NewColumn(name), neutral.filter(|_| parsed.has_fixed_value()).ok_or(unknown)?)
+            }
+        };
+        let place = match (rest.eat("first"), rest.eat("after")) {
+            (true, _) => 0,
+            (_, true) => rest.name().and_then(|other| definition.place(&other)).ok_or(UNKNOWN)? + 1,
+            _ => old_place.unwrap_or(definition.columns.len()),
+        };
+        if !rest.is_empty() {
+            return Err(UNKNOWN);
+        }
+        definition.put(place, parsed.column.clone());
+        let mut altered = definition.source_table(table);
+        altered.schema.columns[place] = neutral;
+        let statement = format!("ALTER TABLE {} {verb} COLUMN {}", quote::name(table), self.requoted(&written));
+        let redefinition = Redefinition::Column { table: table.to_owned(), place, column: parsed.column };
+        Ok((redefinition, Alteration { table: altered, kind, statements: vec![statement] }))
+    }
+}
+
+fn new_table(
+    name: &str,
+    definition: Definition,
+    columns: Vec<Column>,
+    unique: Vec<Vec<String>>,
+    statement: String,
+) -> Effect {
+    let mut table = definition.source_table(name);
+    (table.schema.columns, table.schema.indexes) = (columns, unique.into_iter().map(Index::unique).collect());
+    let alteration = Alteration { table, kind: AlterationKind::NewTable, statements: vec![statement] };
+    Effect::Alter(vec![(Redefinition::Table { table: name.to_owned(), definition }, alteration)])
+}
+
+/// The value after one of these words among a table's options.
+fn option(mut options: Words, names: &str) -> Option<String> {
+    options.skip_to(names).then(|| options.take().and_then(|_| options.setting()))?
+}
+
+/// Whether it is a foreign key whose parent's changes change its own rows.
+fn cascades(mut item: Words) -> bool {
+    item.skip_to("references") && item.has("cascade set")
+}
