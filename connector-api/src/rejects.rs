@@ -6,6 +6,9 @@ use std::io::{self, Write};
 use drover_common::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
+/// The tally of rows that a writer leaves out since its target has them already. They do not count as written.
+pub const UNCHANGED: &str = "unchanged";
+
 /// A row that could not be read, transformed or written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DirtyRow {

@@ -17,7 +17,7 @@ use crate::database::Url;
 /// In place of a writer's table: each split's spec has a [`NamedTarget`] as its field `into`.
 const NAMED_BY_SPLITS: &str = "*";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NamedTarget {
     pub table: String,
     pub columns: Vec<String>,
@@ -157,7 +157,7 @@ impl<A> WriterKeys<A> {
         }
     }
 
-    /// The table that a split is written to, and its columns.
+    /// The table that a split is written to, and its columns. A split may name another, such as a staging table.
     pub fn target_for(&self, split: &Split) -> Result<(TargetTable, Columns)> {
         #[derive(Deserialize)]
         struct Named {
@@ -165,10 +165,10 @@ impl<A> WriterKeys<A> {
         }
         let table =
             self.tables.get(self.target_of(split.table)).ok_or_else(|| Error::internal("a split has no target"))?;
-        if table.name != NAMED_BY_SPLITS {
-            return Ok((table.clone(), self.columns.clone()));
-        }
-        let NamedTarget { table: name, columns } = split.spec.decode::<Named>()?.into;
+        let NamedTarget { table: name, columns } = match split.spec.decode::<Named>() {
+            Err(_) if table.name != NAMED_BY_SPLITS => return Ok((table.clone(), self.columns.clone())),
+            named => named?.into,
+        };
         let columns = Located { value: Some(columns), place: name.clone() };
         Ok((TargetTable { connection: table.connection, place: name.clone(), name }, columns))
     }
