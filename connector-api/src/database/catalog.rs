@@ -22,6 +22,18 @@ pub trait Catalog: Send + Sync {
     /// Whether it puts values of this type in the order in which other systems do.
     fn has_usual_order(&self, type_: &Type) -> bool;
 
+    /// A name for the order of a column's text: two columns with the same one are ordered alike. `None` if that
+    /// cannot be told.
+    async fn collation(&self, probe: &mut Probe<'_>, table: &str, column: &str) -> Result<Option<String>>;
+
+    /// SQL for a quoted column's text as UTF-8 bytes, which every system puts in one order.
+    fn bytes_of_text(&self, column: &str) -> String;
+
+    fn bytes_literal(&self, bytes: &[u8]) -> String;
+
+    /// Whether an index serves `(a, b) < (1, 2)`. Otherwise one serves the same written with `OR`.
+    fn compares_rows_by_index(&self) -> bool;
+
     /// `None` if the server cannot sum its rows.
     async fn checksum(&self, probe: &mut Probe<'_>) -> Result<Option<Checksum>>;
 
@@ -72,4 +84,10 @@ pub struct Habits {
     pub ties_fall_before: Option<i64>,
     /// It has no empty text, but stores NULL for it.
     pub empty_is_null: bool,
+    /// A decimal without a declared scale keeps the zeros at its end, and a float the sign of its zero.
+    pub keeps_number_forms: bool,
+    /// Its type `json` keeps a document's values, and not its text.
+    pub parses_json: bool,
+    /// It then shows the number 1e2 as 100.0, and not as 100.
+    pub keeps_point_zero: bool,
 }

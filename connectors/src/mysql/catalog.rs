@@ -28,9 +28,35 @@ impl Catalog for Mysql {
         None
     }
 
-    /// MariaDB has an order of its own for UUIDs.
+    /// MariaDB has an order of its own for UUIDs, and the constants of instants are in each session's zone.
     fn has_usual_order(&self, type_: &Type) -> bool {
-        !matches!(type_, Type::Uuid | Type::Text(_) | Type::Json | Type::Other)
+        !matches!(type_, Type::Uuid | Type::Instant(_) | Type::Text(_) | Type::Json | Type::Other)
+    }
+
+    /// An `ENUM` is sorted in one order and compared in another. Other character sets lack an exact constant.
+    async fn collation(&self, probe: &mut Probe<'_>, table: &str, column: &str) -> Result<Option<String>> {
+        let mut parts = name_parts(table).unwrap_or_default();
+        let (Some(name), schema) = (parts.pop(), parts.pop()) else { return Ok(None) };
+        let sql = format!(
+            "SELECT CAST(CONCAT(COLLATION_NAME, ' ', DATA_TYPE, ' ', VERSION() LIKE '%MariaDB%') AS CHAR) \
+             FROM information_schema.COLUMNS WHERE {} AND COLUMN_NAME = {} AND DATA_TYPE IN ('char', 'varchar') \
+               AND (CHARACTER_SET_NAME LIKE 'utf8%' OR CHARACTER_SET_NAME IN ('ascii', 'latin1'))",
+            of_table(schema, name),
+            quote::text(column)
+        );
+        probe.value(sql).await
+    }
+
+    fn bytes_of_text(&self, column: &str) -> String {
+        format!("CAST(CAST({column} AS CHAR CHARACTER SET utf8mb4) AS BINARY)")
+    }
+
+    fn bytes_literal(&self, bytes: &[u8]) -> String {
+        format!("X'{}'", hex::encode(bytes))
+    }
+
+    fn compares_rows_by_index(&self) -> bool {
+        false
     }
 
     async fn checksum(&self, _: &mut Probe<'_>) -> Result<Option<Checksum>> {
@@ -40,14 +66,21 @@ impl Catalog for Mysql {
     async fn habits(&self, probe: &mut Probe<'_>) -> Result<Habits> {
         // Only a MariaDB that is too old to have `TIME_ROUND_FRACTIONAL`.
         let cuts_times = probe.whether("VERSION() LIKE '%MariaDB%' /*M!100401 AND FALSE */").await?;
-        Ok(Habits { cuts_times, ..Habits::default() })
+        let version = probe.value("SELECT CAST(VERSION() AS CHAR)".to_owned()).await?.unwrap_or_default();
+        let (is_mariadb, keeps_point_zero) = (version.contains("MariaDB"), !version.starts_with("5."));
+        Ok(Habits { cuts_times, parses_json: !is_mariadb, keeps_point_zero, ..Habits::default() })
     }
 }
 
-fn columns_query(schema: Option<&str>, name: &str) -> String {
+/// Picks a table's rows from `information_schema`, by the parts of its name as a job writes them.
+fn of_table(schema: Option<&str>, name: &str) -> String {
     let text = |part| quote::text(&unquote(part));
     let schema = schema.map_or("DATABASE()".to_owned(), text);
-    let of_table = format!("TABLE_SCHEMA = {schema} AND TABLE_NAME = {}", text(name));
+    format!("TABLE_SCHEMA = {schema} AND TABLE_NAME = {}", text(name))
+}
+
+fn columns_query(schema: Option<&str>, name: &str) -> String {
+    let of_table = of_table(schema, name);
     format!(
         "SELECT CAST(COLUMN_NAME AS CHAR), CAST(COLUMN_TYPE AS CHAR), IS_NULLABLE = 'YES', \
            EXTRA REGEXP 'VIRTUAL|STORED|PERSISTENT', EXTRA LIKE '%INVISIBLE%', \

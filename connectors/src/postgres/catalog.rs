@@ -55,6 +55,37 @@ impl Catalog for Dialect {
         !matches!(type_, Type::Text(_) | Type::Json | Type::Other)
     }
 
+    /// A locale's order may change with the library that gives it, so its version counts, or else the server's build.
+    async fn collation(&self, probe: &mut Probe<'_>, table: &str, column: &str) -> Result<Option<String>> {
+        let details = match self {
+            Self::Postgres => {
+                "to_jsonb(d) ->> 'datlocprovider', to_jsonb(d) ->> 'daticulocale', to_jsonb(d) ->> 'datlocale', \
+                 to_jsonb(d) ->> 'daticurules', to_jsonb(c) - 'oid' - 'collowner' - 'collnamespace', \
+                 coalesce(to_jsonb(d) ->> 'datcollversion', version())"
+            }
+            Self::Gauss => "collname, collcollate, version()",
+        };
+        let (table, column) = (literal(table), literal(column));
+        let sql = format!(
+            "SELECT concat_ws(' ', atttypid, encoding, datcollate, {details}) \
+             FROM pg_attribute, pg_collation c, pg_database d WHERE attrelid = {table}::regclass AND attname = {column} \
+               AND c.oid = attcollation AND datname = current_database() AND atttypid < 16384"
+        );
+        probe.value(sql).await
+    }
+
+    fn bytes_of_text(&self, column: &str) -> String {
+        format!("textsend({column}::text)")
+    }
+
+    fn bytes_literal(&self, bytes: &[u8]) -> String {
+        format!("decode('{}', 'hex')", hex::encode(bytes))
+    }
+
+    fn compares_rows_by_index(&self) -> bool {
+        true
+    }
+
     async fn checksum(&self, probe: &mut Probe<'_>) -> Result<Option<Checksum>> {
         const HAS_WIDE_HASHES: &str = "current_setting('server_version_num')::int >= 110000";
         Ok(match self {
@@ -68,7 +99,7 @@ impl Catalog for Dialect {
     async fn habits(&self, probe: &mut Probe<'_>) -> Result<Habits> {
         // As GaussDB does in A mode.
         let empty_is_null = *self == Self::Gauss && probe.whether("''::text IS NULL").await?;
-        Ok(Habits { cuts_times: false, ties_fall_before: Some(YEAR_2000), empty_is_null })
+        Ok(Habits { ties_fall_before: Some(YEAR_2000), empty_is_null, keeps_number_forms: true, ..Habits::default() })
     }
 }
 

@@ -7,7 +7,7 @@ use drover_connector_api::database::{Catalog, Checksum, Habits, Probe, TextRow, 
 use drover_connector_api::schema::{Column, IndexPart, TableSchema, Type};
 use drover_connector_api::sql::Size;
 
-use super::functions::{HASH, SUM};
+use super::functions::{AS_READ, HASH, SUM};
 use super::read::BY_SAMPLE;
 use super::write::COMMITS;
 use super::{DIALECT, SYNTAX, Sqlite, quote};
@@ -234,6 +234,23 @@ impl Catalog for Sqlite {
     /// Times and exact decimals are kept as text.
     fn has_usual_order(&self, type_: &Type) -> bool {
         type_.is_integer() && *type_ != Type::UInt64
+    }
+
+    /// Any column may hold numbers and blobs too, which are not sorted among its texts.
+    async fn collation(&self, _: &mut Probe<'_>, _: &str, _: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn bytes_of_text(&self, column: &str) -> String {
+        format!("iif({column} IS NULL, NULL, {AS_READ}({column}, 0))")
+    }
+
+    fn bytes_literal(&self, bytes: &[u8]) -> String {
+        format!("X'{}'", hex::encode(bytes))
+    }
+
+    fn compares_rows_by_index(&self) -> bool {
+        true
     }
 
     async fn checksum(&self, _: &mut Probe<'_>) -> Result<Option<Checksum>> {

@@ -8,7 +8,8 @@ use drover_connector_api::migration::SourceTable;
 use drover_connector_api::schema::Column;
 
 use super::ends::{Ends, MigrationTarget};
-use crate::verify::{Comparisons, Pairing, Range, Rows, SideQuery, are_ordered_alike};
+use crate::verify::cutting::{Cutting, KeyColumn};
+use crate::verify::{Comparisons, Pairing, Range, Rows, SideQuery};
 
 impl Ends {
     pub(super) async fn comparisons(
@@ -38,13 +39,17 @@ impl Ends {
         let columns: Vec<&Column> = self.copied(table).collect();
         let key = table.schema.key.iter().map(|name| columns.iter().position(|column| column.name == *name));
         let key = key.collect::<Option<Vec<usize>>>().unwrap_or_default();
-        let first = key.first().map(|&place| columns[place]);
+        let key_column = |&place: &usize| KeyColumn {
+            name: columns[place].name.clone(),
+            type_: columns[place].type_.clone(),
+            is_nullable: !table.schema.has_primary_key(),
+            collation: None,
+        };
+        let key_columns: Vec<KeyColumn> = key.iter().map(key_column).collect();
         let typed: Vec<_> = columns.iter().map(|column| (&*column.name, &*column.declared)).collect();
         let selection = |end: &Access| SideQuery {
-            database: end.database,
             table: 0,
             sql: self.select(end, table),
-            key: first.map(|column| column.name.clone()).unwrap_or_default(),
             sums: checksum.map(|checksum| (checksum.sums)(&typed)),
             inputs: None,
         };
@@ -53,14 +58,12 @@ impl Ends {
             whole.target.push(Rows::Files(folders.files_of(&table.name)));
         }
         let target = self.target_database();
-        let can_cut = |key: &&Column| target.is_some_and(|target| are_ordered_alike(&self.source, target, &key.type_));
+        let cut = |target| Cutting::new((&self.source, &key_columns), (target, &key_columns), key_columns.len());
         Pairing {
             whole,
             source: Some(selection(&self.source)),
-            key_type: first.filter(can_cut).map(|column| column.type_.clone()),
+            cutting: target.and_then(cut),
             target: target.map(selection),
-            is_key_nullable: !table.schema.has_primary_key(),
-            is_indexed: true,
             estimated_rows: table.size.rows,
         }
     }

@@ -2,24 +2,21 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use drover_common::work::Comparison;
 use drover_common::{Error, Result};
-use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
+use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_VALUE_TYPES, WITH_ZERO_DATES};
 use drover_connector_api::convert::{Rules, charset, dirty_row};
-use drover_connector_api::database::Probe;
-use drover_connector_api::{
-    Batch, BatchLimit, DirtyRow, Layout, PlanRequest, Query, ReadRequest, Reader, Rejects, SourceSession,
-};
+use drover_connector_api::database::{Habits, Probe};
+use drover_connector_api::{DirtyRow, Layout, PlanRequest, Query, Reader, Rejects, SourceSession};
 
-use super::hashes::{Column, NULL, mix};
+use super::hashes::Column;
+use super::hashing::{Hashed, Hashing};
 use super::ledger::{Difference, Held, Sums, Suspects, bucket};
 use super::ranges::select_from;
 use super::spill::{Entry, Spill};
 use super::{EXTRA, MISSING, Range, Rows, UNNAMED, Verifier, not_verifying};
 use crate::Route;
-use crate::transform::Transformers;
 
 /// The rows of a range that are matched one by one, counting both sides. They wait in a temporary file.
 const MOST_MATCHED: u64 = 8_000_000;
@@ -68,14 +65,6 @@ struct Sides<'a> {
     route: &'a Route,
     verifier: &'a Verifier,
     rules: &'a Rules,
-}
-
-/// The compared columns of a batch, and the hashes of their cells.
-struct Hashed {
-    batch: RecordBatch,
-    cells: Vec<Vec<u64>>,
-    keys: Vec<u64>,
-    rows: Vec<u64>,
 }
 
 impl Sides<'_> {
@@ -148,12 +137,12 @@ impl Sides<'_> {
     ) -> Result<SchemaRef> {
         let Self { range, source, target, route, verifier, rules } = self;
         let (first, rest) = range.target.split_first().ok_or_else(|| Error::user("the target has no files"))?;
+        let habits = Habits { empty_is_null: range.empty_is_null, ..verifier.habits(*target, first).await? };
         let first = open(*target, first).await?;
         let layout = first.layout();
         let clock = |place| range.clocks.iter().find(|clock| clock.column == place).copied();
         let fields = layout.schema.fields().iter().enumerate();
-        let columns: Vec<Column> =
-            fields.map(|(place, field)| Column::new(field, clock(place), range.empty_is_null)).collect();
+        let columns: Vec<Column> = fields.map(|(place, field)| Column::new(field, clock(place), habits)).collect();
         let mut sources = each(verifier, &range.source);
         let first_rows = sources.next().transpose()?;
         let first_source = match &first_rows {
@@ -161,17 +150,25 @@ impl Sides<'_> {
             None => None,
         };
         let given = first_source.as_ref().map(|reader| route.transformers.layout(&reader.layout())).transpose()?;
+        let has_types = layout.native.contains(&WITH_VALUE_TYPES);
+        let both_tell_types = has_types && given.as_ref().is_some_and(|given| given.native.contains(&WITH_VALUE_TYPES));
         let ours = Hashing {
             columns: &columns,
             key: &range.key,
             places: &range.places,
             transformers: Some(&route.transformers).filter(|transformers| !transformers.is_empty()),
-            native: shared_native(given.as_ref(), &range.places, &layout),
+            native: both_tell_types.then_some(WITH_VALUE_TYPES).or(shared_native(
+                given.as_ref(),
+                &range.places,
+                &layout,
+            )),
+            both_tell_types,
             rules,
         };
         // The target's values are converted already, and the job's date patterns must not print them again.
         let exact = rules.exact_in_zone();
-        let theirs = Hashing { places: &[], transformers: None, rules: &exact, ..ours };
+        let native = has_types.then_some(WITH_VALUE_TYPES).or(ours.native);
+        let theirs = Hashing { places: &[], transformers: None, native, rules: &exact, ..ours };
         let read_first = async {
             let Some(reader) = first_source else { return Ok(()) };
             ours.drain(reader, source_rejects, &mut take_source).await
@@ -210,7 +207,7 @@ impl Sides<'_> {
 
 /// A target may keep zero dates. Where it also has the source's character sets, text is compared as its own bytes,
 /// since Unicode lacks some of their characters and has one code for others that differ.
-fn shared_native(source: Option<&Layout>, places: &[usize], target: &Layout) -> Option<&'static str> {
+pub(crate) fn shared_native(source: Option<&Layout>, places: &[usize], target: &Layout) -> Option<&'static str> {
     let has_same_charsets = |source: &Layout| {
         target.schema.fields().iter().enumerate().all(|(at, field)| {
             let given = source.schema.fields().get(places.get(at).copied().unwrap_or(at));
@@ -273,68 +270,5 @@ async fn open<'a>(session: &'a mut dyn SourceSession, rows: &'a Rows) -> Result<
         }
         Rows::Split(split) => session.open(split).await,
         Rows::Files(_) | Rows::Inputs { .. } => Err(Error::internal("files or tables that were not listed")),
-    }
-}
-
-/// How one side's batches become hashes.
-#[derive(Clone, Copy)]
-struct Hashing<'a> {
-    columns: &'a [Column],
-    key: &'a [usize],
-    places: &'a [usize],
-    transformers: Option<&'a Transformers>,
-    /// Asked of each reader that offers it.
-    native: Option<&'static str>,
-    rules: &'a Rules,
-}
-
-impl Hashing<'_> {
-    async fn drain(
-        &self,
-        mut reader: Box<dyn Reader + '_>,
-        rejects: &mut Rejects,
-        take: &mut (impl FnMut(Hashed) -> Result<()> + Send),
-    ) -> Result<()> {
-        let layout = reader.layout();
-        let native = self.native.filter(|name| layout.native.contains(name));
-        let mut schema = self.transformers.map_or(Ok(layout.schema.clone()), |all| all.schema(&layout.schema))?;
-        if !self.places.is_empty() {
-            schema = schema.project(self.places).map_err(Error::user)?.into();
-        }
-        if schema.fields().len() != self.columns.len() {
-            let (given, taken) = (schema.fields().len(), self.columns.len());
-            return Err(Error::user(format!("the source has {given} columns, but the target has {taken}")));
-        }
-        while let Some(batch) = reader.next(ReadRequest { native, limit: BatchLimit::default(), rejects }).await? {
-            let Batch::Arrow(mut batch) = batch else { return Err(Error::internal("undecoded rows to compare")) };
-            if let Some(transformers) = self.transformers {
-                batch = transformers.apply(&layout.schema, batch, rejects)?;
-            }
-            if !self.places.is_empty() {
-                batch = batch.project(self.places).map_err(Error::internal)?;
-            }
-            take(self.hash(&schema, batch)?)?;
-            tokio::task::consume_budget().await;
-        }
-        Ok(())
-    }
-
-    fn hash(&self, schema: &Schema, batch: RecordBatch) -> Result<Hashed> {
-        let arrays = self.columns.iter().zip(schema.fields()).zip(batch.columns());
-        let cells = arrays.map(|((column, field), array)| column.hashes(field, array, self.rules));
-        let cells = cells.collect::<Result<Vec<_>>>()?;
-        let combine = |columns: &mut dyn Iterator<Item = &Vec<u64>>| {
-            let mut hashes = vec![0; batch.num_rows()];
-            columns.for_each(|column| hashes.iter_mut().zip(column).for_each(|(hash, cell)| *hash = mix(*hash, *cell)));
-            hashes
-        };
-        let rows = combine(&mut cells.iter());
-        let mut keys =
-            if self.key.is_empty() { rows.clone() } else { combine(&mut self.key.iter().map(|&at| &cells[at])) };
-        // Any number of rows may have NULL in a unique key, so such a row is known by all its values.
-        for &at in self.key.iter().filter(|&&at| batch.column(at).null_count() > 0) {
-            (0..rows.len()).filter(|row| cells[at][*row] == NULL).for_each(|row| keys[row] = rows[row]);
-        }
-        Ok(Hashed { batch, cells, keys, rows })
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, UInt8Type};
 use drover_common::Result;
+use drover_connector_api::batch::{KEEPS_VALUE_TYPES, ValueType};
 use drover_connector_api::convert::{self, Faults, Number, Printer, Rules};
 use drover_connector_api::database::Habits;
 use drover_connector_api::schema::Type;
@@ -70,19 +71,53 @@ pub struct Column {
     data_type: DataType,
     of_text: fn(&str) -> u64,
     clock: Option<Clock>,
-    empty_is_null: bool,
+    habits: Habits,
+    /// Its entry for [`KEEPS_VALUE_TYPES`], if it has one.
+    keeps_value_types: Option<bool>,
 }
 
 impl Column {
-    pub fn new(target: &Field, clock: Option<Clock>, empty_is_null: bool) -> Self {
-        let of_text: fn(&str) -> u64 = match convert::source_type(target).and_then(|name| name.split('(').next()) {
+    pub fn new(target: &Field, clock: Option<Clock>, habits: Habits) -> Self {
+        let type_name = convert::source_type(target).unwrap_or_default();
+        let of_text: fn(&str) -> u64 = match type_name.split('(').next().unwrap_or_default() {
+            _ if type_name == "numeric" && habits.keeps_number_forms => {
+                |text| if text.is_empty() { NULL } else { of_decimal(text) }
+            }
             _ if convert::holds_numbers(target) => |text| if text.is_empty() { NULL } else { of_number(text) },
-            Some("char" | "bpchar") => |text| of_bytes(text.trim_end_matches(' ').as_bytes()),
-            Some("json" | "jsonb") => |text| of_json(text, 0),
-            Some("interval") => |text| of_bytes(without_last_zeros(text).as_bytes()),
+            "char" | "bpchar" => |text| of_bytes(text.trim_end_matches(' ').as_bytes()),
+            "jsonb" => |text| of_json(text, 0, of_decimal),
+            "json" if habits.parses_json && habits.keeps_point_zero => {
+                |text| of_json(text, 0, of_decimal_or_double::<true>)
+            }
+            "json" if habits.parses_json => |text| of_json(text, 0, of_decimal_or_double::<false>),
+            "interval" => |text| of_bytes(without_last_zeros(text).as_bytes()),
             _ => |text| of_bytes(text.as_bytes()),
         };
-        Self { data_type: target.data_type().clone(), of_text, clock, empty_is_null }
+        let keeps_value_types = target.metadata().get(KEEPS_VALUE_TYPES).map(|entry| entry == "true");
+        Self { data_type: target.data_type().clone(), of_text, clock, habits, keeps_value_types }
+    }
+
+    /// For a target whose values have types of their own, to which 1 is not '1'. `types` are the side's own, if it
+    /// tells them, and `both_tell` says whether the source does.
+    pub fn add_types(&self, hashes: &mut [u64], given: &ArrayRef, types: Option<&ArrayRef>, both_tell: bool) {
+        let is_whole_type = match self.keeps_value_types {
+            Some(is_chosen_by_source) if is_chosen_by_source || both_tell => true,
+            // Any other column converts between numbers and text, but leaves bytes as they are.
+            None if both_tell => false,
+            _ => return,
+        };
+        let usual = match given.data_type() {
+            DataType::UInt64 => ValueType::Text,
+            DataType::Float32 | DataType::Float64 => ValueType::Float,
+            DataType::Binary => ValueType::Bytes,
+            other if other.is_integer() || *other == DataType::Boolean => ValueType::Integer,
+            _ => ValueType::Text,
+        };
+        let types = types.map(|types| types.as_primitive::<UInt8Type>());
+        for (row, hash) in hashes.iter_mut().enumerate().filter(|(_, hash)| **hash != NULL) {
+            let type_ = types.map_or(usual as u8, |types| types.value(row));
+            *hash = mix(*hash, if is_whole_type { type_.into() } else { (type_ == ValueType::Bytes as u8).into() });
+        }
     }
 
     /// Hashes one side's column, which its layout describes as `field`.
@@ -97,7 +132,7 @@ impl Column {
         if let Some(nulls) = array.logical_nulls() {
             hashes.iter_mut().zip(&nulls).filter(|(_, is_valid)| !is_valid).for_each(|(hash, _)| *hash = NULL);
         }
-        if let Some(texts) = array.as_string_opt::<i32>().filter(|_| self.empty_is_null) {
+        if let Some(texts) = array.as_string_opt::<i32>().filter(|_| self.habits.empty_is_null) {
             hashes.iter_mut().zip(texts).filter(|(_, text)| *text == Some("")).for_each(|(hash, _)| *hash = NULL);
         }
         // Such as `infinity`, which both sides have as text.
@@ -109,8 +144,9 @@ impl Column {
     }
 
     fn of_values(&self, array: &ArrayRef) -> Result<Vec<u64>> {
-        // Every NaN is one value, and so are both zeros.
-        let of_float = |value: f64| mix(0, if value.is_nan() { 1 } else { (value + 0.0).to_bits() });
+        // Every NaN is one value. Adding 0 makes one of both zeros, and adding -0 changes nothing.
+        let zero = if self.habits.keeps_number_forms { -0.0 } else { 0.0 };
+        let of_float = |value: f64| mix(0, if value.is_nan() { 1 } else { (value + zero).to_bits() });
         let rows = 0..array.len();
         Ok(match (array.data_type(), array.data_type().primitive_width()) {
             (DataType::Utf8, _) => rows.map(|row| (self.of_text)(array.as_string::<i32>().value(row))).collect(),
@@ -125,7 +161,10 @@ impl Column {
                 let data = array.to_data();
                 let values = &data.buffers()[0][data.offset() * width..][..array.len() * width];
                 let of_word = |state, bytes: &[u8]| {
-                    let word = bytes.iter().rev().fold(0, |word: u64, byte| word << 8 | u64::from(*byte));
+                    let word = match bytes.try_into() {
+                        Ok(whole) => u64::from_le_bytes(whole),
+                        Err(_) => bytes.iter().rev().fold(0, |word: u64, byte| word << 8 | u64::from(*byte)),
+                    };
                     mix(state, self.clock.map_or(word, |clock| clock.apply(word.cast_signed()).cast_unsigned()))
                 };
                 values.chunks_exact(width).map(|value| value.chunks(8).fold(0, of_word)).collect()
@@ -156,9 +195,31 @@ fn of_number(text: &str) -> u64 {
     digits.fold(start, |state, digit| mix(state, digit.into()))
 }
 
+/// `1.50` is not `1.5`, but it is `150e-2`.
+fn of_decimal(text: &str) -> u64 {
+    let decimals = Number::scan(text.as_bytes()).map_or(0, |number| number.decimals().max(0));
+    mix(of_number(text), decimals.cast_unsigned())
+}
+
+/// For a server that makes a double of a number with an exponent, and keeps the decimals of any other.
+/// With `POINT_ZERO` it shows a whole double as `100.0`, unless that is long enough for an exponent.
+fn of_decimal_or_double<const POINT_ZERO: bool>(text: &str) -> u64 {
+    const SHOWN_WITH_EXPONENT: i64 = 15;
+    let Some(number) = Number::scan(text.as_bytes()) else { return of_bytes(text.as_bytes()) };
+    let (digits, power) = number.significant();
+    let needed = if digits.len() == 0 { 0 } else { (digits.len() as i64 - 1 - power).max(0) };
+    let decimals = match text.contains(['e', 'E']) {
+        true => needed.max((POINT_ZERO && (digits.len() == 0 || power < SHOWN_WITH_EXPONENT)).into()),
+        false => number.decimals(),
+    };
+    // Such a double may be shown in either way.
+    let is_long = digits.len() > 0 && power >= SHOWN_WITH_EXPONENT && needed == 0 && decimals == 1;
+    mix(of_number(text), if is_long { 0 } else { decimals.cast_unsigned() })
+}
+
 /// A server that parses JSON keeps neither its spacing nor the order of its keys.
-fn of_json(text: &str, depth: usize) -> u64 {
-    let inner = |value: &RawValue| of_json(value.get(), depth + 1);
+fn of_json(text: &str, depth: usize, of_scalar: fn(&str) -> u64) -> u64 {
+    let inner = |value: &RawValue| of_json(value.get(), depth + 1, of_scalar);
     let text = text.trim();
     let hash = match text.as_bytes().first() {
         _ if depth > MOST_JSON_DEPTH => None,
@@ -171,7 +232,7 @@ fn of_json(text: &str, depth: usize) -> u64 {
         Some(b'"') => serde_json::from_str::<String>(text).ok().map(|text| mix(3, of_bytes(text.as_bytes()))),
         _ => None,
     };
-    hash.unwrap_or_else(|| of_number(text))
+    hash.unwrap_or_else(|| of_scalar(text))
 }
 
 #[cfg(test)]
@@ -180,10 +241,20 @@ mod tests {
 
     #[test]
     fn json_is_compared_by_its_meaning() {
-        let hash = |text| of_json(text, 0);
-        assert_eq!(hash(r#"{"b":[1.50,"\u0041"],"a":null}"#), hash(r#"{"a": null, "b": [1.5, "A"]}"#));
-        let others =
-            ["[1,2]", "[2,1]", "[[1],2]", "\"1\"", "1", "-1", "10", "12345678901234567890.1", "12345678901234567890"];
+        let hash = |text| of_json(text, 0, of_decimal);
+        assert_eq!(hash(r#"{"b":[1.50,"\u0041"],"a":null}"#), hash(r#"{"a": null, "b": [150e-2, "A"]}"#));
+        let others = [
+            "[1,2]",
+            "[2,1]",
+            "[[1],2]",
+            "\"1\"",
+            "1",
+            "1.0",
+            "-1",
+            "10",
+            "12345678901234567890.1",
+            "12345678901234567890",
+        ];
         assert_eq!(others.map(hash).iter().collect::<std::collections::HashSet<_>>().len(), others.len());
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_common::job::Verify;
 use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Result};
-use drover_connector_api::database::{Access, Catalog};
+use drover_connector_api::database::{Access, Catalog, Habits, Probe};
 use drover_connector_api::folder::{FileSet, Folder};
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{
@@ -14,7 +14,7 @@ use drover_connector_api::{
 };
 
 use super::planner::ComparisonPlanner;
-use super::{add_stage, not_verifying};
+use super::{Rows, add_stage, not_verifying};
 use crate::assembly::Copying;
 use crate::end::{End, ReadDatabase};
 use crate::route::{Checked, Planner, Route};
@@ -70,6 +70,18 @@ impl Verifier {
     pub(super) fn target_session(&self) -> Result<Box<dyn SourceSession>> {
         let Written::Database(access, _) = &self.target else { return Err(Error::internal("a query for files")) };
         Ok(Box::new(access.session(&[])?))
+    }
+
+    /// Those of the server that holds the target's `rows`. Files keep values as they are given.
+    pub(super) async fn habits(&self, session: &mut dyn SourceSession, rows: &Rows) -> Result<Habits> {
+        match (&self.target, rows) {
+            (Written::Database(access, _), Rows::Query { table, .. })
+                if let Some(catalog) = access.connector.catalog =>
+            {
+                catalog.habits(&mut Probe::new(session, *table)).await
+            }
+            _ => Ok(Habits::default()),
+        }
     }
 
     /// The query by which the job reads one of its tables.

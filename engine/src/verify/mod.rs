@@ -6,11 +6,13 @@
 //! 3. The rows of the buckets that differ are read again, and matched by key.
 
 mod compare;
-mod hashes;
+pub(crate) mod cutting;
+pub(crate) mod hashes;
+mod hashing;
 mod job;
 mod ledger;
 mod planner;
-mod ranges;
+pub(crate) mod ranges;
 mod spill;
 
 use drover_common::work::{Comparison, Spec, Split, Stage, StageKind, Work};
@@ -21,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use self::compare::compare;
 pub use self::job::Verifier;
 pub(crate) use self::job::{Verifying, Written, untouched};
-pub(crate) use self::ranges::{Comparisons, Pairing, SideQuery, are_ordered_alike};
+pub(crate) use self::ranges::{Comparisons, Pairing, SideQuery};
 
 /// The names under which a comparison tallies its differences.
 pub const MISSING: &str = "missing";

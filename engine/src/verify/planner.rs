@@ -6,16 +6,18 @@ use std::ops::Range as Places;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use drover_common::work::{Comparison, Split};
 use drover_common::{Error, Result};
-use drover_connector_api::convert::{holds_numbers, source_type};
-use drover_connector_api::database::{Access, Catalog, Checksum, Habits, Probe, RenewingSession};
+use drover_connector_api::convert::source_type;
+use drover_connector_api::database::{Access, Catalog, Checksum, Database, Habits, Probe, RenewingSession};
 use drover_connector_api::folder::FileSet;
 use drover_connector_api::migration::notes_on;
-use drover_connector_api::schema::{Column, TableSchema, Type};
+use drover_connector_api::schema::{Column, TableSchema};
 use drover_connector_api::sql::{Relation, TargetTable, WriterKeys};
 use drover_connector_api::{SourceSession, columns};
 
+use super::cutting::{Cutting, KeyColumn};
 use super::hashes::Clock;
-use super::{Comparisons, Pairing, Range, Rows, SideQuery, Verifier, Written, are_ordered_alike};
+use super::ranges::LEAST_ROWS;
+use super::{Comparisons, Pairing, Range, Rows, SideQuery, Verifier, Written};
 use crate::Route;
 use crate::route::Checked;
 
@@ -105,11 +107,9 @@ impl<'a> ComparisonPlanner<'a> {
         let splits = self.splits[sources.clone()].iter().flatten().copied();
         let estimated_rows = splits.clone().fold(0_u64, |rows, split| rows.saturating_add(split.estimated_rows));
         let source = match &self.verifier.source {
-            Some((source, _)) => Some(SideQuery {
-                database: source.access.database,
+            Some(_) => Some(SideQuery {
                 table: sources.start,
                 sql: self.verifier.select(sources.start)?,
-                key: String::new(),
                 sums: None,
                 inputs: Some(sources),
             }),
@@ -118,15 +118,7 @@ impl<'a> ComparisonPlanner<'a> {
                 None
             }
         };
-        Ok(Pairing {
-            whole,
-            source,
-            target: None,
-            key_type: None,
-            is_key_nullable: true,
-            is_indexed: false,
-            estimated_rows,
-        })
+        Ok(Pairing { whole, source, target: None, cutting: None, estimated_rows })
     }
 
     async fn pair_with_table(
@@ -141,8 +133,13 @@ impl<'a> ComparisonPlanner<'a> {
             target.catalog.describe(&mut Probe::new(&mut target.session, table.connection), &table.name).await?;
         let all = &described.columns;
         let schema = self.route.transformers.schema(&self.checked.tables[first].schema)?;
+        let (listed, by_name) = (target.keys.columns.value.as_deref(), self.verifier.reader_lists_no_columns);
         let (places, columns): (Vec<usize>, Vec<&Column>) =
-            self.written(target, all, table, &schema)?.into_iter().unzip();
+            written_columns(database, (&table.name, all), listed, (&schema, by_name))?
+                .into_iter()
+                .enumerate()
+                .filter(|(_, column)| !column.is_generated)
+                .unzip();
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         let left_out = all.iter().filter(|column| !column.is_generated && !names.contains(&column.name.as_str()));
         self.unseen.extend(left_out.map(|column| format!("{}.{}", table.name, column.name)));
@@ -158,7 +155,6 @@ impl<'a> ComparisonPlanner<'a> {
         };
         let source_names: Vec<&str> = ours.iter().map(|field| field.name().as_str()).collect();
         let (target_key, source_key) = (places_of(&described.key, &names), places_of(&source_table.key, &source_names));
-        let is_indexed = target_key.as_ref().zip(source_key.as_ref()).is_some_and(|(one, other)| one[0] == other[0]);
         let clocks = columns.iter().enumerate().filter_map(|(at, column)| Clock::of(at, &column.type_, habits));
         let whole = Range {
             table: table.name.clone(),
@@ -169,65 +165,42 @@ impl<'a> ComparisonPlanner<'a> {
             ..Range::default()
         };
         let queries_nest = !source_table.columns.is_empty() && self.queries_nest(sources.clone(), &schema);
-        let mut pairing = Pairing { is_indexed, ..self.pairing(whole, sources)? };
+        let mut pairing = self.pairing(whole, sources.clone())?;
         let sql = self.filtered(&mut target.session, table, sql).await?;
-        let mut selection =
-            SideQuery { database, table: table.connection, sql, key: String::new(), sums: None, inputs: None };
+        let mut selection = SideQuery { table: table.connection, sql, sums: None, inputs: None };
 
         if let Some(source) = pairing.source.as_mut().filter(|_| queries_nest) {
             let is_alike = ours.iter().zip(theirs.fields()).all(|(one, other)| source_type(one) == source_type(other));
-            let checksum = checksum.filter(|_| is_alike);
+            let checksum = checksum.filter(|_| is_alike && self.route.transformers.is_empty());
             let sums = |fields: &mut dyn Iterator<Item = &FieldRef>| {
                 let columns = fields.map(|field| (field.name().as_str(), source_type(field).unwrap_or_default()));
                 checksum.map(|checksum| (checksum.sums)(&columns.collect::<Vec<_>>()))
             };
-            let first = pairing.whole.key.first().copied().unwrap_or_default();
-            (selection.key, selection.sums) = (columns[first].name.clone(), sums(&mut theirs.fields().iter()));
-            (source.key, source.sums) = (ours[first].name().clone(), sums(&mut ours.iter().copied()));
-            let [one, other] = [&**ours[first], theirs.field(first)].map(|key| (key.data_type(), holds_numbers(key)));
-            if !pairing.whole.key.is_empty() && (one == other || one.0.is_integer() && other.0.is_integer()) {
-                let is_cut_alike = |type_: &Type| {
-                    self.verifier
-                        .source
-                        .iter()
-                        .all(|(source, _)| are_ordered_alike(&source.access, target.access, type_))
-                };
-                pairing.key_type = Some(Type::of_field(ours[first])).filter(is_cut_alike);
+            (selection.sums, source.sums) = (sums(&mut theirs.fields().iter()), sums(&mut ours.iter().copied()));
+        }
+        if let Some((read, _)) = &self.verifier.source
+            && let Relation::Table(source_name) = &read.keys.inputs[first].relation
+            && queries_nest
+            && pairing.estimated_rows >= 2 * LEAST_ROWS
+        {
+            let (key, edited) = (pairing.whole.key.iter(), self.route.transformers.edited_columns());
+            let key = key.take_while(|&&at| !edited.contains(&pairing.whole.places[at]));
+            let (mut our_key, mut their_key): (Vec<_>, Vec<_>) = key
+                .map(|&at| (KeyColumn::of(ours[at], &source_table), KeyColumn::of(theirs.field(at), &described)))
+                .unzip();
+            if sources.len() == 1 {
+                KeyColumn::add_collations(&mut our_key, &read.access, &mut self.source, source_name).await?;
+                let mut probe = Probe::new(&mut target.session, table.connection);
+                KeyColumn::add_collations(&mut their_key, target.access, &mut probe, &table.name).await?;
+            } else {
+                // Only the first shard's definition is known.
+                our_key.iter_mut().for_each(|column| column.is_nullable = true);
             }
+            let indexed = KeyColumn::indexed(&our_key, &source_table).min(KeyColumn::indexed(&their_key, &described));
+            pairing.cutting = Cutting::new((&read.access, &our_key), (target.access, &their_key), indexed);
         }
         pairing.target = Some(selection);
         Ok(pairing)
-    }
-
-    /// The columns that the writer fills, each with the place of the source's column that it takes.
-    fn written<'c>(
-        &self,
-        target: &Target<'_>,
-        all: &'c [Column],
-        table: &TargetTable,
-        source: &SchemaRef,
-    ) -> Result<Vec<(usize, &'c Column)>> {
-        if all.is_empty() {
-            return Err(Error::user(format!("the target has no table {}", table.name)));
-        }
-        let (database, names) = (target.access.database, &target.keys.columns.value);
-        let find = |written: &String| {
-            let name = database.column_name(written);
-            let found = all.iter().find(|column| database.is_same_column(&column.name, &name));
-            found.ok_or_else(|| Error::user(format!("{written} is no column of {}", table.name)))
-        };
-        let mut listed: Vec<&Column> = match names {
-            Some(names) => names.iter().map(find).collect::<Result<_>>()?,
-            None => all.iter().filter(|column| !column.is_invisible).collect(),
-        };
-        let (given, taken) = (source.fields().len(), listed.len());
-        listed.retain(|column| given == taken || !column.is_generated);
-        if listed.len() != given || listed.iter().all(|column| column.is_generated) {
-            return Err(Error::user(format!("the reader gives {given} columns, but the writer takes {taken}")));
-        }
-        let by_name = self.verifier.reader_lists_no_columns && names.is_none();
-        let order = columns::order(by_name, source, &listed.iter().map(|column| &*column.name).collect::<Vec<_>>())?;
-        Ok(order.into_iter().map(|at| listed[at]).enumerate().filter(|(_, column)| !column.is_generated).collect())
     }
 
     /// Empty unless the source is a table. Notes those that `*` passes over.
@@ -242,7 +215,7 @@ impl<'a> ComparisonPlanner<'a> {
         Ok(schema)
     }
 
-    /// Whether the source's rows reach the target as they are, and its queries can be part of others.
+    /// Whether the source's queries can be part of others.
     fn queries_nest(&self, sources: Places<usize>, schema: &SchemaRef) -> bool {
         const LONGEST_NAME: usize = 64;
         let mut names = HashSet::new();
@@ -251,8 +224,7 @@ impl<'a> ComparisonPlanner<'a> {
             .iter()
             .map(|field| field.name().to_lowercase())
             .all(|name| name.len() <= LONGEST_NAME && names.insert(name));
-        let are_alike = self.checked.tables[sources].iter().all(|table| table.schema == *schema);
-        has_names && are_alike && self.route.transformers.is_empty()
+        has_names && self.checked.tables[sources].windows(2).all(|pair| pair[0].schema == pair[1].schema)
     }
 
     /// A job that copies part of a table answers for the same part of the target.
@@ -273,4 +245,34 @@ impl<'a> ComparisonPlanner<'a> {
         self.notes.push(format!("{}: {note}", table.name));
         Ok(sql)
     }
+}
+
+/// The column of a table that takes each of the source's, though it may be generated. `names` are those that the
+/// writer lists.
+pub(crate) fn written_columns<'c>(
+    database: &dyn Database,
+    (table, all): (&str, &'c [Column]),
+    names: Option<&[String]>,
+    (source, reader_lists_no_columns): (&SchemaRef, bool),
+) -> Result<Vec<&'c Column>> {
+    if all.is_empty() {
+        return Err(Error::user(format!("the target has no table {table}")));
+    }
+    let find = |written: &String| {
+        let name = database.column_name(written);
+        let found = all.iter().find(|column| database.is_same_column(&column.name, &name));
+        found.ok_or_else(|| Error::user(format!("{written} is no column of {table}")))
+    };
+    let mut listed: Vec<&Column> = match names {
+        Some(names) => names.iter().map(find).collect::<Result<_>>()?,
+        None => all.iter().filter(|column| !column.is_invisible).collect(),
+    };
+    let (given, taken) = (source.fields().len(), listed.len());
+    listed.retain(|column| given == taken || !column.is_generated);
+    if listed.len() != given || listed.iter().all(|column| column.is_generated) {
+        return Err(Error::user(format!("the reader gives {given} columns, but the writer takes {taken}")));
+    }
+    let by_name = reader_lists_no_columns && names.is_none();
+    let order = columns::order(by_name, source, &listed.iter().map(|column| &*column.name).collect::<Vec<_>>())?;
+    Ok(order.into_iter().map(|at| listed[at]).collect())
 }

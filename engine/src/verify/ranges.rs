@@ -1,21 +1,20 @@
-//! Cuts a pair of tables into ranges of a key that both sides put in the same order.
+//! Makes the ranges of a pair of tables, and the tasks that compare them.
 
 use drover_common::Result;
 use drover_common::work::Comparison;
-use drover_connector_api::database::{Access, Database, Probe};
+use drover_connector_api::database::Probe;
 use drover_connector_api::migration::{bundle_label, bundles};
-use drover_connector_api::schema::Type;
-use drover_connector_api::sql::KeyRange;
 
+use super::cutting::{Cutting, Slice};
 use super::{Range, Rows, comparison};
 
 /// Few enough that a range which differs is soon read.
-const ROWS_PER_RANGE: u64 = 250_000;
+pub(crate) const ROWS_PER_RANGE: u64 = 250_000;
 /// Below this, a task costs more than its being parallel gains.
-const LEAST_ROWS: u64 = 20_000;
+pub(crate) const LEAST_ROWS: u64 = 20_000;
 /// Each range asks every shard, which must be worth the query.
 const LEAST_ROWS_PER_SHARD: u64 = 2_000;
-const MOST_RANGES: u64 = 8192;
+pub(crate) const MOST_RANGES: u64 = 8192;
 /// Each range holds its queries, which for a wide table are long.
 const MOST_SQL_BYTES: u64 = 4 << 20;
 /// When small tables share a task, a byte of their queries weighs as much as so many of their rows' bytes.
@@ -23,26 +22,17 @@ const SQL_WEIGHT: u64 = 16;
 
 /// A query on one side.
 pub struct SideQuery {
-    pub database: &'static dyn Database,
     /// The table whose server is asked.
     pub table: usize,
     pub sql: String,
-    /// The name of the key's first column in its result.
-    pub key: String,
     /// The select list that sums it, if the other side can do the same.
     pub sums: Option<String>,
     /// The tables of the job's reader that it stands for. `sql` reads the first.
     pub inputs: Option<std::ops::Range<usize>>,
 }
 
-/// Whether a range of such values holds the same rows in both databases.
-pub fn are_ordered_alike(one: &Access, other: &Access, type_: &Type) -> bool {
-    let is_usual = |end: &Access| end.connector.catalog.is_some_and(|catalog| catalog.has_usual_order(type_));
-    one.is_same_system(other) || is_usual(one) && is_usual(other)
-}
-
 /// A query over the rows of another.
-pub(super) fn select_from(list: &str, sql: &str, condition: Option<&str>) -> String {
+pub(crate) fn select_from(list: &str, sql: &str, condition: Option<&str>) -> String {
     match condition {
         None if list == "*" => sql.to_owned(),
         None => format!("SELECT {list} FROM ({sql}\n) AS drover"),
@@ -51,20 +41,12 @@ pub(super) fn select_from(list: &str, sql: &str, condition: Option<&str>) -> Str
 }
 
 impl SideQuery {
-    fn condition(&self, range: &KeyRange) -> Option<String> {
-        range.condition(&self.database.quote(&self.key))
-    }
-
-    fn select(&self, list: &str, range: &KeyRange) -> String {
-        select_from(list, &self.sql, self.condition(range).as_deref())
-    }
-
-    fn rows(&self, range: &KeyRange) -> Rows {
+    fn rows(&self, condition: Option<&str>) -> Rows {
         if let Some(tables) = self.inputs.clone() {
-            return Rows::Inputs { tables, condition: self.condition(range), sums: self.sums.clone() };
+            return Rows::Inputs { tables, condition: condition.map(str::to_owned), sums: self.sums.clone() };
         }
-        let checksum = self.sums.as_ref().map(|sums| self.select(sums, range));
-        Rows::Query { table: self.table, sql: self.select("*", range), checksum }
+        let select = |list| select_from(list, &self.sql, condition);
+        Rows::Query { table: self.table, sql: select("*"), checksum: self.sums.as_deref().map(select) }
     }
 
     fn shards(&self) -> u64 {
@@ -78,11 +60,8 @@ pub struct Pairing {
     pub whole: Range,
     pub source: Option<SideQuery>,
     pub target: Option<SideQuery>,
-    /// The type of the key's first column, if both sides have it and put it in the same order.
-    pub key_type: Option<Type>,
-    pub is_key_nullable: bool,
-    /// Without an index on the key, each range reads the whole table.
-    pub is_indexed: bool,
+    /// `None` if the table is one range.
+    pub cutting: Option<Cutting>,
     pub estimated_rows: u64,
 }
 
@@ -125,59 +104,24 @@ impl Pairing {
         let length = |side: &SideQuery| 2 * side.sql.len() + side.sums.as_ref().map_or(0, String::len);
         let sql_bytes = self.source.iter().chain(&self.target).map(length).sum::<usize>() as u64;
         let for_channels = (self.estimated_rows / LEAST_ROWS).min(channels.into());
-        let for_size = if self.is_indexed { self.estimated_rows / ROWS_PER_RANGE } else { 0 };
+        let is_indexed = self.cutting.as_ref().is_some_and(Cutting::is_indexed);
+        let for_size = if is_indexed { self.estimated_rows / ROWS_PER_RANGE } else { 0 };
         let for_shards = self.estimated_rows / LEAST_ROWS_PER_SHARD / self.source.as_ref().map_or(1, SideQuery::shards);
         let count = for_channels.max(for_size).min(for_shards).min(MOST_RANGES).min(MOST_SQL_BYTES / sql_bytes.max(1));
-        let boundaries = match self.source.as_ref().zip(self.key_type.as_ref()).filter(|_| count > 1) {
-            Some((source, key_type)) => {
+        let slices = match self.source.as_ref().zip(self.cutting.as_ref()) {
+            Some((source, cutting)) => {
                 probe.table = source.table;
-                self.boundaries(probe, source, key_type, count).await?
+                let rows = self.estimated_rows / source.shards();
+                cutting.slices(probe, &self.whole.table, &source.sql, rows, count).await?
             }
-            None => Vec::new(),
+            None => vec![Slice::whole(&self.whole.table)],
         };
-        let key = self.source.as_ref().map_or("", |source| &source.key);
-        let range = |range: KeyRange| {
+        let range = |Slice { label, conditions: [ours, theirs] }| {
             let mut part = self.whole.clone();
-            part.source.extend(self.source.iter().map(|source| source.rows(&range)));
-            part.target.extend(self.target.iter().map(|target| target.rows(&range)));
-            (range.label(&self.whole.table, key), part)
+            part.source.extend(self.source.iter().map(|source| source.rows(ours.as_deref())));
+            part.target.extend(self.target.iter().map(|target| target.rows(theirs.as_deref())));
+            (label, part)
         };
-        Ok(Ranges {
-            all: KeyRange::cover(boundaries, self.is_key_nullable).into_iter().map(range).collect(),
-            sql_bytes,
-        })
-    }
-
-    /// None for text, which two servers may order differently.
-    async fn boundaries(
-        &self,
-        probe: &mut Probe<'_>,
-        source: &SideQuery,
-        key_type: &Type,
-        count: u64,
-    ) -> Result<Vec<String>> {
-        let key = source.database.quote(&source.key);
-        match key_type {
-            _ if key_type.is_integer() => {
-                let ends = probe.rows(source.select(&format!("min({key}), max({key})"), &KeyRange::ALL)).await?;
-                let ends: Vec<i128> = ends.iter().flatten().flatten().filter_map(|end| end.parse().ok()).collect();
-                let ([low, high], count) = (ends.try_into().unwrap_or([0, 0]), i128::from(count));
-                Ok((1..count).filter(|_| high > low).map(|n| (low + (high - low) * n / count).to_string()).collect())
-            }
-            Type::Uuid | Type::Date | Type::Timestamp(_) | Type::Decimal(_) if self.is_indexed => {
-                let step = self.estimated_rows / count / source.shards();
-                let mut boundaries: Vec<String> = Vec::new();
-                for _ in 1..count {
-                    let rest = KeyRange::Between { from: boundaries.last().cloned(), below: None };
-                    let next = format!("{} ORDER BY 1 LIMIT 1 OFFSET {step}", source.select(&key, &rest));
-                    let Some(value) = probe.value(next).await? else { break };
-                    boundaries.push(source.database.literal(&value));
-                }
-                // Another kind of database may have no `infinity` or `NaN`.
-                boundaries.retain(|value| !value.contains("nfinity") && !value.contains("NaN"));
-                Ok(boundaries)
-            }
-            _ => Ok(Vec::new()),
-        }
+        Ok(Ranges { all: slices.into_iter().map(range).collect(), sql_bytes })
     }
 }

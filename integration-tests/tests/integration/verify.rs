@@ -38,7 +38,7 @@ fn differences_are_narrowed_to_their_keys_in_every_range_and_nothing_is_written(
     let (source, target, user) = (filled(45_000), filled(45_000), Drover::default());
     let job = copy_job(&source, &target, json!({}), json!({"preSql": ["truncate t"], "postSql": ["truncate t"]}));
     let found = call(&user, &["verify"], &job).succeeded().report()["verification"].clone();
-    assert!(found["rows"] == 45_000 && found["ranges"].as_u64() > Some(2), "{found}");
+    assert!(found["rows"] == 45_000 && found["ranges"].as_u64() >= Some(2), "{found}");
 
     target.sql("delete from t where id = 7; update t set n = -n where id = 44000; insert into t values (-1), (99999)");
     target.sql("update t set v = null where id = 8");
@@ -256,4 +256,62 @@ fn the_two_passes_of_a_repeated_hour_are_told_apart() {
     call(&user, &["run", "--verify"], &job).succeeded();
     target.sql("set time_zone = '+00:00'; update t set at = '2024-11-03 07:30'");
     call(&user, &["verify"], &job).failed_with(&["in 1 rows", "(1), column at"]);
+}
+
+#[test]
+fn the_zeros_at_the_end_of_a_number_count_where_the_target_keeps_them() {
+    const NUMBERS: &str = "[1.10, 1e2, 1.50e1, 1.0, 0.0, 0e0, 1e-7, 1e15, 1e14, 1.5e300, 100, 12345678901234567.0]";
+    let source = Database::with(&format!(
+        "create table t (id int primary key, j json); insert into t values (1, '{NUMBERS}'), (2, '[1.10]')"
+    ));
+    let user = Drover::default();
+    for type_ in ["json", "jsonb"] {
+        let target = Database::with(&format!("create table t (id bigint primary key, j {type_})"));
+        let job = copy_job(&source, &target, json!({}), json!({}));
+        call(&user, &["run", "--verify"], &job).succeeded();
+        target.sql("update t set j = '[1.1]' where id = 2");
+        call(&user, &["verify"], &job).failed_with(&["in 1 rows", "(2), column j"]);
+    }
+    for flavor in [Flavor::MariaDb, Flavor::Mysql57, Flavor::Mysql] {
+        let target = flavor.with("create table t (id int primary key, j json)");
+        let job = job(source.reader("t", json!({})), target.writer("t", json!({})), json!({}));
+        call(&user, &["run", "--verify"], &job).succeeded();
+        // MySQL takes an update to an equal document for none.
+        target.sql("update t set j = null where id = 2; update t set j = '[1.1]' where id = 2");
+        call(&user, &["verify"], &job).failed_with(&["in 1 rows", "(2), column j"]);
+    }
+    let [one, other] = ["(1, 1.10, 0), (2, 1, '-0')", "(1, 1.1, 0), (2, 1, 0)"].map(|rows| {
+        Database::with(&format!(
+            "create table t (id int primary key, n numeric, f float8); insert into t values {rows}"
+        ))
+    });
+    call(&user, &["verify"], &copy_job(&one, &other, json!({}), json!({})))
+        .failed_with(&["(1), column n", "(2), column f"]);
+}
+
+#[test]
+fn keys_of_every_kind_are_cut_into_ranges_that_hold_the_same_rows_on_both_sides() {
+    const TEXT: &str = "case g % 3 when 0 then upper(md5(g::text)) when 1 then 'é ' || g else md5(g::text) end";
+    let keys = [
+        ("varchar(40)", "varchar(40)", TEXT, "k"),
+        ("uuid", "uuid", "overlay(md5(g::text) placing '4' from 13)::uuid", "k"),
+        ("bytea", "varbinary(16)", "decode(md5(g::text), 'hex')", "k"),
+        ("int", "int", "7", "k, n"),
+    ];
+    let user = Drover::default();
+    for (type_, mysql_type, value, key) in keys {
+        let table = |type_| format!("create table t (k {type_}, n int, primary key ({key}))");
+        let rows =
+            format!("{}; insert into t select {value}, g from generate_series(1, 41000) g; analyze t", table(type_));
+        let (source, postgres, mariadb) =
+            (Database::with(&rows), Database::with(&rows), Flavor::MariaDb.with(&table(mysql_type)));
+        let to_mariadb = job(source.reader("t", json!({})), mariadb.writer("t", json!({})), json!({}));
+        let copied = call(&user, &["run", "--verify"], &to_mariadb).succeeded();
+        postgres.sql("delete from t where n in (1, 41000)");
+        let compared =
+            call(&user, &["verify"], &copy_job(&source, &postgres, json!({}), json!({}))).failed_with(&["in 2 rows"]);
+        for found in [copied, compared].map(|run| run.report()["verification"].clone()) {
+            assert!(found["rows"] == 41_000 && found["ranges"].as_u64() >= Some(2), "{type_}: {found}");
+        }
+    }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch,
-    StringBuilder, Time64MicrosecondArray, TimestampMicrosecondArray,
+    StringBuilder, Time64MicrosecondArray, TimestampMicrosecondArray, UInt8Array,
 };
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use drover_common::{Error, Result};
 use drover_connector_api::Rejects;
+use drover_connector_api::batch::ValueType;
 use drover_connector_api::convert::refusal;
 use drover_connector_api::database::cursor::DAY;
 use rusqlite::types::ValueRef;
@@ -19,7 +20,14 @@ use crate::sqlite::declared::Kind;
 use crate::sqlite::times::{Spelling, Time, is_infinity, time_of_day};
 use crate::sqlite::values::{self, Chunk, Values, as_real};
 
-pub fn batch(schema: &Schema, kinds: &[Kind], chunk: &Chunk, rejects: &mut Rejects) -> Result<RecordBatch> {
+/// `with_types` adds the columns of [`drover_connector_api::batch::WITH_VALUE_TYPES`].
+pub fn batch(
+    schema: &Schema,
+    kinds: &[Kind],
+    chunk: &Chunk,
+    with_types: bool,
+    rejects: &mut Rejects,
+) -> Result<RecordBatch> {
     let values: Vec<ValueRef> = Values(&chunk.bytes).collect();
     let mut columns = vec![Vec::with_capacity(chunk.rows); kinds.len()];
     for row in values.chunks(kinds.len()) {
@@ -32,10 +40,26 @@ pub fn batch(schema: &Schema, kinds: &[Kind], chunk: &Chunk, rejects: &mut Rejec
         }
     }
     let array = |(kind, values): (&Kind, &Vec<ValueRef>)| typed(*kind, values).unwrap_or_else(|| text(*kind, values));
-    let arrays: Vec<ArrayRef> = kinds.iter().zip(&columns).map(array).collect();
+    let mut arrays: Vec<ArrayRef> = kinds.iter().zip(&columns).map(array).collect();
     let field = |(field, array): (&Arc<Field>, &ArrayRef)| (**field).clone().with_data_type(array.data_type().clone());
-    let fields: Vec<Field> = schema.fields().iter().zip(&arrays).map(field).collect();
+    let mut fields: Vec<Field> = schema.fields().iter().zip(&arrays).map(field).collect();
+    for values in columns.iter().filter(|_| with_types) {
+        fields.push(Field::new("", DataType::UInt8, true));
+        arrays.push(Arc::new(
+            values.iter().map(|value| value_type(*value).map(|type_| type_ as u8)).collect::<UInt8Array>(),
+        ));
+    }
     RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).map_err(Error::internal)
+}
+
+fn value_type(value: ValueRef) -> Option<ValueType> {
+    match value {
+        ValueRef::Null => None,
+        ValueRef::Integer(_) => Some(ValueType::Integer),
+        ValueRef::Real(_) => Some(ValueType::Float),
+        ValueRef::Text(_) => Some(ValueType::Text),
+        ValueRef::Blob(_) => Some(ValueType::Bytes),
+    }
 }
 
 /// Why a value cannot even travel as text: it is none, or a target would take it for something that it is not.

@@ -24,7 +24,7 @@ type Kinds = HashMap<(String, String, Depth), Kind>;
 
 pub struct ResultColumn {
     pub name: String,
-    declared: Declared,
+    pub declared: Declared,
     /// `None` until the first rows have decided.
     kind: Option<Kind>,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use drover_common::{Error, Result};
+use drover_connector_api::batch::{KEEPS_VALUE_TYPES, WITH_VALUE_TYPES};
 use drover_connector_api::{Batch, BatchLimit, Layout, ReadRequest, Reader};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,13 +15,14 @@ use super::arrays;
 use super::columns::{self, KnownKinds};
 use super::survey::Depth;
 use crate::sqlite::connection::Connection;
-use crate::sqlite::declared::Kind;
+use crate::sqlite::declared::{Affinity, Declared, Kind};
 use crate::sqlite::failure::Fallible;
 use crate::sqlite::values::{self, Chunk, NATIVE, Values};
 
 pub struct Rows<'a> {
     connection: &'a Connection,
-    names: Vec<String>,
+    /// The name and the declared type of each column.
+    columns: Vec<(String, Declared)>,
     pub kinds: Vec<Kind>,
     /// What is left of the last chunk.
     pending: Chunk,
@@ -41,25 +43,30 @@ impl<'a> Rows<'a> {
             let mut rows = statement.raw_query();
             let mut chunk = read_chunk(&mut rows, columns.len())?;
             let kinds = columns::kinds(&columns, &chunk);
-            described.send((columns.iter().map(|column| column.name.clone()).collect(), kinds)).ok();
+            described.send((columns.iter().map(|column| (column.name.clone(), column.declared)).collect(), kinds)).ok();
             while chunk.rows > 0 && sender.blocking_send(chunk).is_ok() {
                 chunk = read_chunk(&mut rows, columns.len())?;
             }
             Ok(())
         });
-        let (names, kinds, pending) = Default::default();
-        let mut rows = Self { connection, names, kinds, pending, chunks, outcome: Some(outcome.boxed()) };
+        let (columns, kinds, pending) = Default::default();
+        let mut rows = Self { connection, columns, kinds, pending, chunks, outcome: Some(outcome.boxed()) };
         match description.await {
-            Ok(description) => (rows.names, rows.kinds) = description,
+            Ok(description) => (rows.columns, rows.kinds) = description,
             Err(_) => rows.finish().await?,
         }
         Ok(rows)
     }
 
     pub fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(
-            self.names.iter().zip(&self.kinds).map(|(name, kind)| kind.field(name)).collect::<Vec<_>>(),
-        ))
+        let field = |((name, declared), kind): (&(String, Declared), &Kind)| {
+            let mut field = kind.field(name);
+            if declared.affinity == Affinity::None {
+                field.metadata_mut().insert(KEEPS_VALUE_TYPES.to_owned(), declared.kind.is_none().to_string());
+            }
+            field
+        };
+        Arc::new(Schema::new(self.columns.iter().zip(&self.kinds).map(field).collect::<Vec<_>>()))
     }
 
     async fn finish(&mut self) -> Result<()> {
@@ -99,7 +106,7 @@ fn read_chunk(rows: &mut rusqlite::Rows, width: usize) -> Fallible<Chunk> {
 #[async_trait]
 impl Reader for Rows<'_> {
     fn layout(&self) -> Layout {
-        Layout { schema: self.schema(), native: vec![NATIVE] }
+        Layout { schema: self.schema(), native: vec![NATIVE, WITH_VALUE_TYPES] }
     }
 
     async fn next(&mut self, request: ReadRequest<'_>) -> Result<Option<Batch>> {
@@ -111,8 +118,10 @@ impl Reader for Rows<'_> {
         }
         let chunk = self.take(request.limit);
         Ok(Some(match request.native {
-            Some(_) => Batch::Native { bytes: chunk.bytes, rows: chunk.rows },
-            None => Batch::Arrow(arrays::batch(&self.schema(), &self.kinds, &chunk, request.rejects)?),
+            Some(NATIVE) => Batch::Native { bytes: chunk.bytes, rows: chunk.rows },
+            other => {
+                Batch::Arrow(arrays::batch(&self.schema(), &self.kinds, &chunk, other.is_some(), request.rejects)?)
+            }
         }))
     }
 }

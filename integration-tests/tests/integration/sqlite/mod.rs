@@ -4,6 +4,7 @@ mod faults;
 mod features;
 mod migrate;
 mod reading;
+mod verify;
 mod writing;
 
 use std::path::PathBuf;
