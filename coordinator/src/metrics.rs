@@ -1,8 +1,9 @@
 //! The state of the cluster as Prometheus metrics. Only the leader reports it, so sums over coordinators are right.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use drover_proto::{Job, JobState, SplitCounts, Worker};
+use drover_proto::{Following, Job, JobState, SplitCounts, Worker};
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -58,6 +59,7 @@ pub async fn measure(coordinator: &Coordinator, registry: &mut Registry) {
     registry.register("leader", "1 on the coordinator that leads", ConstGauge::new(i64::from(state.is_some())));
     if let Some((jobs, workers, now)) = state {
         measure_cluster(registry, &jobs, &workers, now);
+        measure_followers(registry, &jobs);
     }
 }
 
@@ -83,6 +85,21 @@ fn measure_cluster(registry: &mut Registry, jobs: &[Job], workers: &[Worker], no
     let copying = in_state(JobState::Running).filter(|job| job.splits.is_some_and(|splits| splits.done < splits.total));
     let age = copying.filter_map(|job| job.snapshot_at).map(|taken| now.as_second() - taken.seconds).max();
     gauge("snapshot_age_seconds", "Age of the oldest snapshot that a job holds", age.unwrap_or_default());
+}
+
+/// Prometheus keeps the label `job` for itself.
+fn measure_followers(registry: &mut Registry, jobs: &[Job]) {
+    let mut gauges = |name: &str, help: &str, value: fn(&Following) -> f64| {
+        let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
+        for (job, following) in jobs.iter().filter_map(|job| Some((job, job.following.as_ref()?))) {
+            family.get_or_create(&[("job_id", job.job_id.clone())]).set(value(following));
+        }
+        registry.register(name, help, family);
+    };
+    gauges("follow_lag_seconds", "Age of the oldest change that a follower's target lacks", |lag| lag.lag_seconds);
+    gauges("follow_lag_bytes", "Log that a follower has yet to apply", |lag| lag.lag_bytes as f64);
+    gauges("follow_held_bytes", "Log that the source keeps only for a follower", |lag| lag.held_bytes as f64);
+    gauges("follow_changes_per_second", "Changes that a follower applies", |lag| lag.changes_per_second);
 }
 
 fn by_state(counts: impl IntoIterator<Item = (&'static str, i64)>) -> ByState<Gauge> {
