@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use drover_common::Result;
 use drover_connector_api::database::Probe;
 use drover_connector_api::migration::NewTable;
+use drover_connector_api::schema::Column;
 use regex::Regex;
 
 use super::types::{DIALECT, type_sql};
@@ -13,14 +14,11 @@ use crate::postgres::{Dialect, identifier, literal};
 
 /// A table from a source of the same dialect keeps each type that the target has.
 pub async fn create_statements(dialect: Dialect, probe: &mut Probe<'_>, tables: &[NewTable]) -> Result<Vec<String>> {
-    let (mut types, mut statements) = (KnownTypes { dialect, answers: HashMap::new() }, Vec::new());
+    let (mut types, mut statements) = (KnownTypes::new(dialect), Vec::new());
     for NewTable { sql, schema } in tables {
         let mut definitions = Vec::new();
         for column in &schema.columns {
-            let is_own = schema.dialect == DIALECT && !column.declared.is_empty();
-            let is_kept = is_own && types.has(probe, &column.declared).await?;
-            let type_ = if is_kept { column.declared.clone() } else { type_sql(&column.type_) };
-            let type_ = if dialect == Dialect::Gauss { with_room_for_bytes(type_) } else { type_ };
+            let type_ = types.type_of(probe, schema.dialect, column).await?;
             definitions.push(format!("{} {type_}", identifier(&column.name)));
         }
         statements
@@ -30,12 +28,23 @@ pub async fn create_statements(dialect: Dialect, probe: &mut Probe<'_>, tables: 
 }
 
 /// The target may lack an enum, a domain or an extension's type.
-struct KnownTypes {
+pub struct KnownTypes {
     dialect: Dialect,
     answers: HashMap<String, bool>,
 }
 
 impl KnownTypes {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, answers: HashMap::new() }
+    }
+
+    /// SQL for the type of a new column, which is declared in `dialect`.
+    pub async fn type_of(&mut self, target: &mut Probe<'_>, dialect: &str, column: &Column) -> Result<String> {
+        let is_kept = dialect == DIALECT && !column.declared.is_empty() && self.has(target, &column.declared).await?;
+        let type_ = if is_kept { column.declared.clone() } else { type_sql(&column.type_) };
+        Ok(if self.dialect == Dialect::Gauss { with_room_for_bytes(type_) } else { type_ })
+    }
+
     async fn has(&mut self, target: &mut Probe<'_>, type_: &str) -> Result<bool> {
         static SIZE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\([-\d, ]+\)"));
         let unsized_type = SIZE.replace(type_, "").into_owned();
@@ -61,7 +70,7 @@ fn pattern(source: &str) -> Regex {
 }
 
 /// In some of GaussDB's modes a length counts bytes, where the source's counts characters.
-fn with_room_for_bytes(type_: String) -> String {
+pub fn with_room_for_bytes(type_: String) -> String {
     const BYTES_PER_CHARACTER: u64 = 4;
     const LONGEST: u64 = 10 << 20;
     static TEXT: LazyLock<Regex> =
