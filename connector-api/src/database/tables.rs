@@ -38,6 +38,7 @@ pub trait TableCatalog: Send + Sync {
 pub struct Listing {
     /// Where a new table with a bare name goes. `None` if the system has no schemas.
     pub current_schema: Option<String>,
+    pub schemas: Vec<String>,
     pub tables: Vec<ListedTable>,
 }
 

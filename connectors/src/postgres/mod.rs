@@ -33,6 +33,7 @@ pub const POSTGRES: Connector = Connector {
     catalog: Some(&Dialect::Postgres),
     schema_source: Some(&database::PostgresSchemas),
     schema_target: Some(&Dialect::Postgres),
+    table_catalog: Some(&Dialect::Postgres),
     browser: Some(Browsing {
         example_url: "jdbc:postgresql://host:5432/database",
         open: |params, context| browser::open(Dialect::Postgres, params, context),
@@ -48,6 +49,7 @@ pub const GAUSS: Connector = Connector {
     cursors: Some(&Dialect::Gauss),
     catalog: Some(&Dialect::Gauss),
     schema_target: Some(&Dialect::Gauss),
+    table_catalog: Some(&Dialect::Gauss),
     table_list: Some(catalog::GAUSS_TABLES),
     browser: Some(Browsing {
         example_url: "jdbc:opengauss://host:5432/database",

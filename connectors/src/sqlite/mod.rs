@@ -30,6 +30,8 @@ pub const SQLITE: Connector = Connector {
     catalog: Some(&Sqlite),
     schema_source: Some(&Sqlite),
     schema_target: Some(&Sqlite),
+    table_catalog: Some(&Sqlite),
+    change_target: Some(&Sqlite),
     browser: Some(browser::BROWSING),
     ..Connector::named("sqlite", "SQLite")
 };

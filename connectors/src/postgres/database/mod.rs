@@ -11,6 +11,7 @@ mod rehearsal;
 mod relay;
 mod restore;
 mod stages;
+mod tables;
 mod target;
 mod translate;
 pub mod types;

@@ -3,5 +3,6 @@
 mod ddl;
 mod recreate;
 mod source;
+mod tables;
 mod target;
 mod translate;
