@@ -27,7 +27,7 @@ pub fn read(root: &Params) -> Result<Job> {
         hop.refuse("", "must lead from the reader to the writer");
     }
     let (reader, writer) = (plugins[reader].clone(), plugins[writer].clone());
-    Ok(Job { reader, writer, transformers: Vec::new(), settings, positions: Default::default() })
+    Ok(Job { reader, writer, transformers: Vec::new(), sync: None, settings, positions: Default::default() })
 }
 
 fn category(step: &Params) -> &'static str {

@@ -23,6 +23,7 @@ pub fn read(root: &Params) -> Result<Job> {
         reader: plugin(&content.object("reader")),
         writer: plugin(&content.object("writer")),
         transformers: content.objects("transformer").iter().map(plugin).collect(),
+        sync: None,
         settings,
         positions: Default::default(),
     })

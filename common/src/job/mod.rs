@@ -6,10 +6,12 @@ mod datax;
 mod params;
 pub mod schema;
 mod settings;
+pub mod sync;
 #[cfg(test)]
 mod tests;
 mod text;
 mod variables;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -30,6 +32,9 @@ pub struct Job {
     pub reader: Plugin,
     pub writer: Plugin,
     pub transformers: Vec<Plugin>,
+    /// The tables of a sync file. Its reader and writer then only say where the two ends are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<sync::SyncTables>,
     pub settings: Settings,
     /// Line and column in the job file, by key.
     #[serde(default)]
@@ -188,11 +193,16 @@ impl Job {
 
     /// The warnings or all problems, and the job if its plugins are whole: they may have problems of their own.
     pub fn parse_as_far_as_possible(text: &str, options: &ParseOptions) -> (Option<Job>, Result<Vec<String>>) {
-        let text::Document { mut root, positions, mut warnings } = match text::read(text, Some(&options.variables)) {
+        let mut document = match read_document(text, &options.variables) {
             Ok(document) => document,
             Err(error) => return (None, Err(error)),
         };
-        settings::apply_defaults(&mut root, &options.variables);
+        settings::apply_defaults(&mut document.root, &options.variables);
+        if sync::is_yaml(text) || sync::is_sync(&document.root) {
+            return sync::parse(document, options)
+                .map_or_else(|error| (None, Err(error)), |job| (Some(job), Ok(Vec::new())));
+        }
+        let text::Document { root, positions, mut warnings } = document;
         let findings = Findings::new(positions.clone());
         let is_dataworks = root.contains_key("steps") && !root.contains_key("job");
         let read = if is_dataworks { dataworks::read } else { datax::read };
@@ -217,6 +227,9 @@ impl Job {
         let mut identity: Value = plugins
             .map(|plugin| Value::from(vec![plugin.name.as_str().into(), without_logins(&plugin.parameter)]))
             .collect();
+        if let Some(tables) = &self.sync {
+            identity = serde_json::json!([identity, tables]);
+        }
         if self.settings.verify == Verify::Only {
             identity = ["verify".into(), identity].into_iter().collect();
         }
@@ -224,6 +237,10 @@ impl Job {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, identity.to_string().as_bytes());
         hex::encode(&digest.as_ref()[..12])
     }
+}
+
+fn read_document(text: &str, variables: &BTreeMap<String, String>) -> Result<text::Document> {
+    if sync::is_yaml(text) { yaml::read(text, variables) } else { text::read(text, Some(variables)) }
 }
 
 /// Gives a plugin its address and login in the shape that DataX has.

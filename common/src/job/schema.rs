@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Findings, Params, dataworks, datax};
+use super::{Findings, Params, ParseOptions, dataworks, datax, sync};
 
 /// How a key was read.
 #[derive(Clone, Debug, Default)]
@@ -55,8 +55,13 @@ fn one_or_list(mut one: Value) -> Value {
 /// Each of `readers` and `writers` is a plugin's name, and the schema of its parameters.
 pub fn schema(readers: &[(&str, Value)], writers: &[(&str, Value)], transformers: &[(&str, Value)]) -> Value {
     let mut root = keys_read_by(|root| {
-        let _ = (datax::read(root), dataworks::read(root));
+        let _ = (datax::read(root), dataworks::read(root), sync::read(root, &ParseOptions::default()));
     });
+    let table = root["properties"]["defaults"].clone();
+    root["properties"]["tables"] = json!({"additionalProperties": table});
+    for side in sync::SIDES {
+        root["properties"][side] = json!({"type": ["string", "object"]});
+    }
     let when = |keys: Value, name: &str| {
         let required: Vec<&String> = keys.as_object().into_iter().flat_map(Map::keys).collect();
         let parameter = json!({"parameter": {"$ref": format!("#/definitions/{name}")}});
@@ -88,9 +93,9 @@ pub fn schema(readers: &[(&str, Value)], writers: &[(&str, Value)], transformers
         readers.iter().chain(writers).map(with_datasource).chain(transformers.iter().map(plain)).collect();
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "A Drover job, in the format of DataX or DataWorks",
+        "title": "A Drover job: a sync file, or a job in the format of DataX or DataWorks",
         "type": "object",
-        "anyOf": [{"required": ["job"]}, {"required": ["steps"]}],
+        "anyOf": [{"required": ["job"]}, {"required": ["steps"]}, {"required": ["source", "target", "tables"]}],
         "properties": root["properties"],
         "definitions": definitions,
     })

@@ -12,11 +12,11 @@ use crate::{Error, Result};
 
 /// Of the file, and again of the values pasted into it.
 pub const MOST_BYTES: usize = 1 << 20;
-const DEEPEST: usize = 32;
+pub const DEEPEST: usize = 32;
 /// Positions are stored with the job, so long lists have them only for their first items.
-const MOST_POSITIONS: usize = 2000;
+pub const MOST_POSITIONS: usize = 2000;
 const MOST_PLACED_ITEMS: usize = 50;
-const LONGEST_PLACED_KEY: usize = 200;
+pub const LONGEST_PLACED_KEY: usize = 200;
 const MOST_REMARKS: usize = 50;
 
 #[derive(Debug, Default)]
