@@ -13,6 +13,8 @@ pub mod convert;
 pub mod database;
 pub mod folder;
 pub mod gathering;
+pub mod infer;
+pub mod joined;
 pub mod locate;
 pub mod migration;
 pub mod rejects;
@@ -20,6 +22,8 @@ pub mod schema;
 pub mod sink;
 pub mod source;
 pub mod sql;
+pub mod staging;
+pub mod untyped;
 
 pub use batch::{Batch, BatchLimit, Layout};
 pub use connector::{Connector, Connectors};

@@ -32,6 +32,11 @@ pub trait Sink: Send + Sync {
     /// Without a receipt the attempt never had permission to commit, and is to be undone. `Aborted` means that
     /// running the task again is safe. May be called many times, from any worker.
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome>;
+
+    /// For `overwrite` and `mirror`. A sink that has it writes a split into the table which the split names.
+    fn staging(&self) -> Option<&dyn crate::staging::Staging> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +55,8 @@ pub struct Target {
     pub after: Vec<Stage>,
     /// See `PlanRequest::keep_order`.
     pub keep_order: bool,
+    /// It is one file, so the splits are joined: see [`crate::joined`].
+    pub takes_one_split: bool,
     /// A row replaces the one with its key, so an incremental run may send a changed row again.
     pub merges_rows: bool,
     /// Lowers the job's channels, for a target whose writers would only get in each other's way.

@@ -6,10 +6,10 @@ use arrow::datatypes::DataType;
 use drover_common::footprint::{Shape, digest};
 use drover_common::work::Split;
 use drover_common::{Error, Result};
-use drover_connector_api::Moment;
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::locate::Arrival;
 use drover_connector_api::migration::bundle_label;
+use drover_connector_api::{Moment, joined};
 
 use crate::end::{Destination, WrittenDatabase};
 use crate::{Checked, Route, migrate};
@@ -55,7 +55,8 @@ impl Route {
     /// Fails if the source has come to hold what the `planned` splits leave out. Once all of them are copied, that is
     /// only noted for the report, as the run no longer needs its source.
     pub async fn recheck_source(&self, planned: &[&Split], has_copied: bool) -> Result<Vec<String>> {
-        let unplanned = self.source.unplanned(planned).await;
+        let planned: Vec<Split> = planned.iter().flat_map(|split| joined::members(split)).collect();
+        let unplanned = self.source.unplanned(&planned.iter().collect::<Vec<_>>()).await;
         if has_copied {
             return Ok(Vec::from_iter(unplanned.ok().flatten().map(|what| format!("Not copied: {what}."))));
         }
@@ -77,6 +78,8 @@ impl Route {
         let mut expected = BTreeMap::<(usize, Vec<String>), u64>::new();
         let (access, has_every_row) = match &self.written {
             _ if committed.is_empty() => return Ok(Vec::new()),
+            // Its rows are in staging tables, without which it fails by itself.
+            Destination::Tables(_) if self.sink.locate().await?.arrival == Arrival::Published => return Ok(Vec::new()),
             Destination::Tables(written) => {
                 let WrittenDatabase { access, keys } = &**written;
                 for (split, rows) in committed {

@@ -34,7 +34,7 @@ pub async fn copy(
     };
 
     failpoint::reach("before-begin");
-    let parts = route.source.parts(split)?;
+    let parts = drover_connector_api::joined::parts(&*route.source, split)?;
     let (first, later) = parts.split_first().ok_or_else(|| Error::internal("a split has no parts"))?;
     let reader = task.unless_stopped(source.open(first)).await?;
     let layout = route.transformers.layout(&reader.layout())?;
@@ -216,7 +216,9 @@ impl Flow<'_> {
     fn publish_progress(&mut self) {
         let counts = &mut self.counts;
         counts.rows_dirty = self.rejects.count();
-        counts.rows_written = counts.rows_read.saturating_sub(counts.rows_dirty + counts.rows_filtered);
+        let unchanged =
+            self.rejects.tallies().get(drover_connector_api::rejects::UNCHANGED).copied().unwrap_or_default();
+        counts.rows_written = counts.rows_read.saturating_sub(counts.rows_dirty + counts.rows_filtered + unchanged);
         counts.tallies.clone_from(self.rejects.tallies());
         METRICS.progress(&self.task.progress.send_replace(counts.clone()), counts);
     }

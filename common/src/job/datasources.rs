@@ -14,9 +14,10 @@ use crate::{Error, Result};
 
 /// The keys, of any plugin, that say where to connect and as whom. In lower case.
 #[rustfmt::skip]
-const ACCESS_KEYS: [&str; 15] = [
+const ACCESS_KEYS: [&str; 21] = [
     "jdbcurl", "host", "port", "defaultfs", "hadoopconfig", "endpoint", "region",
     "username", "userid", "password", "pwd", "accesskey", "secretkey", "sessiontoken", "hadoopuser",
+    "protocol", "hostkey", "knownhosts", "keyfile", "keypassword", "cafile",
 ];
 /// What DataWorks has beside `datasource`, and DataX in a `connection`.
 const CONNECTION_KEYS: [&str; 3] = ["table", "querySql", "jdbcUrl"];
@@ -86,14 +87,18 @@ impl Datasources {
             return Err(refuse(key, format!("cannot be given with a datasource; it belongs in the entry for {name}")));
         }
 
-        if let Some(own) = stored.get("defaultFS").and_then(Value::as_str) {
-            let paths = parameter
-                .get("path")
-                .map_or(&[][..], |path| path.as_array().map_or(slice::from_ref(path), Vec::as_slice));
-            let own = format!("{}/", own.trim_end_matches('/'));
-            if paths.iter().filter_map(Value::as_str).any(|path| path.contains("://") && !path.starts_with(&own)) {
-                return Err(refuse("path", format!("must be on the file system of the datasource {name}")));
-            }
+        let paths =
+            parameter.get("path").map_or(&[][..], |path| path.as_array().map_or(slice::from_ref(path), Vec::as_slice));
+        let file_system =
+            stored.get("defaultFS").and_then(Value::as_str).map(|own| format!("{}/", own.trim_end_matches('/')));
+        let is_elsewhere = |path: &str| match (&file_system, path.split_once("://")) {
+            (_, None) => false,
+            (Some(own), Some(_)) => !path.starts_with(own),
+            // Such a server would be sent the datasource's password.
+            (None, Some((scheme, _))) => scheme.to_lowercase().contains("ftp"),
+        };
+        if paths.iter().filter_map(Value::as_str).any(is_elsewhere) {
+            return Err(refuse("path", format!("must be on the file system of the datasource {name}")));
         }
 
         if let Some(url) = url {

@@ -6,13 +6,16 @@ mod definition;
 mod merging;
 mod widening;
 
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
 use async_trait::async_trait;
 use drover_common::job::Findings;
 use drover_common::work::{Attempt, Outcome, Receipt, Stage, StageKind};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::database::{Catalog, Probe, Script};
 use drover_connector_api::migration::{NewTable, SchemaTarget};
-use drover_connector_api::{Connector, Connectors, Moment, Sink, SinkSession, Table, Target, Writes};
+use drover_connector_api::{Connector, Connectors, Moment, Sink, SinkSession, Source, Table, Target, Writes, infer};
 
 use self::definition::{Origin, define};
 use self::merging::Merging;
@@ -26,6 +29,8 @@ const TABLES_PER_STEP: usize = 50;
 struct Creating {
     sink: Box<dyn Sink>,
     origin: Option<Origin>,
+    /// A source without a catalog, whose values must show their types.
+    files: Option<Box<dyn Source>>,
     target: WrittenDatabase,
     catalog: &'static dyn Catalog,
     schema_target: &'static dyn SchemaTarget,
@@ -61,7 +66,9 @@ pub fn wrap(
     // The route reports the transformers' problems.
     let edited = Transformers::new(&job.transformers, &Findings::default(), reader.context).edited_columns();
     let origin = Origin::of(reader);
-    Ok(Box::new(Creating { sink, origin, target, catalog, schema_target, merging, edited }))
+    let files = reader.connector.reader.filter(|_| origin.is_none());
+    let files = files.map(|make| reader.reread(|params| make(params, reader.context))).transpose()?;
+    Ok(Box::new(Creating { sink, origin, files, target, catalog, schema_target, merging, edited }))
 }
 
 impl Creating {
@@ -79,7 +86,7 @@ impl Creating {
                 Some((origin, session)) => origin.describe(session, place, read).await?,
                 None => Default::default(),
             };
-            let mut read = read.clone();
+            let mut read = self.narrowed(tables, place).await?;
             // Shards, each with its own counter, may repeat each other's keys.
             if tables.len() != keys.tables.len() {
                 known.key.clear();
@@ -89,6 +96,18 @@ impl Creating {
             missing.push((table.connection, NewTable { sql: access.database.table_sql(&table.name), schema }));
         }
         Ok(missing)
+    }
+
+    /// One of `tables`, with the types that its values show, if it comes from a file that has none.
+    async fn narrowed(&self, tables: &[Table], place: usize) -> Result<Table> {
+        let Some(files) = &self.files else { return Ok(tables[place].clone()) };
+        let (given, mut table) = (&tables[place].schema, infer::narrowed(&**files, tables).await?.swap_remove(place));
+        let mut fields = table.schema.fields().to_vec();
+        for &edited in &self.edited {
+            fields[edited] = given.fields()[edited].clone();
+        }
+        table.schema = Arc::new(Schema::new(fields));
+        Ok(table)
     }
 
     async fn stage(&self, tables: &[Table]) -> Result<Option<Stage>> {

@@ -1,0 +1,75 @@
+//! Columns of text from a file that has no types, such as CSV. Their fields say what the text may stand for.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, StringArray};
+use arrow::datatypes::{DataType, Field};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+const VALUES: &str = "drover.untyped";
+const BYTES: &str = "drover.untyped_bytes";
+
+/// What [`crate::infer`] may find a column to hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Values {
+    Any,
+    /// The file has a form of its own for numbers and booleans, and did not use it.
+    TextOrDates,
+}
+
+/// How a file writes bytes as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bytes {
+    /// `\x0aff`, as in PostgreSQL.
+    Hex,
+    Base64,
+}
+
+pub fn mark(mut field: Field, values: Values) -> Field {
+    field.metadata_mut().insert(VALUES.to_owned(), if values == Values::Any { "any" } else { "dates" }.to_owned());
+    field
+}
+
+pub fn values(field: &Field) -> Option<Values> {
+    let mark = field.metadata().get(VALUES).filter(|_| *field.data_type() == DataType::Utf8)?;
+    Some(if mark == "any" { Values::Any } else { Values::TextOrDates })
+}
+
+/// The same field, once its type is known.
+pub(crate) fn unmarked(mut field: Field) -> Field {
+    field.metadata_mut().remove(VALUES);
+    field
+}
+
+/// A target of bytes gets those that the text stands for. As in Hive, text in another form gives its own.
+pub fn with_bytes(mut field: Field, form: Bytes) -> Field {
+    field.metadata_mut().insert(BYTES.to_owned(), if form == Bytes::Hex { "hex" } else { "base64" }.to_owned());
+    field
+}
+
+/// The column in a form that casts to `wanted` as the file meant it, if it is not in that form already.
+pub fn meant(field: &Field, array: &ArrayRef, wanted: &DataType) -> Option<ArrayRef> {
+    let texts = array.as_string_opt::<i32>()?;
+    match wanted {
+        DataType::Binary => {
+            let is_hex = field.metadata().get(BYTES)? == "hex";
+            let decode = |text: &str| match is_hex {
+                true => hex::decode(text.strip_prefix("\\x")?).ok(),
+                false => BASE64_STANDARD.decode(text).ok(),
+            };
+            let bytes = texts.iter().map(|text| text.map(|text| decode(text).unwrap_or_else(|| text.into())));
+            Some(Arc::new(bytes.collect::<BinaryArray>()))
+        }
+        // MySQL's booleans are of this type.
+        DataType::Int8 if values(field) == Some(Values::Any) && texts.value_data().contains(&b'e') => {
+            let digits = texts.iter().map(|text| match text {
+                Some("true") => Some("1"),
+                Some("false") => Some("0"),
+                other => other,
+            });
+            Some(Arc::new(digits.collect::<StringArray>()))
+        }
+        _ => None,
+    }
+}
