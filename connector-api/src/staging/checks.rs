@@ -101,10 +101,10 @@ impl<'a> Checks<'a> {
     /// Refuses to leave a row without the one that it refers to. So no foreign key ever acts on a merge.
     pub async fn reference(&mut self, reference: &Reference, merged: &[&StagedTable]) -> Result<()> {
         let Reference { name, child, parent, .. } = reference;
-        let merge_of =
-            |end: &Columns| merged.iter().find(|table| table.target == end.table).map(|table| self.merge(table));
-        let (children, parents) = (merge_of(child), merge_of(parent));
-        let refers_to = |alias: &str| self.syntax.equal((alias, &parent.columns), (CHILD, &child.columns));
+        let [children, parents] = [child, parent]
+            .map(|end| merged.iter().find(|table| table.target == end.table).map(|table| self.merge(table)));
+        let syntax = self.syntax;
+        let refers_to = |alias: &str| syntax.equal((alias, &parent.columns), (CHILD, &child.columns));
         let values = self.syntax.columns(CHILD, &child.columns);
         let mut is_orphan = are_filled(&values);
         for (table, condition) in final_rows(parent, parents.as_ref(), PARENT) {

@@ -7,15 +7,17 @@ pub(super) const NEW: &str = "drover_new";
 pub(super) const STALE: &str = "drover_stale";
 const OTHER: &str = "drover_other";
 
+type Pairs = [(String, String)];
+
 /// What systems write differently.
 pub struct MergeSyntax {
     pub quote: fn(&str) -> String,
     /// From a table, joined with another, where a condition holds.
     pub delete_joined: fn(table: &str, other: &str, condition: &str) -> String,
     /// Sets each quoted column to the value beside it.
-    pub update_joined: fn(table: &str, other: &str, values: &[(String, String)], condition: &str) -> String,
+    pub update_joined: fn(table: &str, other: &str, values: &Pairs, condition: &str) -> String,
     /// Whether any two values differ at all, whatever their collation says. It is never NULL.
-    pub any_differs: fn(pairs: &[(String, String)]) -> String,
+    pub any_differs: fn(pairs: &Pairs) -> String,
 }
 
 impl MergeSyntax {
@@ -89,7 +91,7 @@ impl Merge<'_> {
 
     /// Conditions on a row of the target, under which an update will not do.
     fn reasons_to_reinsert(&self) -> Vec<String> {
-        let StagedTable { target, rows, key, other_keys, fixed, .. } = self.table;
+        let StagedTable { target, rows, key, other_keys, fixed, loosely_updated, .. } = self.table;
         if !self.may_reinsert {
             return Vec::new();
         }
@@ -102,7 +104,12 @@ impl Merge<'_> {
             )
         };
         let fixed: Vec<String> = fixed.iter().filter(|name| !key.contains(name)).cloned().collect();
-        other_keys.iter().map(is_in_the_way).chain((!fixed.is_empty()).then(|| self.differs(&fixed))).collect()
+        let is_respelled = |name: &String| {
+            let column = std::slice::from_ref(name);
+            format!("(({}) IS TRUE AND {})", self.syntax.equal((NEW, column), (target, column)), self.differs(column))
+        };
+        let reasons = other_keys.iter().map(is_in_the_way).chain(loosely_updated.iter().map(is_respelled));
+        reasons.chain((!fixed.is_empty()).then(|| self.differs(&fixed))).collect()
     }
 
     fn differs(&self, columns: &[String]) -> String {

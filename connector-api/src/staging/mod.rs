@@ -87,6 +87,8 @@ pub struct StagedTable {
     pub other_keys: Vec<Vec<String>>,
     /// Written columns that an `UPDATE` cannot set.
     pub fixed: Vec<String>,
+    /// Written columns in which the server skips an update to an equal value, such as from 1.10 to 1.1.
+    pub loosely_updated: Vec<String>,
     /// `Some` if `rows` is made to be swapped in: what the connector needs to see that it still fits.
     pub swap: Option<String>,
 }

@@ -13,6 +13,7 @@ mod link;
 mod mode;
 mod raw_text;
 mod script;
+mod staging;
 mod statements;
 mod steps;
 mod table;
@@ -24,12 +25,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use drover_common::job::ErrorLimit;
 use drover_common::work::{Attempt, Outcome, Receipt, Step};
 use drover_common::{Error, ErrorKind, Params, Result};
 use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::{Script, Url};
 use drover_connector_api::sql::{Located, Login, Syntax, TargetTable, WriterKeys};
+use drover_connector_api::staging::Staging;
 use drover_connector_api::{
     Context, Gate, Layout, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes,
 };
@@ -65,6 +68,7 @@ struct Shared {
     mode: Mode,
     rules: Rules,
     reader_lists_no_columns: bool,
+    error_limit: ErrorLimit,
 }
 
 pub fn sink(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
@@ -94,8 +98,8 @@ fn shared(keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<Ar
     };
     let servers = keys.connections.iter().map(server).collect();
     let parents = keys.connections.iter().map(|_| OnceCell::new()).collect();
-    let reader_lists_no_columns = context.reader_lists_no_columns;
-    Ok(Arc::new(Shared { keys, servers, parents, mode, rules, reader_lists_no_columns }))
+    let (reader_lists_no_columns, error_limit) = (context.reader_lists_no_columns, context.settings.error_limit);
+    Ok(Arc::new(Shared { keys, servers, parents, mode, rules, reader_lists_no_columns, error_limit }))
 }
 
 impl Shared {
@@ -240,6 +244,10 @@ impl Sink for MysqlSink {
         Ok(Box::new(Session { sink: self.0.clone(), kept: None, described: None }))
     }
 
+    fn staging(&self) -> Option<&dyn Staging> {
+        Some(self)
+    }
+
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
         let Some(claim) = receipt.map(CommitReceipt::of).transpose()? else {
             // Nothing tells where the attempt was writing.
@@ -255,11 +263,13 @@ impl Sink for MysqlSink {
     }
 }
 
+type Written = (usize, String, Option<Vec<String>>);
+
 struct Session {
     sink: Arc<Shared>,
     kept: Option<Link>,
-    /// The last table written, by its connection and name.
-    described: Option<((usize, String), Described)>,
+    /// The last table written, by its connection, its name and the columns listed.
+    described: Option<(Written, Described)>,
 }
 
 #[async_trait]
@@ -267,7 +277,7 @@ impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
         let Shared { keys, servers, mode, reader_lists_no_columns, .. } = &*self.sink;
         let (target, listed) = &keys.target_for(request.split)?;
-        let place = (target.connection, target.name.clone());
+        let place = (target.connection, target.name.clone(), listed.value.clone());
         let mut link = Link::reuse(&servers[target.connection], &mut self.kept).await?;
         let table = match self.described.take() {
             Some((known, table)) if known == place => table,
@@ -280,7 +290,10 @@ impl SinkSession for Session {
             CommitReceipt { connection: target.connection, prepared_on: None, repeatable: *mode != Mode::Insert };
         let transaction = Transaction::begin(&mut link, request.attempt, table.transactional, claim).await;
         let transaction = transaction.map_err(|failure| failure.at(&part.name))?;
-        Ok(Box::new(SplitWriter::new(part, link, transaction, &mut self.kept)))
+        Ok(Box::new(SplitWriter {
+            sink: Some(&self.sink),
+            ..SplitWriter::new(part, link, transaction, &mut self.kept)
+        }))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {

@@ -24,7 +24,7 @@ pub async fn are_ruled_out(client: &mut Client, table: &str) -> Result<bool> {
 }
 
 /// A right that is given in another way, such as by a pattern, counts as missing.
-async fn are_shown(client: &mut Client, table: &str) -> Result<bool> {
+pub async fn are_shown(client: &mut Client, table: &str) -> Result<bool> {
     let Some((schema, name)) = schema_and_name(table) else { return Ok(false) };
     let schema = client.query(&format!("SELECT {schema}")).await?.value::<String>().unwrap_or_default();
     let schema = quote::name(&schema);

@@ -7,7 +7,7 @@
 use async_trait::async_trait;
 use drover_common::work::Receipt;
 use drover_common::{Error, Result};
-use drover_connector_api::{Batch, Prepared, Rejects, Writer};
+use drover_connector_api::{Batch, Prepared, Rejects, WriteRequest, Writer};
 
 use super::chunk::Chunk;
 use super::commit::Transaction;
@@ -16,7 +16,7 @@ use super::keys::ANOTHER_ROW;
 use super::link::Link;
 use super::mode::Mode;
 use super::statements::Statements;
-use super::triggers;
+use super::{Shared, table, triggers};
 use crate::mysql::wire::{self, Failure, Reply, optional};
 
 /// Large enough that the round trips between chunks hardly count.
@@ -41,6 +41,8 @@ pub struct SplitWriter<'a> {
     pub name: String,
     pub native: Option<&'static str>,
     pub progress: Progress,
+    /// For a writer whose split may go on in another table.
+    pub(super) sink: Option<&'a Shared>,
 }
 
 /// What a writer needs for one table.
@@ -79,7 +81,19 @@ enum Verdict {
 impl<'a> SplitWriter<'a> {
     pub fn new(part: Part, link: Link, transaction: Transaction, kept: &'a mut Option<Link>) -> Self {
         let Part { encoder, statements, mode, table, name, native } = part;
-        Self { link, kept, transaction, encoder, statements, mode, table, name, native, progress: Progress::default() }
+        Self {
+            link,
+            kept,
+            transaction,
+            encoder,
+            statements,
+            mode,
+            table,
+            name,
+            native,
+            progress: Progress::default(),
+            sink: None,
+        }
     }
 
     /// Sees to it that every row so far is either written or rejected.
@@ -276,6 +290,26 @@ impl Writer for SplitWriter<'_> {
         if self.progress.filling.reaches(if self.load_statement().is_some() { LOAD_BYTES } else { INSERT_BYTES }) {
             self.send(rejects).await.map_err(|error| self.placed(error))?;
         }
+        Ok(())
+    }
+
+    async fn next_part(&mut self, request: WriteRequest<'_>, rejects: &mut Rejects) -> Result<()> {
+        let sink = self.sink.ok_or_else(|| Error::internal("this writer takes one table"))?;
+        self.flush(rejects).await.map_err(|error| self.placed(error))?;
+        let (target, listed) = sink.keys.target_for(request.split)?;
+        let next = sink.describe(&mut self.link, &target, &listed).await?;
+        if next.transactional != self.transaction.can_roll_back() {
+            return Err(Error::internal("tables with and without transactions in one split"));
+        }
+        let pairs = table::pairs(next.takers(&request.layout.schema, sink.reader_lists_no_columns)?);
+        Part {
+            encoder: self.encoder,
+            statements: self.statements,
+            mode: self.mode,
+            table: self.table,
+            name: self.name,
+            native: self.native,
+        } = sink.part(&mut self.link, &next, pairs, request.layout).await?;
         Ok(())
     }
 

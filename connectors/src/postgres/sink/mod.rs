@@ -12,6 +12,7 @@ mod postponed;
 mod refusal;
 mod script;
 mod segments;
+mod staging;
 mod steps;
 mod stream;
 mod table;
@@ -26,6 +27,7 @@ use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::Url;
 use drover_connector_api::sql::{Located, Login, Syntax, TargetTable, WriterKeys};
+use drover_connector_api::staging::Staging;
 use drover_connector_api::{Context, Moment, Sink, SinkSession, Table, Target, Writes};
 
 use self::destination::Destination;
@@ -109,6 +111,10 @@ impl Sink for PostgresSink {
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
         Ok(Box::new(writer::Session::open(self.0.clone()).await?))
+    }
+
+    fn staging(&self) -> Option<&dyn Staging> {
+        Some(self)
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {

@@ -6,6 +6,7 @@ mod changes;
 mod commits;
 mod insert;
 mod mode;
+mod staging;
 mod steps;
 mod table;
 mod writer;
@@ -18,6 +19,7 @@ use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::Url;
 use drover_connector_api::sql::{Login, Name, Resolution, Resolver, Syntax, WriterKeys};
+use drover_connector_api::staging::Staging;
 use drover_connector_api::{Context, Moment, Sink, SinkSession, Table, Target, Writes};
 
 pub use self::commits::{COMMITS, cleanup_stage};
@@ -128,6 +130,10 @@ impl Sink for SqliteSink {
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
         Ok(Box::new(writer::Session(self.0.clone())))
+    }
+
+    fn staging(&self) -> Option<&dyn Staging> {
+        Some(self)
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
