@@ -1,0 +1,1 @@
+//! A migration between two systems, judged by what the application's statements do on both sides.
