@@ -30,7 +30,7 @@ impl CursorSql for Mysql {
     }
 
     fn queries_share_snapshots(&self) -> bool {
-        false
+        true
     }
 
     /// As bytes, since columns of different collations cannot be joined.

@@ -23,7 +23,7 @@ impl SchemaSource for Mysql {
         whole.hand_to(&mut inventory)?;
         match migration.destination {
             _ if !migration.makes_tables => {}
-            Destination::SameSystem(target) => source.recreate(migration.overwrite, target, &mut inventory).await?,
+            Destination::SameSystem(target) => source.recreate(migration, target, &mut inventory).await?,
             Destination::OtherSystem | Destination::Files => neutral::complete(&mut source, &mut inventory).await?,
         }
         inventory.notes.splice(..0, source.left_behind().await?);

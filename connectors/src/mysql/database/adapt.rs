@@ -38,6 +38,8 @@ pub struct Adapter {
     database: String,
     /// What each of the source's collations that the target lacks becomes.
     collations: BTreeMap<String, String>,
+    /// Those of programs that have been asked about.
+    present: BTreeSet<String>,
     losses: Losses,
 }
 
@@ -59,7 +61,15 @@ impl Adapter {
         let database = quote::name(database);
         let implies_defaults = value(target, "SELECT @@explicit_defaults_for_timestamp").await? != "1";
         let losses = Losses::default();
-        Ok(Self { target: room.flavor, implies_defaults, is_from_mariadb, database, collations, losses })
+        Ok(Self {
+            target: room.flavor,
+            implies_defaults,
+            is_from_mariadb,
+            database,
+            collations,
+            present: BTreeSet::new(),
+            losses,
+        })
     }
 
     pub fn adapt(&mut self, name: &str, table: &TableDefinition, constraints: &mut ConstraintNames) -> Shown {
@@ -133,6 +143,14 @@ impl Adapter {
         COLLATE.replace(&sql, |found| {
             format!("{}{}", &found[2], self.collations.get(&found[3]).map_or(&found[3], String::as_str))
         })
+    }
+
+    /// The collation itself, or what it becomes.
+    pub async fn collation(&mut self, target: &mut Connection, name: &str) -> Result<String> {
+        if !self.collations.contains_key(name) && self.present.insert(name.to_owned()) {
+            self.collations.extend(stand_in(target, name).await?.map(|other| (name.to_owned(), other)));
+        }
+        Ok(self.collations.get(name).cloned().unwrap_or_else(|| name.to_owned()))
     }
 
     pub fn notes(&self) -> Vec<String> {

@@ -8,17 +8,20 @@ pub mod constants;
 mod defaults;
 mod neutral;
 mod new_table;
+mod programs;
 mod recreate;
 mod rehearsal;
 mod rights;
 mod shown;
 mod stages;
+mod staging;
+mod tables;
 mod target;
 mod translate;
 pub mod types;
 mod whole;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use drover_common::{Error, Result};
 use drover_connector_api::convert::Rules;
@@ -46,6 +49,8 @@ pub struct Catalog {
     others: Vec<String>,
     /// MariaDB's, until a target takes them.
     sequences: Vec<String>,
+    /// Such as `view recent`: what is no table, and is dealt with all the same.
+    carried: HashSet<String>,
     rights: Rights,
     /// What could not be read from the server exactly.
     doubts: Vec<String>,
@@ -161,9 +166,12 @@ impl Catalog {
             "TABLE_TYPE, TABLE_ROWS, DATA_LENGTH, TABLE_COLLATION, TABLE_COMMENT, CREATE_OPTIONS, TABLE_SCHEMA";
         let all = listing(&mut connection, columns, "TABLES", "1").await?;
         let names = |row: &Row| [row.text(0), format!("{}.{}", row.text(7), row.text(0))];
-        patterns.check(all.iter().flat_map(names).collect::<Vec<_>>().iter())?;
-        let (others, sequences, doubts) = Default::default();
-        let mut catalog = Self { tables: BTreeMap::new(), is_mariadb, others, sequences, rights, doubts, connection };
+        let programs = if patterns.is_partial() { programs::list(&mut connection).await? } else { Vec::new() };
+        let known = all.iter().flat_map(names).chain(programs.into_iter().map(|program| program.name));
+        patterns.check(known.collect::<Vec<_>>().iter())?;
+        let (others, sequences, carried, doubts) = Default::default();
+        let mut catalog =
+            Self { tables: BTreeMap::new(), is_mariadb, others, sequences, carried, rights, doubts, connection };
         for row in all.iter().filter(|row| patterns.take(&names(row))) {
             match row.text(1).as_str() {
                 "BASE TABLE" => {}
@@ -294,6 +302,7 @@ impl Catalog {
             let is_taken = |row: &&Row| row.0.len() == 1 || self.tables.contains_key(&row.text(1));
             names.extend(found.iter().filter(is_taken).map(|row| row.text(0)));
         }
+        names.retain(|name| !self.carried.contains(name));
         let doubts = notes_on("the server shows a ? in these, which may stand for another character", &self.doubts);
         Ok([self.rights.notes(), doubts, not_carried_over("since only tables are", &names)].concat())
     }

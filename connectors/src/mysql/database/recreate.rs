@@ -2,23 +2,34 @@
 
 use drover_common::{Error, Result};
 use drover_connector_api::database::Access;
-use drover_connector_api::migration::Inventory;
+use drover_connector_api::migration::{Inventory, Migration, not_carried_over};
 
 use super::adapt::Adapter;
+use super::rights::Rights;
 use super::stages::NewTable;
 use super::target::{Flavor, Room};
-use super::{Catalog, ColumnDefinition, rows, value};
+use super::{Catalog, ColumnDefinition, listing, rows, value};
 use crate::mysql::quote;
+use crate::mysql::wire::optional;
 
 impl Catalog {
-    pub async fn recreate(&mut self, overwrite: bool, target: &Access, inventory: &mut Inventory) -> Result<()> {
+    pub async fn recreate(
+        &mut self,
+        migration: &Migration<'_>,
+        target: &Access,
+        inventory: &mut Inventory,
+    ) -> Result<()> {
         let names: Vec<&str> = self.tables.keys().map(String::as_str).collect();
-        let mut room = Room::find(target, &names, overwrite).await?;
+        let mut room = Room::find(target, &names, migration.overwrite).await?;
         self.read_definitions().await?;
         self.refuse_unwritable_labels().await?;
         let database = value(&mut self.connection, "SELECT DATABASE()").await?;
         let sequences = if room.flavor == Flavor::MariaDb { self.take_sequences().await? } else { Vec::new() };
         let mut adapter = Adapter::new(&mut room, (&database, self.is_mariadb), &self.tables).await?;
+        room.programs = self.take_programs(migration, &mut room, &mut adapter, &mut inventory.notes).await?;
+        if !migration.patterns.is_partial() {
+            self.take_default_collation(&mut room, &mut adapter, &mut inventory.notes).await?;
+        }
         let tables = self.tables.iter().map(|(name, source)| NewTable {
             name,
             bytes: source.size.bytes,
@@ -28,6 +39,34 @@ impl Catalog {
         let tables = tables.collect();
         inventory.notes.extend(adapter.notes());
         room.add_stages(tables, sequences, inventory).await
+    }
+
+    /// The application's later tables get it. A database that has tables of its own keeps the one that it has.
+    async fn take_default_collation(
+        &mut self,
+        room: &mut Room,
+        adapter: &mut Adapter,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        const DEFAULT: &str = "SELECT @@collation_database";
+        let ours = value(&mut self.connection, DEFAULT).await?;
+        let ours = adapter.collation(&mut room.connection, &ours).await?;
+        if ours == value(&mut room.connection, DEFAULT).await? {
+            return Ok(());
+        }
+        let tables = listing(&mut room.connection, "TABLE_TYPE", "TABLES", "1").await?;
+        let has_own = tables.iter().any(|row| row.text(1) == "BASE TABLE" && !room.replaced.contains_key(&row.text(0)));
+        let is_known = optional(
+            room.connection
+                .client
+                .execute(&format!("SET @known = _{} '' COLLATE {ours}", ours.split('_').next().unwrap_or_default()))
+                .await,
+        )?;
+        match !has_own && is_known.is_some() && Rights::read(&mut room.connection).await?.has("ALTER") {
+            true => room.programs.database_collation = Some(ours),
+            false => notes.extend(not_carried_over("the database's default collation", &[ours])),
+        }
+        Ok(())
     }
 
     /// The rows may hold what a column that is made from its definition would not take.

@@ -10,7 +10,7 @@ use drover_connector_api::sql::unquote;
 use super::adapt::SEQUENCE_CALL;
 use super::shown::{ForeignKey, pattern};
 use super::stages::{NewTable, Schema, add_foreign_key};
-use super::{connect_to, listing, value};
+use super::{connect_to, listing, programs, value};
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
 
@@ -38,6 +38,8 @@ pub async fn rehearse(target: &mut Connection, schema: &Schema<'_>) -> Result<()
 }
 
 async fn sweep(target: &mut Connection) -> Result<()> {
+    target.client.execute(SETTINGS).await?;
+    programs::sweep(target).await?;
     for table in listing(target, "1", "TABLES", "1").await?.iter().map(|row| row.text(0)) {
         if table.strip_prefix(PREFIX).is_some_and(|number| number.parse::<usize>().is_ok()) {
             target.client.execute(&format!("DROP TABLE IF EXISTS {table}")).await?;
@@ -71,7 +73,9 @@ impl<'a> Rehearsal<'a> {
             .chain(schema.referring.iter().map(|(name, keys)| (name.as_str(), keys)))
             .flat_map(|(name, keys)| keys.iter().map(move |key| (name, key)))
             .collect();
-        let related: HashSet<&str> = keys.iter().flat_map(|(name, key)| [*name, key.parent.as_str()]).collect();
+        let used: Vec<String> = schema.programs.new.iter().flat_map(|program| program.tables()).collect();
+        let related = keys.iter().flat_map(|(name, key)| [*name, key.parent.as_str()]);
+        let related: HashSet<&str> = related.chain(used.iter().map(String::as_str)).collect();
         // Shards differ only in their names and counters, so one stands for all.
         let (counter, mut shapes) = (pattern(r" AUTO_INCREMENT=\d+"), HashSet::new());
         for table in &schema.tables {
@@ -91,7 +95,8 @@ impl<'a> Rehearsal<'a> {
             }
             self.execute(name, &add_foreign_key(&self.scratch_names[name], &key)).await?;
         }
-        Ok(())
+        let made = programs::rehearse(self.target, &schema.programs, &self.scratch_names).await;
+        made.map_err(|error| self.with_real_names(&error))
     }
 
     async fn make(&mut self, schema: &Schema<'_>, table: &NewTable<'_>) -> Result<()> {
@@ -118,15 +123,17 @@ impl<'a> Rehearsal<'a> {
         format!("{PREFIX}constraint_{}", self.constraints)
     }
 
-    /// An error has the real names.
     async fn execute(&mut self, table: &str, sql: &str) -> Result<()> {
         let Err(failure) = self.target.client.execute(sql).await else { return Ok(()) };
-        let error = failure.at(quote::name(table));
+        Err(self.with_real_names(&failure.at(quote::name(table))))
+    }
+
+    fn with_real_names(&self, error: &Error) -> Error {
         let real_name = |found: &regex::Captures| {
             let named = self.scratch_names.iter().find(|(_, scratch)| **scratch == found[0]);
             named.map_or(found[0].to_owned(), |(name, _)| (*name).to_owned())
         };
-        Err(Error::new(error.kind(), pattern(&format!(r"{PREFIX}\d+")).replace_all(&error.to_string(), real_name)))
+        Error::new(error.kind(), pattern(&format!(r"{PREFIX}\d+")).replace_all(&error.to_string(), real_name))
     }
 }
 

@@ -53,8 +53,12 @@ impl Rights {
         Ok(Self { reads_all, granted })
     }
 
+    pub fn has(&self, right: &str) -> bool {
+        self.granted.iter().any(|granted| granted == right || granted == "ALL PRIVILEGES")
+    }
+
     pub fn notes(&self) -> Vec<String> {
-        let has = |right: &&str| self.granted.iter().any(|granted| granted == right || granted == "ALL PRIVILEGES");
+        let has = |right: &&str| self.has(right);
         let unlisted = LISTED_WITH.iter().filter(|(_, rights)| !rights.iter().any(has));
         let unlisted: Vec<&str> = unlisted.map(|(what, _)| *what).collect();
         let tables = "not seen: any table on which the user has no right. The source lists them all only for a user \

@@ -8,7 +8,9 @@ use drover_connector_api::database::Script;
 use drover_connector_api::migration::{Inventory, bundles};
 
 use super::Shown;
+use super::programs::Programs;
 use super::shown::ForeignKey;
+use super::staging::{Staging, staged_name};
 use crate::mysql::quote;
 
 /// All that is to be made in the target.
@@ -20,6 +22,9 @@ pub struct Schema<'a> {
     pub tables: Vec<NewTable<'a>>,
     /// The target's other tables that refer to these, with their foreign keys.
     pub referring: BTreeMap<String, Vec<ForeignKey>>,
+    pub programs: Programs,
+    /// `Some` if there are old tables that stay until the new ones are whole.
+    pub staging: Option<Staging>,
 }
 
 pub struct NewTable<'a> {
@@ -33,10 +38,12 @@ pub struct NewTable<'a> {
 
 impl Schema<'_> {
     pub fn add_stages(&self, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
+        let staging = self.staging.as_ref();
+        let loaded_name = |table: &str| quote::name(&staging.map_or(table.to_owned(), |_| staged_name(table)));
         let bundles = bundles(self.tables.iter().collect(), |table| table.bytes);
         let stage = |stage: StageKind, statements: &dyn Fn(&NewTable, &str) -> Vec<String>| {
             let script = |bundle: &Vec<&NewTable>| {
-                let names: Vec<String> = bundle.iter().map(|table| quote::name(table.name)).collect();
+                let names: Vec<String> = bundle.iter().map(|table| loaded_name(table.name)).collect();
                 let mut all: Vec<_> =
                     bundle.iter().zip(&names).flat_map(|(table, name)| statements(table, name)).collect();
                 if !all.is_empty() && [StageKind::Create, StageKind::Constraints].contains(&stage) {
@@ -49,24 +56,38 @@ impl Schema<'_> {
             };
             Script::stage(stage, bundles.iter().map(script))
         };
+        let Inventory { tables, before, after, .. } = inventory;
         // All go first, since a new table must fit the foreign keys of the old ones.
-        inventory.before.extend(stage(StageKind::Drop, &|_, name| vec![format!("DROP TABLE IF EXISTS {name}")])?);
+        let drop = |table: &NewTable, name: &str| match staging {
+            Some(_) => vec![Staging::leftovers(table.name)],
+            None => vec![format!("DROP TABLE IF EXISTS {name}")],
+        };
+        before.extend(stage(StageKind::Drop, &drop)?);
         let create = |(name, options): &(String, String)| {
             format!("CREATE SEQUENCE IF NOT EXISTS {}{options}", quote::name(name))
         };
-        inventory
-            .before
-            .extend(Script::stage(StageKind::Create, [Script::new(self.sequences.iter().map(create).collect())])?);
-        inventory.before.extend(stage(StageKind::Create, &|table, name| vec![self.create(table, name)])?);
-        inventory
-            .after
-            .extend(Script::stage(StageKind::Sequences, self.sequences.iter().map(|(name, _)| catch_up(name)))?);
-        inventory.after.extend(stage(StageKind::Indexes, &|table, name| self.indexes(table, name))?);
-        let foreign_keys = |table: &NewTable, name: &str| {
-            table.shown.foreign_keys.iter().map(|key| add_foreign_key(name, key)).collect()
+        before.extend(Script::stage(StageKind::Create, [Script::new(self.sequences.iter().map(create).collect())])?);
+        let create = |table: &NewTable, name: &str| match staging {
+            Some(staging) => vec![self.create(&staging.stand_in(table), name)],
+            None => vec![self.create(table, name)],
         };
-        inventory.after.extend(stage(StageKind::Constraints, &foreign_keys)?);
-        inventory.after.extend(stage(StageKind::Statistics, &|_, name| vec![format!("ANALYZE TABLE {name}")])?);
+        before.extend(stage(StageKind::Create, &create)?);
+
+        after.extend(Script::stage(StageKind::Sequences, self.sequences.iter().map(|(name, _)| catch_up(name)))?);
+        after.extend(stage(StageKind::Indexes, &|table, name| self.indexes(table, name))?);
+        after.extend(stage(StageKind::Statistics, &|_, name| vec![format!("ANALYZE TABLE {name}")])?);
+        if let Some(staging) = staging {
+            tables.iter_mut().for_each(|table| table.staged_as = Some(loaded_name(&table.schema.name)));
+            after.extend(staging.swap(self)?);
+        }
+        // No row is checked, and their names may have been the old tables' until now.
+        let constraints = |table: &NewTable, _: &str| {
+            let name = quote::name(table.name);
+            let checks = staging.map(|staging| staging.rename_checks(table, &name)).unwrap_or_default();
+            table.shown.foreign_keys.iter().map(|key| add_foreign_key(&name, key)).chain(checks).collect()
+        };
+        after.extend(stage(StageKind::Constraints, &constraints)?);
+        after.extend(self.programs.stages()?);
         Ok(())
     }
 }

@@ -6,8 +6,10 @@ use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Script};
 use drover_connector_api::migration::{Inventory, Losses, notes_on};
 
+use super::programs::{Kind, Programs};
 use super::shown::ForeignKey;
 use super::stages::{NewTable, Schema};
+use super::staging::{self, Staging};
 use super::{Shown, TABLE_TYPES, connect, listing, rehearsal, rows, value};
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
@@ -35,12 +37,17 @@ pub struct Room {
     /// The server ignores case in the names of tables.
     pub folds_names: bool,
     pub constraints: ConstraintNames,
+    /// The new table that takes the place of each old one.
+    pub replaced: BTreeMap<String, String>,
+    pub programs: Programs,
+    /// In lower case, those of the tables that are replaced.
+    old_checks: HashSet<String>,
     overwrite: bool,
     settings: Vec<String>,
     /// The tables that stay and refer to the new ones, with those foreign keys.
     referring: BTreeMap<String, Vec<ForeignKey>>,
-    /// Those of the tables that are replaced.
-    triggers: Vec<String>,
+    /// Those of the tables that are replaced, each after its table.
+    triggers: Vec<(String, String)>,
 }
 
 /// Finds the new table that a name in the target stands for.
@@ -67,20 +74,42 @@ impl Room {
         let folds_names = value(&mut connection, "SELECT @@lower_case_table_names").await? != "0";
         let fold: fn(&str) -> String = if folds_names { str::to_lowercase } else { str::to_owned };
         let new = NewNames { by_folded: tables.iter().map(|name| (fold(name), *name)).collect(), fold };
-        check_replaced(&mut connection, &new, overwrite).await?;
+        let replaced = check_replaced(&mut connection, &new, overwrite).await?;
+        if let Some(name) = tables.iter().find(|name| overwrite && staging::is_scratch(name)) {
+            return Err(Error::user(format!("{name} has a name that --overwrite needs; drop it, or use --exclude")));
+        }
         let (settings, constraints, referring) =
             (settings(&mut connection).await?, Default::default(), BTreeMap::new());
         let triggers = triggers(&mut connection, &new).await?;
-        let mut room = Self { connection, flavor, folds_names, constraints, overwrite, settings, referring, triggers };
+        let (programs, old_checks) = Default::default();
+        let mut room = Self {
+            connection,
+            flavor,
+            folds_names,
+            constraints,
+            replaced,
+            programs,
+            old_checks,
+            overwrite,
+            settings,
+            referring,
+            triggers,
+        };
         room.read_staying(&new).await?;
         Ok(room)
     }
 
     /// Of the tables that stay: the names of their constraints, and their foreign keys to the new tables.
     async fn read_staying(&mut self, new: &NewNames<'_>) -> Result<()> {
-        let stays = |table: &str| new.get(table).is_none() && !table.starts_with(rehearsal::PREFIX);
+        let stays = |table: &str| {
+            new.get(table).is_none() && !table.starts_with(rehearsal::PREFIX) && !staging::is_scratch(table)
+        };
         let mut with_keys = BTreeSet::new();
         let all = listing(&mut self.connection, "CONSTRAINT_TYPE, CONSTRAINT_NAME", "TABLE_CONSTRAINTS", "1").await?;
+        if self.flavor == Flavor::Mysql {
+            let old_checks = all.iter().filter(|row| row.text(1) == "CHECK" && new.get(&row.text(0)).is_some());
+            self.old_checks = old_checks.map(|row| row.text(2).to_lowercase()).collect();
+        }
         for row in all.iter().filter(|row| stays(&row.text(0))) {
             let kind = ["CHECK", "FOREIGN KEY"].into_iter().find(|kind| row.text(1) == *kind);
             self.constraints.0.extend(kind.map(|kind| (kind, row.text(2).to_lowercase())));
@@ -102,15 +131,28 @@ impl Room {
         sequences: Vec<(String, String)>,
         inventory: &mut Inventory,
     ) -> Result<()> {
-        let Self { mut connection, settings, referring, overwrite, triggers, .. } = self;
+        let Self { mut connection, settings, referring, overwrite, triggers, replaced, programs, old_checks, .. } =
+            self;
+        let made = programs.new.iter().map(|program| &program.listed).filter(|listed| listed.kind == Kind::Trigger);
+        let made: HashSet<&String> = made.map(|listed| &listed.name).collect();
+        let triggers: Vec<String> = triggers
+            .iter()
+            .filter(|(_, name)| !made.contains(name))
+            .map(|(table, name)| format!("{table}.{name}"))
+            .collect();
         inventory.notes.extend(notes_on("the target's own triggers are dropped with their tables", &triggers));
-        let schema = Schema { settings, sequences, tables, referring };
+        let staging = (overwrite && !replaced.is_empty()).then_some(Staging { replaced, taken_checks: old_checks });
+        let schema = Schema { settings, sequences, tables, referring, programs, staging };
         rehearsal::rehearse(&mut connection, &schema).await?;
         schema.add_stages(overwrite, inventory)
     }
 }
 
-async fn check_replaced(target: &mut Connection, new: &NewNames<'_>, overwrite: bool) -> Result<()> {
+async fn check_replaced(
+    target: &mut Connection,
+    new: &NewNames<'_>,
+    overwrite: bool,
+) -> Result<BTreeMap<String, String>> {
     let mut filled = Vec::new();
     let all = listing(target, "TABLE_TYPE", "TABLES", "1").await?;
     for row in all.iter().filter(|row| new.get(&row.text(0)).is_some()) {
@@ -123,14 +165,15 @@ async fn check_replaced(target: &mut Connection, new: &NewNames<'_>, overwrite: 
             filled.push(name);
         }
     }
-    Script::refuse_to_replace(&filled)
+    Script::refuse_to_replace(&filled)?;
+    Ok(all.iter().filter_map(|row| Some((row.text(0), new.get(&row.text(0))?.to_owned()))).collect())
 }
 
-async fn triggers(target: &mut Connection, new: &NewNames<'_>) -> Result<Vec<String>> {
+async fn triggers(target: &mut Connection, new: &NewNames<'_>) -> Result<Vec<(String, String)>> {
     let sql = "SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS \
         WHERE EVENT_OBJECT_SCHEMA = DATABASE() ORDER BY 1, 2";
     let all = rows(target, sql).await?;
-    Ok(all.iter().filter_map(|row| Some(format!("{}.{}", new.get(&row.text(0))?, row.text(1)))).collect())
+    Ok(all.iter().filter_map(|row| Some((new.get(&row.text(0))?.to_owned(), row.text(1)))).collect())
 }
 
 async fn settings(target: &mut Connection) -> Result<Vec<String>> {

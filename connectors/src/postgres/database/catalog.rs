@@ -22,9 +22,10 @@ const TABLES: &str = "SELECT c.oid, nspname, relname, format('%I.%I', nspname, r
     WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema' \
       AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')";
 
+#[derive(Clone)]
 pub struct Relation {
-    schema: String,
-    name: String,
+    pub schema: String,
+    pub name: String,
     pub sql: String,
     pub is_partitioned: bool,
     /// The table that it is a partition of, or 0.
@@ -51,12 +52,19 @@ pub struct Catalog {
 impl Catalog {
     /// Locks the tables against DDL, and proves that none was rewritten since the snapshot.
     pub async fn lock(connection: &mut Connection, patterns: &Patterns, is_new: bool) -> Result<Self> {
+        let catalog = Self::list(connection, patterns).await?;
+        let all = catalog.taken.values().chain(catalog.excluded.values());
+        patterns.check(all.flat_map(Relation::names).collect::<Vec<_>>().iter())?;
+        catalog.lock_taken(connection, is_new).await?;
+        Ok(catalog)
+    }
+
+    pub async fn list(connection: &mut Connection, patterns: &Patterns) -> Result<Self> {
         let relation = |row: &crate::postgres::net::Record| {
             let [schema, name, sql] = [1, 2, 3].map(|column| row.text(column).to_owned());
             (row.number(0), Relation { schema, name, sql, is_partitioned: row.flag(4), parent: row.number(5) })
         };
         let all: BTreeMap<u32, Relation> = connection.query(TABLES).await?.rows.iter().map(relation).collect();
-        patterns.check(all.values().flat_map(Relation::names).collect::<Vec<_>>().iter())?;
         // A partition goes by its parents' names too, and needs them in the target.
         let lineage =
             |oid: u32| std::iter::successors(all.get_key_value(&oid), |(_, one)| all.get_key_value(&one.parent));
@@ -64,16 +72,18 @@ impl Catalog {
         let taken: BTreeSet<u32> =
             all.keys().filter(is_taken).flat_map(|oid| lineage(*oid).map(|(oid, _)| *oid)).collect();
         let (taken, excluded) = all.into_iter().partition(|(oid, _)| taken.contains(oid));
-        let catalog = Self { taken, excluded };
-        if catalog.taken.is_empty() {
-            return Ok(catalog);
-        }
+        Ok(Self { taken, excluded })
+    }
 
-        let tables: Vec<String> = catalog.taken.values().map(|table| format!("ONLY {}", table.sql)).collect();
+    pub async fn lock_taken(&self, connection: &mut Connection, is_new: bool) -> Result<()> {
+        if self.taken.is_empty() {
+            return Ok(());
+        }
+        let tables: Vec<String> = self.taken.values().map(|table| format!("ONLY {}", table.sql)).collect();
         let sql = format!(
             "LOCK TABLE {} IN ACCESS SHARE MODE; {}",
             tables.join(", "),
-            rewritten(catalog.taken.values().filter(|table| !table.is_partitioned).map(|table| table.sql.as_str()))
+            rewritten(self.taken.values().filter(|table| !table.is_partitioned).map(|table| table.sql.as_str()))
         );
         let answer = connection.query(&sql).await.map_err(|fault| fault.at("locking the source's tables"))?;
         match answer.rows.first() {
@@ -81,7 +91,7 @@ impl Catalog {
                 if is_new { ErrorKind::Transient } else { ErrorKind::SnapshotLost },
                 format!("{} was truncated or altered after the snapshot was taken", table.text(0)),
             )),
-            None => Ok(catalog),
+            None => Ok(()),
         }
     }
 
@@ -161,21 +171,41 @@ impl Catalog {
         Ok(notes_on("only the rows that row-level security shows are read", &filtered))
     }
 
-    /// An enum's hash is that of its oid, so in another database its rows belong in other partitions.
-    pub async fn refuse_hashed_enums(&self, connection: &mut Connection) -> Result<()> {
-        if !self.taken.values().any(|table| table.is_partitioned) {
-            return Ok(());
-        }
-        let sql = "SELECT partrelid FROM pg_partitioned_table JOIN pg_opclass o ON o.oid = ANY (partclass) \
+    /// The tables that rows are copied between, in one system. An enum's hash is that of its oid, so in another
+    /// database its rows belong in other partitions, and are written to the table at the top.
+    pub async fn stored_tables(&self, connection: &mut Connection) -> Result<BTreeMap<u32, SourceTable>> {
+        const HASHED: &str = "SELECT partrelid FROM pg_partitioned_table JOIN pg_opclass o ON o.oid = ANY (partclass) \
             WHERE partstrat = 'h' AND opcname = 'enum_ops'";
-        let found = connection.query(sql).await?.rows;
-        Error::join(found.iter().filter_map(|row| self.taken.get(&row.number(0))).map(|table| {
-            Error::user(format!(
-                "{} is partitioned by the hash of an enum, which differs between databases. \
-                 Leave it out with --exclude, and copy it by a job that writes to the parent table",
-                table.sql
-            ))
-        }))
+        let mut tables = self.describe(connection, |table| !table.is_partitioned).await?;
+        if !self.taken.values().any(|table| table.is_partitioned) {
+            return Ok(tables);
+        }
+        let relation = |oid: &u32| self.taken.get(oid).or(self.excluded.get(oid));
+        let parent = |oid: &u32| relation(oid).map(|table| table.parent).filter(|parent| *parent != 0);
+        let root = |oid: u32| std::iter::successors(Some(oid), parent).last().unwrap_or(oid);
+        let hashed = connection.query(HASHED).await?.rows;
+        let hashed = hashed.iter().map(|row| row.number(0)).filter(|oid| self.taken.contains_key(oid));
+        let roots: BTreeSet<u32> = hashed.map(root).collect();
+        if roots.is_empty() {
+            return Ok(tables);
+        }
+        if let Some(oid) = self.excluded.keys().find(|oid| roots.contains(&root(**oid))) {
+            let table = &self.taken[&root(*oid)].sql;
+            return Err(Error::user(format!(
+                "{table} is partitioned by the hash of an enum; take all its partitions or none"
+            )));
+        }
+        let mut tops = self.describe(connection, |table| table.is_partitioned).await?;
+        tops.retain(|oid, _| roots.contains(oid));
+        tops.values_mut().for_each(|top| (top.from, top.size) = (top.sql.clone(), Size::default()));
+        for (oid, partition) in tables.extract_if(.., |oid, _| roots.contains(&root(*oid))) {
+            if let Some(SourceTable { size, is_unlogged, .. }) = tops.get_mut(&root(oid)) {
+                *size = Size { rows: size.rows + partition.size.rows, bytes: size.bytes + partition.size.bytes };
+                *is_unlogged |= partition.is_unlogged;
+            }
+        }
+        tables.extend(tops);
+        Ok(tables)
     }
 
     /// The tables, indexes and keys that a dump must have, each by its address and its description.

@@ -11,6 +11,7 @@ mod rehearsal;
 mod relay;
 mod restore;
 mod stages;
+mod staging;
 mod tables;
 mod target;
 mod translate;
@@ -43,14 +44,15 @@ impl SchemaSource for PostgresSchemas {
         let (connection, notes) = (source.connection(), &mut inventory.notes);
         let mut tables = match migration.destination {
             Destination::OtherSystem => neutral::whole_tables(connection, &catalog).await?,
-            _ => catalog.describe(connection, |table| !table.is_partitioned).await?,
+            Destination::SameSystem(_) => catalog.stored_tables(connection).await?,
+            Destination::Files => catalog.describe(connection, |table| !table.is_partitioned).await?,
         };
         notes.extend(catalog.check_rows_are_whole(connection, &tables).await?);
         match migration.destination {
             Destination::SameSystem(access) if migration.makes_tables => {
                 let mut target = Whole::hold(access, &[]).await?;
                 let servers = (connection, target.connection());
-                restore::add_stages(migration, access, servers, &catalog, &tables, &mut inventory).await?;
+                restore::add_stages(migration, access, servers, &catalog, &mut tables, &mut inventory).await?;
             }
             Destination::SameSystem(_) => {}
             Destination::OtherSystem => {
@@ -101,6 +103,10 @@ impl SchemaTarget for Dialect {
     }
 
     async fn add_stages(&self, target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
-        translate::add_stages(target, overwrite, inventory).await
+        translate::add_stages(target, overwrite, inventory).await?;
+        if overwrite && *self == Dialect::Postgres {
+            staging::divert_translated(target, inventory).await?;
+        }
+        Ok(())
     }
 }

@@ -19,6 +19,12 @@ use crate::postgres::net::Connection;
 const LIMIT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '5s'";
 const RELATIONS: [&str; 5] = ["TABLE", "SEQUENCE", "VIEW", "MATERIALIZED VIEW", "FOREIGN TABLE"];
 
+/// Half of what the server's shared table of locks is made for. It can borrow about as much again.
+pub async fn room_for_locks(target: &mut Connection) -> Result<usize> {
+    let sql = "SELECT current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 2";
+    Ok(target.query(sql).await?.last()?.number(0))
+}
+
 pub struct Rehearsal<'a> {
     pub drops: &'a [String],
     /// What `drops` takes away besides relations, by its address in the target.
@@ -32,10 +38,7 @@ pub struct Rehearsal<'a> {
 impl Rehearsal<'_> {
     /// `target` must hold no lock on the tables.
     pub async fn run(&self, access: &Access, target: &mut Connection) -> Result<()> {
-        // Half of what the server's shared table of locks is made for. It can borrow about as much again.
-        let room =
-            "SELECT current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 2";
-        let room: usize = target.query(room).await?.last()?.number(0);
+        let room = room_for_locks(target).await?;
         let rehearse = async {
             if self.entries.iter().map(|entry| self.locks(entry)).sum::<usize>() <= room {
                 let statements = self.drops.iter().chain(self.entries.iter().map(|entry| &entry.sql));

@@ -13,6 +13,7 @@ use super::archive::Archive;
 use super::catalog::{Catalog, oid_array};
 use super::entries::Entry;
 use super::rehearsal::Rehearsal;
+use super::staging::{self, Dependents, Renaming, Swap};
 use super::{owners, stages, target};
 use crate::postgres::literal;
 use crate::postgres::net::{Connection, Record};
@@ -22,6 +23,21 @@ use crate::postgres::sink::crash_check;
 const SECRET: [&str; 2] = ["USER MAPPING", "SUBSCRIPTION"];
 /// They go with their table, or may hold what is not the migration's.
 const NEVER_DROPPED: [&str; 5] = ["CONSTRAINT", "CHECK CONSTRAINT", "INDEX", "SCHEMA", "EXTENSION"];
+/// They are in no schema, so a new one cannot be made beside the old one.
+const OF_THE_DATABASE: [&str; 10] = [
+    "EVENT TRIGGER",
+    "PUBLICATION",
+    "PUBLICATION TABLE",
+    "PUBLICATION TABLES IN SCHEMA",
+    "DEFAULT ACL",
+    "FOREIGN DATA WRAPPER",
+    "SERVER",
+    "PROCEDURAL LANGUAGE",
+    "ACCESS METHOD",
+    "TRANSFORM",
+];
+/// The id of an entry that is not the dump's.
+const ADDED: u32 = u32::MAX;
 const SEQUENCES_PER_STEP: usize = 200;
 
 pub async fn add_stages(
@@ -29,7 +45,7 @@ pub async fn add_stages(
     access: &Access,
     (source, target): (&mut Connection, &mut Connection),
     catalog: &Catalog,
-    tables: &BTreeMap<u32, SourceTable>,
+    tables: &mut BTreeMap<u32, SourceTable>,
     inventory: &mut Inventory,
 ) -> Result<()> {
     let names: Vec<&str> = catalog.taken.values().map(|table| table.sql.as_str()).collect();
@@ -37,7 +53,6 @@ pub async fn add_stages(
     if migration.keep_owners {
         owners::check_roles(source, target).await?;
     }
-    catalog.refuse_hashed_enums(source).await?;
     let archive = Archive::dump(source, catalog, migration.keep_owners).await?;
     let (mut pre, mut post) = tokio::try_join!(archive.section("pre-data"), archive.section("post-data"))?;
     archive.check_listing(pre.iter().chain(&post), &catalog.expected_in_dump(source).await?)?;
@@ -51,12 +66,20 @@ pub async fn add_stages(
     inventory.notes.extend(not_carried_over("since they need an excluded table", &names_of(&left_out)));
     let secrets = leave_out([&mut pre, &mut post], |entry| entry.is(&SECRET));
     inventory.notes.extend(not_carried_over("since they may hold passwords", &names_of(&secrets)));
+    // A follower's own publication is no part of the schema.
+    leave_out([&mut pre, &mut post], |entry| entry.kind == "PUBLICATION" && entry.name.starts_with("drover_"));
     // The tables of an earlier migration may use them.
     let (is_partial, replaces) = (migration.patterns.is_partial(), migration.overwrite || !clashing.is_empty());
     let shared = if is_partial || replaces { target::shared_objects(source, target).await? } else { HashMap::new() };
     let kept: Vec<Entry> = pre.extract_if(.., |entry| is_partial && shared.contains_key(&entry.address)).collect();
     inventory.notes.extend(not_carried_over("since the target has them", &names_of(&kept)));
-    let sequences = [sequences(source, &pre, false).await?, sequences(source, &kept, true).await?].concat();
+    let renaming = match migration.overwrite && !clashing.is_empty() {
+        true => Some(Renaming::read(source, &kept.iter().map(|entry| entry.address).collect()).await?),
+        false => None,
+    };
+    let sequences =
+        [sequences(source, &pre, false, renaming.as_ref()).await?, sequences(source, &kept, true, None).await?]
+            .concat();
 
     inventory.notes.extend(owners::leave_to_their_owners(&mut pre, source, target).await?);
 
@@ -67,7 +90,9 @@ pub async fn add_stages(
         if drops.iter().filter(|sql| sql.starts_with(target::DROP_TABLE)).count() < catalog.taken.len() {
             return Err(archive.omits("statements that drop the old tables"));
         }
-        inventory.before = target::drop_stages(&drops, migration.overwrite, true)?;
+        if renaming.is_none() {
+            inventory.before = target::drop_stages(&drops, migration.overwrite, true)?;
+        }
         let after_schemas = pre.iter().rposition(|entry| entry.kind == "SCHEMA").map_or(0, |last| last + 1);
         pre.splice(after_schemas..after_schemas, post.iter().filter(|entry| entry.kind == "DEFAULT ACL").map(undone));
     }
@@ -75,9 +100,10 @@ pub async fn add_stages(
         schema.sql = schema.sql.replacen("CREATE SCHEMA ", "CREATE SCHEMA IF NOT EXISTS ", 1);
     }
     // A grant may take away a right that loading needs.
-    let grants: Vec<Entry> = pre.extract_if(.., |entry| entry.kind == "ACL").collect();
+    let mut grants: Vec<Entry> = pre.extract_if(.., |entry| entry.kind == "ACL").collect();
+    let releases = if renaming.is_some() { Dependents::find(target, &drops).await?.releases } else { Vec::new() };
     let rehearsal = Rehearsal {
-        drops: &drops,
+        drops: &[releases, drops.clone()].concat(),
         replaced: pre.iter().filter_map(|entry| shared.get(&entry.address).copied()).collect(),
         // A materialized view may be unable to run its query before there are rows.
         entries: pre
@@ -89,6 +115,8 @@ pub async fn add_stages(
         schema: None,
     };
     rehearsal.run(access, target).await.map_err(|error| with_advice(error, migration.keep_owners))?;
+    let finale =
+        renaming.as_ref().map(|renaming| take_finale([&mut pre, &mut grants, &mut post], renaming)).transpose()?;
     inventory.before.extend(stages::create(&pre)?);
     inventory.before.extend(Script::stage(StageKind::Create, [bare_rows(source, tables).await?])?);
     inventory.after = Script::stage(StageKind::Sequences, sequences)?.into_iter().collect();
@@ -96,7 +124,34 @@ pub async fn add_stages(
     if tables.values().any(|table| table.is_unlogged) {
         inventory.after.push(crash_check()?);
     }
-    Ok(())
+    let Some((renaming, finale)) = renaming.zip(finale) else { return Ok(()) };
+    staging::edit_scripts(inventory, |statements| statements.iter().map(|sql| renaming.apply(sql)).collect())?;
+    tables.values_mut().for_each(|table| table.staged_as = Some(renaming.apply(&table.sql)));
+    inventory.tables = tables.values().cloned().collect();
+    let (schemas, gets_default_privileges) = (renaming.schemas(), !migration.keep_owners);
+    Swap { schemas, drops, finale, search_path: None, gets_default_privileges }
+        .add_stages(access, target, inventory)
+        .await
+}
+
+/// Takes out what cannot be staged, and returns the statements that follow the swap.
+fn take_finale(sections: [&mut Vec<Entry>; 3], renaming: &Renaming) -> Result<Vec<String>> {
+    let functions = sections.iter().flat_map(|section| section.iter());
+    let functions: Vec<(u32, String)> =
+        functions.filter_map(|entry| Some((entry.id, renaming.restoration(&entry.sql)?))).collect();
+    let is_between_staying_types =
+        |cast: &Entry| cast.sql.split(')').next().is_some_and(|types| renaming.apply(types) == types);
+    let late = leave_out(sections, |entry| {
+        entry.id != ADDED && entry.is(&OF_THE_DATABASE) || entry.kind == "CAST" && is_between_staying_types(entry)
+    });
+    if let Some(table) = late.iter().find(|entry| entry.kind == "TABLE") {
+        let table = table.describe();
+        return Err(Error::user(format!(
+            "{table} cannot be made beside the old one; drop that, and migrate without --overwrite"
+        )));
+    }
+    let staged = functions.into_iter().filter(|(id, _)| late.iter().all(|entry| entry.id != *id)).map(|(_, sql)| sql);
+    Ok(staged.chain(late.iter().map(|entry| entry.sql.clone())).filter(|sql| !sql.is_empty()).collect())
 }
 
 fn with_advice(error: Error, keep_owners: bool) -> Error {
@@ -117,7 +172,11 @@ fn undone(defaults: &Entry) -> Entry {
         [start, "GRANT", rights, role] => Some(format!("{start} REVOKE {rights} FROM {role};")),
         [start, _, rights, role] => Some(format!("{start} GRANT {rights} TO {role};")),
     };
-    Entry { sql: defaults.sql.lines().rev().filter_map(undo).collect::<Vec<_>>().join("\n"), ..defaults.clone() }
+    Entry {
+        id: ADDED,
+        sql: defaults.sql.lines().rev().filter_map(undo).collect::<Vec<_>>().join("\n"),
+        ..defaults.clone()
+    }
 }
 
 fn names_of(entries: &[Entry]) -> Vec<String> {
@@ -125,7 +184,7 @@ fn names_of(entries: &[Entry]) -> Vec<String> {
 }
 
 /// Takes out the entries that are `unwanted`, and all that need them.
-fn leave_out(sections: [&mut Vec<Entry>; 2], unwanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+fn leave_out<const N: usize>(sections: [&mut Vec<Entry>; N], unwanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
     let (mut gone, mut left_out) = (HashSet::new(), Vec::new());
     for section in sections {
         left_out.extend(section.extract_if(.., |entry| {
@@ -152,7 +211,12 @@ async fn orphans(source: &mut Connection, catalog: &Catalog) -> Result<HashSet<(
 
 /// A sequence is in no snapshot. It is read after the copy, so that it is ahead of every row even after a resume.
 /// One that `is_in_use` in the target is never set back.
-async fn sequences(source: &mut Connection, pre: &[Entry], is_in_use: bool) -> Result<Vec<Script>> {
+async fn sequences(
+    source: &mut Connection,
+    pre: &[Entry],
+    is_in_use: bool,
+    renaming: Option<&Renaming>,
+) -> Result<Vec<Script>> {
     let oids = oid_array(pre.iter().filter(|entry| entry.kind == "SEQUENCE").map(|entry| &entry.address.1));
     let sql = format!(
         "SELECT format('%I.%I', nspname, relname), has_sequence_privilege(c.oid, 'select') \
@@ -168,7 +232,8 @@ async fn sequences(source: &mut Connection, pre: &[Entry], is_in_use: bool) -> R
     let read = |name: &str| {
         let unless_ahead = if is_in_use { " FROM %1$s WHERE last_value < %2$s" } else { "" };
         let statement = format!("'SELECT pg_catalog.setval(%L, %s, %L){unless_ahead}'");
-        format!("SELECT format({statement}, {}, last_value, is_called) FROM {name}", literal(name))
+        let in_target = renaming.map_or(name.to_owned(), |renaming| renaming.apply(name));
+        format!("SELECT format({statement}, {}, last_value, is_called) FROM {name}", literal(&in_target))
     };
     let script = |rows: &[Record]| {
         let question = rows.iter().map(|row| read(row.text(0))).collect::<Vec<_>>().join("\nUNION ALL ");

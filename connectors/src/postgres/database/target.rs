@@ -7,6 +7,7 @@ use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Script};
 
 use super::entries::Address;
+use super::staging::Dependents;
 use crate::postgres::literal;
 use crate::postgres::net::{Connection, Record};
 use crate::postgres::source::Whole;
@@ -98,6 +99,9 @@ impl Room {
         );
         let mut drops = column(target, &sql).await?;
         drops.extend(found.iter().map(|table| format!("{DROP_TABLE}{table}")));
+        if overwrite && target.is_at_least(11) {
+            drops = [Dependents::find(target, &drops).await?.releases, drops].concat();
+        }
         Ok(Self { target: whole, schema, drops })
     }
 }

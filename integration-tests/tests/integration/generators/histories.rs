@@ -145,6 +145,8 @@ impl History<'_> {
         self.is_in_doubt = finished.code.is_none();
         match finished.code {
             Some(0) => return self.judge_success(&finished, is_resume, starts_afresh, &after),
+            // No later worker can join a snapshot of MySQL.
+            Some(1) if interruption.is_some() && finished.stderr.contains("snapshot is gone") => {}
             Some(1) => assert!(self.has_cause_to_fail(), "it failed for no cause"),
             None | Some(143) => assert!(interruption.is_some(), "nothing interrupted it"),
             Some(other) => panic!("it ended with status {other}"),

@@ -142,7 +142,13 @@ pub fn a_cluster_that_loses_a_worker_copies_each_row_once(setup: Setup) {
     stage.host = Host::cluster();
     let job = stage.job(split_on("id"), json!({}), json!({}));
     let kill = Interruption { blow: Blow::Kill, failpoint: "after-grant", hit: 3 };
-    stage.host.run_interrupted(&job, &[], kill).succeeded();
+    let mut run = stage.host.run_interrupted(&job, &[], kill);
+    // No later worker can join a snapshot of MySQL.
+    if setup.server.pick(false, true) {
+        run.failed_with(&["snapshot is gone"]);
+        run = stage.host.run(&job, &["--resume"]);
+    }
+    run.succeeded();
     stage.assert_copied();
 }
 

@@ -82,14 +82,15 @@ fn mysql_becomes_postgres_with_a_list_of_what_is_left() {
 fn mysql_to_mysql_keeps_every_table_as_it_is() {
     for flavor in [Flavor::MariaDb, Flavor::Mysql] {
         let (source, target) = (flavor.with(SHOP), flavor.shared().database());
-        migrate(&url(&source), &url(&target), &["--verify"]).succeeded();
+        super::mysql_programs::trust_programs(flavor);
+        migrate(&url(&source), &url(&target), &["--verify", "--no-owner"]).succeeded();
         for table in ["`Cust``omers`", "orders", "log"] {
             let state = format!("show create table {table}; select * from {table}");
             assert_eq!(target.sql(&state), source.sql(&state));
         }
         migrate(&url(&source), &url(&target), &[]).failed_with(&["already has rows"]);
         migrate(&url(&source), &url(&source), &["--overwrite"]).failed_with(&["the same database"]);
-        migrate(&url(&source), &url(&target), &["--overwrite"]).succeeded();
+        migrate(&url(&source), &url(&target), &["--overwrite", "--no-owner"]).succeeded();
         target.sql("update `Cust``omers` set ratio = 1.2345679, seen = seen where id = 1; delete from log limit 1");
         migrate(&url(&source), &url(&target), &["--verify-only"])
             .failed_with(&["(1), column ratio", "missing in log: (a)"]);

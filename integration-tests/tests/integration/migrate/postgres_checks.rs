@@ -59,7 +59,7 @@ fn what_the_target_would_refuse_at_any_stage_is_found_before_it_drops_a_table() 
     assert_refused_untouched(&source, &owned(), &["OWNER TO", "--no-owner"]);
     assert_refused_untouched(
         &source,
-        &Database::with(&format!("{OLD}; create view mine as table t")),
+        &Database::with(&format!("{OLD}; create materialized view mine as table t")),
         &["view public.mine"],
     );
     let clash = Database::with(&format!("{OLD}; create table t_pkey ()"));
@@ -93,12 +93,6 @@ fn a_schema_too_large_for_one_transaction_is_rehearsed_in_rounds() {
 
 #[test]
 fn tables_whose_rows_would_not_all_arrive_are_refused() {
-    let hashed = Database::with(
-        "create type mood as enum ('a', 'b'); create table t (m mood) partition by hash (m);
-         create table t0 partition of t for values with (modulus 2, remainder 0)",
-    );
-    assert_refused_untouched(&hashed, &Database::with(OLD), &["public.t is partitioned by the hash of an enum"]);
-
     let with_oids = Postgres::shared_of(Release::V11).database();
     with_oids.sql("create table t (id int) with oids");
     assert_refused_untouched(&with_oids, &Database::with(OLD), &["public.t is WITH OIDS"]);

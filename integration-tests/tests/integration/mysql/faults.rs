@@ -113,7 +113,8 @@ fn a_worker_that_wakes_after_its_attempt_was_settled_prepares_nothing() {
 fn a_cluster_outlives_workers_that_die_or_freeze() {
     let database = Flavor::MariaDb.shared().database();
     let mut cluster = Cluster::start(1);
-    let id = cluster.submit(&copy_job(&database));
+    // No worker lasts, so no snapshot would.
+    let id = cluster.submit(&copy_job(&database.with_options("snapshot=off")));
     for failpoints in [["mid-copy=freeze", "before-grant=freeze"], ["after-grant=freeze", "after-commit=kill"]] {
         for worker in failpoints.map(|failpoint| cluster.add_worker(1, Some(failpoint))) {
             cluster.workers[worker].wait_for_log("failpoint");
@@ -132,7 +133,8 @@ fn a_cluster_outlives_workers_that_die_or_freeze() {
 #[test]
 fn a_granted_split_survives_a_crash_of_the_target() {
     let mut server = Mysql::start(Flavor::MariaDb, "UTC", &["local-infile=0"]);
-    let (database, drover) = (server.database(), Drover::default());
+    // It is the source too.
+    let (database, drover) = (server.database().with_options("snapshot=off"), Drover::default());
     let mut command = drover.command(&["run", drover.save(&copy_job(&database)), "--json"]);
     let mut run = Daemon::start(command.env("DROVER_FAILPOINT", "after-grant=freeze@2"), &drover.home.join("log"));
     run.wait_for_log("failpoint");

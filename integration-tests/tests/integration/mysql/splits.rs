@@ -147,6 +147,6 @@ fn the_report_says_whether_the_copy_is_of_one_point_in_time() {
     let whole = run(database.reader("s", json!({})), database.writer("t", json!({}))).succeeded();
     assert!(notes(&whole).contains("so at one point in time"), "{}", notes(&whole));
     let split = run(database.reader("s", json!({"splitPk": "auto"})), database.writer("t", json!({}))).succeeded();
-    assert!(notes(&split).contains("each split is read at its own point in time"), "{}", notes(&split));
+    assert!(notes(&split).contains("read one snapshot"), "{}", notes(&split));
     assert_eq!(database.sql("select count(*), count(distinct id) from t"), "10000|5000");
 }

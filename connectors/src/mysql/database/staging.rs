@@ -1,0 +1,99 @@
+//! `--overwrite`: the new tables are loaded beside the old ones, and one `RENAME` puts them all in place.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use drover_common::Result;
+use drover_common::footprint::digest;
+use drover_common::work::{Stage, StageKind};
+use drover_connector_api::database::Script;
+
+use super::stages::{NewTable, Schema};
+use crate::mysql::quote;
+
+const NEW: &str = "drover_new_";
+const OLD: &str = "drover_old_";
+/// It leaves room for a prefix, and for the `_ibfk_1` or `_chk_1` of constraints that are renamed with their table.
+const LONGEST_KEPT_NAME: usize = 40;
+
+pub struct Staging {
+    /// The new table that takes the place of each old one.
+    pub replaced: BTreeMap<String, String>,
+    /// In lower case: the names of the old tables' checks, if the server allows each only once in a database.
+    pub taken_checks: HashSet<String>,
+}
+
+pub fn is_scratch(table: &str) -> bool {
+    table.starts_with(NEW) || table.starts_with(OLD)
+}
+
+fn prefixed(prefix: &str, name: &str) -> String {
+    match name.len() <= LONGEST_KEPT_NAME {
+        true => format!("{prefix}{name}"),
+        false => {
+            format!("{prefix}{}_{:.12}", &name[..name.floor_char_boundary(LONGEST_KEPT_NAME - 13)], digest([name]))
+        }
+    }
+}
+
+pub fn staged_name(table: &str) -> String {
+    prefixed(NEW, table)
+}
+
+impl Staging {
+    /// The same table under its name for the load.
+    pub fn stand_in<'a>(&self, table: &NewTable<'a>) -> NewTable<'a> {
+        let mut shown = table.shown.clone();
+        for (check, _) in &mut shown.checks {
+            if let Some(suffix) = self.numbered(table, check) {
+                *check = format!("{}{suffix}", staged_name(table.name));
+            } else if self.taken_checks.contains(&check.to_lowercase()) {
+                *check = prefixed(NEW, check);
+            }
+        }
+        NewTable { shown, ..*table }
+    }
+
+    /// The end of a name such as `orders_chk_1`, which the server changes with its table's.
+    fn numbered<'a>(&self, table: &NewTable, check: &'a str) -> Option<&'a str> {
+        let is_taken = self.taken_checks.contains(&check.to_lowercase());
+        check.strip_prefix(table.name).filter(|suffix| is_taken && suffix.starts_with("_chk_"))
+    }
+
+    /// What an earlier migration may have left.
+    pub fn leftovers(table: &str) -> String {
+        format!("DROP TABLE IF EXISTS {}, {}", quote::name(&staged_name(table)), quote::name(&prefixed(OLD, table)))
+    }
+
+    /// Gives a table's checks the names that the old table's had.
+    pub fn rename_checks(&self, table: &NewTable, name: &str) -> Vec<String> {
+        let checks = table.shown.checks.iter().filter(|(check, _)| self.numbered(table, check).is_none());
+        let renamed =
+            checks.filter(|(check, _)| self.taken_checks.contains(&check.to_lowercase())).map(|(check, sql)| {
+                format!(
+                    "DROP CHECK {}, ADD CONSTRAINT {} {sql}",
+                    quote::name(&prefixed(NEW, check)),
+                    quote::name(check)
+                )
+            });
+        let renamed: Vec<String> = renamed.collect();
+        (!renamed.is_empty()).then(|| format!("ALTER TABLE {name} {}", renamed.join(", "))).into_iter().collect()
+    }
+
+    /// If the `RENAME` runs again, it fails on its first name, and the step passes over that.
+    pub fn swap(&self, schema: &Schema) -> Result<Vec<Stage>> {
+        let old_name = |new: &String| quote::name(&prefixed(OLD, new));
+        let away = self.replaced.iter().map(|(old, new)| format!("{} TO {}", quote::name(old), old_name(new)));
+        let into_place =
+            |table: &NewTable| format!("{} TO {}", quote::name(&staged_name(table.name)), quote::name(table.name));
+        let moves: Vec<String> = away.chain(schema.tables.iter().map(into_place)).collect();
+        let mut tidying: Vec<String> =
+            self.replaced.values().map(|new| format!("DROP TABLE IF EXISTS {}", old_name(new))).collect();
+        // The foreign keys of tables that stay have followed the old ones. A new one fetches them by taking that name.
+        let parents: BTreeSet<&String> = schema.referring.values().flatten().map(|key| &key.parent).collect();
+        let fetch = |new: &String| format!("RENAME TABLE {0} TO {1}, {1} TO {0}", quote::name(new), old_name(new));
+        tidying.extend(parents.into_iter().map(fetch));
+        let rename = vec!["SET lock_wait_timeout = 10".to_owned(), format!("RENAME TABLE {}", moves.join(", "))];
+        let tidying = schema.settings.iter().cloned().chain(tidying).collect();
+        Script::series(StageKind::Swap, [Script::new(rename), Script::new(tidying)])
+    }
+}
