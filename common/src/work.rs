@@ -112,12 +112,20 @@ pub struct Comparison {
     pub spec: Spec,
 }
 
+/// A task that commits batch after batch, each with the position to go on from, and that may never end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stream {
+    pub label: String,
+    pub spec: Spec,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Work {
     Split(Split),
     Step(Step),
     Compare(Comparison),
+    Stream(Stream),
 }
 
 impl Work {
@@ -126,19 +134,20 @@ impl Work {
             Self::Split(split) => &split.label,
             Self::Step(step) => &step.label,
             Self::Compare(comparison) => &comparison.label,
+            Self::Stream(stream) => &stream.label,
         }
     }
 
     pub fn label_mut(&mut self) -> &mut String {
         match self {
             Self::Split(Split { label, .. }) | Self::Step(Step { label, .. }) => label,
-            Self::Compare(Comparison { label, .. }) => label,
+            Self::Compare(Comparison { label, .. }) | Self::Stream(Stream { label, .. }) => label,
         }
     }
 
     /// About as much as it takes in memory, in the store and in a lease.
     pub fn bytes(&self) -> usize {
-        let (Self::Split(Split { spec, .. }) | Self::Step(Step { spec, .. }) | Self::Compare(Comparison { spec, .. })) =
+        let (Self::Split(Split { spec, .. }) | Self::Step(Step { spec, .. }) | Self::Compare(Comparison { spec, .. }) | Self::Stream(Stream { spec, .. })) =
             self;
         self.label().len() + spec.0.get().len()
     }
@@ -184,6 +193,10 @@ pub enum StageKind {
     Programs,
     /// Makes what changes rows by itself: triggers and scheduled events.
     Triggers,
+    /// Applies the source's changes.
+    Follow,
+    /// Has the source stop keeping its changes.
+    Release,
     PostSql,
     /// Removes what the writer kept in the target for its own use.
     Cleanup,
@@ -207,7 +220,7 @@ impl StageKind {
         match self {
             Self::Sequences | Self::Indexes | Self::Constraints | Self::Statistics => Tolerance::GoesOn,
             Self::Programs | Self::Triggers => Tolerance::GoesOn,
-            Self::Swap | Self::PostSql => Tolerance::NeedsAll,
+            Self::Swap | Self::PostSql | Self::Follow | Self::Release => Tolerance::NeedsAll,
             _ => Tolerance::Stops,
         }
     }
@@ -232,6 +245,8 @@ impl StageKind {
             Self::Swap => "swap",
             Self::Programs => "programs",
             Self::Triggers => "triggers",
+            Self::Follow => "follow",
+            Self::Release => "release",
             Self::PostSql => "postSql",
             Self::Cleanup => "cleanup",
         }

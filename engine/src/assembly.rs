@@ -6,6 +6,7 @@ use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::{Connector, Connectors, Context, Plan, PlanRequest, Sink, Source};
 
 use crate::end::{Destination, End, params};
+use crate::follow::Follower;
 use crate::incremental::Incremental;
 use crate::route::{Checked, Planner, Route};
 use crate::verify::{self, Verifier};
@@ -17,6 +18,7 @@ pub struct Parts {
     pub sink: Box<dyn Sink>,
     pub planner: Box<dyn Planner>,
     pub incremental: Option<Incremental>,
+    pub follower: Option<Follower>,
     pub verifier: Option<Verifier>,
     pub written: Destination,
 }
@@ -29,6 +31,7 @@ impl Parts {
             sink,
             planner: Box::new(Copying),
             incremental: None,
+            follower: None,
             verifier: None,
             written: Destination::Other,
         }

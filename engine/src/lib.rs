@@ -4,6 +4,7 @@
 
 mod assembly;
 mod end;
+pub mod follow;
 pub mod incremental;
 pub mod inspection;
 pub mod job_schema;

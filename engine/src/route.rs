@@ -9,6 +9,7 @@ use tokio::sync::OnceCell;
 
 use crate::assembly::{Parts, assemble};
 use crate::end::Destination;
+use crate::follow::Follower;
 use crate::incremental::Incremental;
 use crate::locate::{Located, Outline};
 use crate::transform::Transformers;
@@ -21,6 +22,8 @@ pub struct Route {
     planner: Box<dyn Planner>,
     /// If the job is incremental: the same source, which is planned from a watermark.
     pub incremental: Option<Incremental>,
+    /// If the job follows a change log: it plans the job, and runs its streams.
+    pub follower: Option<Follower>,
     /// Runs the job's comparisons, if it has any.
     pub verifier: Option<Verifier>,
     /// The database whose tables the writer names.
@@ -60,10 +63,11 @@ impl Route {
         let parts = assemble(job, connectors, &context, &findings);
         let transformers = Transformers::new(&job.transformers, &findings, &context);
         let warnings = findings.finish()?;
-        let Parts { source, sink, planner, incremental, verifier, written } =
+        let Parts { source, sink, planner, incremental, follower, verifier, written } =
             parts.ok_or_else(|| Error::internal("a plugin failed without a message"))?;
         Ok(Self {
             planner,
+            follower,
             verifier,
             written,
             reader_lists_no_columns: context.reader_lists_no_columns,
@@ -140,6 +144,17 @@ impl Route {
 
     /// The plan's `after` holds the target's stages too.
     pub async fn plan(&self, checked: &Checked) -> Result<Plan> {
-        self.planner.plan(self, checked).await
+        match &self.follower {
+            Some(follower) => follower.preview(checked.channels).await,
+            None => self.planner.plan(self, checked).await,
+        }
+    }
+
+    /// The same for a job that is about to run. The source of one that follows keeps its log from here on.
+    pub async fn plan_to_run(&self, checked: &Checked) -> Result<Plan> {
+        match &self.follower {
+            Some(follower) => follower.start(self.locate().await?, checked.channels).await,
+            None => self.plan(checked).await,
+        }
     }
 }

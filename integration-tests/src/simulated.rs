@@ -112,7 +112,7 @@ async fn finish(coordinators: &Coordinators, lease: Lease, seen: &Seen) -> Resul
             lease: lease.lease.clone(),
             receipt: "1234567".repeat(10),
             counts: counts.clone(),
-            dirty_rows: Vec::new(),
+            ..AskToCommitRequest::default()
         };
         let answer = coordinators
             .call_until_answered(TIMEOUT, |to| async { to.tasks().ask_to_commit(ask.clone()).await })

@@ -12,6 +12,7 @@ mod polling;
 mod resources;
 mod slot;
 mod spans;
+mod streaming;
 mod task;
 
 use std::path::PathBuf;

@@ -54,6 +54,8 @@ impl Worker {
             if !draining || !self.tasks.is_empty() {
                 last_busy = Instant::now();
             }
+            // A stream would never end by itself, and goes on elsewhere.
+            self.tasks.iter().filter(|task| draining && task.is_stream).for_each(|task| task.stop.cancel());
             let request = &self.request(worker_id, draining);
             let asked_at = Instant::now();
             let call = self.config.coordinators.call(timeout, |to| async { to.tasks().poll(request.clone()).await });
@@ -98,6 +100,7 @@ impl Worker {
         let leases = self.tasks.iter().map(|task| HeldLease {
             lease: Some(task.lease.clone()),
             progress: Some(task.progress.borrow().clone()),
+            lag: *task.lag.borrow(),
             stopping: task.stop.is_cancelled(),
         });
         let jobs = self.jobs.iter().map(|((job_id, run), job)| drover_proto::OpenJob {

@@ -16,6 +16,7 @@ pub fn open(lease: &Lease, attempt: &Attempt, work: Option<&Work>) -> Span {
         _ if lease.settle.is_some() => named!("settle"),
         Some(Work::Split(_)) => named!("split"),
         Some(Work::Compare(_)) => named!("compare"),
+        Some(Work::Stream(_)) => named!("stream"),
         Some(Work::Step(_)) | None => named!("step"),
     };
     traces::below(&lease.traceparent, span)

@@ -12,7 +12,7 @@ use drover_common::{Error, ErrorKind, Result, failpoint, telemetry};
 use drover_connector_api::Gate;
 use drover_engine::Route;
 use drover_proto::report_request::Result as Reported;
-use drover_proto::{Ack, AskToCommitRequest, Counts, Lease, LeaseRef, ReportRequest, Settlement};
+use drover_proto::{Ack, AskToCommitRequest, Batch, Counts, Following, Lease, LeaseRef, ReportRequest, Settlement};
 use futures::FutureExt;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,7 @@ use crate::metrics::METRICS;
 use crate::open_job::Spare;
 use crate::resources::{error_of_panic, retry_if_short};
 use crate::slot::Sessions;
-use crate::{Config, comparing, pipeline, spans};
+use crate::{Config, comparing, pipeline, spans, streaming};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long dropped connections get to cancel their queries.
@@ -45,6 +45,7 @@ pub struct Task {
     pub lease: Lease,
     pub attempt: Attempt,
     pub progress: watch::Sender<Counts>,
+    pub lag: watch::Sender<Option<Following>>,
     /// The dirty rows that are to go with the report, since no grant carried them.
     pub unsent_dirty_rows: Vec<String>,
     assignment: Result<Assignment>,
@@ -56,6 +57,8 @@ pub struct Task {
 pub struct TaskHandle {
     pub lease: LeaseRef,
     pub progress: watch::Receiver<Counts>,
+    pub lag: watch::Receiver<Option<Following>>,
+    pub is_stream: bool,
     pub stop: CancellationToken,
     /// Only its report is left.
     pub finished: CancellationToken,
@@ -66,15 +69,17 @@ impl Task {
     pub fn new(config: Arc<Config>, lease: Lease, assignment: Result<Assignment>) -> (Self, TaskHandle) {
         let reference = lease.lease.clone().unwrap_or_default();
         let attempt = Attempt { job: JobId(reference.job_id.clone()), task: reference.task, number: reference.number };
-        let progress = watch::Sender::new(Counts::default());
+        let (progress, lag) = (watch::Sender::new(Counts::default()), watch::Sender::new(None));
+        let is_stream = lease.settle.is_none() && matches!(assignment, Ok(Assignment { work: Work::Stream(_), .. }));
         let [stop, finished, reported] = std::array::from_fn(|_| CancellationToken::new());
-        let handle = TaskHandle { lease: reference, progress: progress.subscribe(), stop, finished, reported };
+        let handle = TaskHandle { lease: reference, progress: progress.subscribe(), lag: lag.subscribe(), is_stream, stop, finished, reported };
         (
             Self {
                 config,
                 lease,
                 attempt,
                 progress,
+                lag,
                 unsent_dirty_rows: Vec::new(),
                 assignment,
                 handle: handle.clone(),
@@ -144,6 +149,7 @@ impl Task {
         match &work {
             Work::Split(split) => pipeline::copy(self, &route, split, spare, sessions).await?,
             Work::Compare(comparison) => comparing::compare(self, &route, comparison, spare, sessions).await?,
+            Work::Stream(stream) => return streaming::run(self, &route, stream).await,
             Work::Step(step) => self.unless_stopped(self.step(&route, step, sessions)).await?,
         }
         Ok(Reported::Done(Ack {}))
@@ -184,6 +190,17 @@ impl Task {
 
     /// Gets permission to commit, or fails. `TooManyDirtyRows` means that `dirty_rows` broke the job's limit.
     pub async fn ask_to_commit(&self, receipt: Receipt, counts: Counts, dirty_rows: &[String]) -> Result<()> {
+        self.ask(receipt, counts, dirty_rows, None).await
+    }
+
+    /// The same, also for one `batch` of a stream.
+    pub async fn ask(&self, receipt: Receipt, counts: Counts, dirty_rows: &[String], batch: Option<Batch>) -> Result<()> {
+        if let Some(bytes) = batch.as_ref().map(|batch| batch.position.len()).filter(|bytes| *bytes > MOST_RECEIPT_BYTES) {
+            return Err(Error::user(format!(
+                "its position takes {bytes} bytes, and the limit is {MOST_RECEIPT_BYTES}: too many tables have been \
+                 added or altered since the copy. Use --release, and migrate again with --overwrite"
+            )));
+        }
         if receipt.0.len() > MOST_RECEIPT_BYTES {
             return Err(Error::user(format!(
                 "its receipt takes {} bytes, and the limit is {MOST_RECEIPT_BYTES}: use more and smaller splits",
@@ -195,6 +212,7 @@ impl Task {
             receipt: receipt.0,
             counts: Some(counts),
             dirty_rows: sendable(dirty_rows),
+            batch,
         };
         let ask = self
             .config

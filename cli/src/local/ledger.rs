@@ -80,7 +80,7 @@ impl Ledger {
         let others = self.files.iter().filter(|file| Some(&*file.path) != excepted);
         others.for_each(|file| history.extend(&file.summary.history));
         let oldest = Timestamp::now() - Policy::default().retention;
-        history.runs.retain(|run| run.last_active() > oldest);
+        history.runs.retain(|run| run.last_active() > oldest || run.holds_position);
         history
     }
 
@@ -104,8 +104,7 @@ impl Ledger {
 
 impl StateFile {
     async fn read(path: PathBuf) -> Result<Self> {
-        let stored = fs::read(path.with_extension(SUMMARY)).ok();
-        let stored: Option<Summary> = stored.and_then(|bytes| layout::decode("", &bytes).ok());
+        let stored = Summary::read(&path);
         let is_current = stored.as_ref().is_some_and(|summary| summary.holder.is_none());
         let mut summary = stored.unwrap_or_default();
         if !is_current {
@@ -155,6 +154,10 @@ pub async fn summarize(store: &LocalStore) -> Result<Summary> {
 }
 
 impl Summary {
+    fn read(state_file: &Path) -> Option<Self> {
+        layout::decode("", &fs::read(state_file.with_extension(SUMMARY)).ok()?).ok()
+    }
+
     pub fn save(&self, state_file: &Path) -> Result<()> {
         let (path, bytes) = (state_file.with_extension(SUMMARY), layout::encode(self)?);
         let folder = path.parent().unwrap_or(&path);
@@ -180,7 +183,7 @@ fn remove_expired(folder: &Path) -> Result<()> {
     for path in listing(folder)? {
         let age = path.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_needed = || match path.extension().and_then(|extension| extension.to_str()) {
-            Some(STATE) => matches!(LocalStore::try_open(&path), Err(OpenError::InUse)),
+            Some(STATE) => may_hold_position(&path) || matches!(LocalStore::try_open(&path), Err(OpenError::InUse)),
             _ => path.with_extension(STATE).exists(),
         };
         if age.is_some_and(|age| age > retention) && !is_needed() {
@@ -188,6 +191,13 @@ fn remove_expired(folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The summary of a run that was killed does not say, until it is made again.
+fn may_hold_position(state_file: &Path) -> bool {
+    Summary::read(state_file).is_some_and(|Summary { history, holder }| {
+        holder.is_some() || history.unfinished().any(|run| run.holds_position)
+    })
 }
 
 fn listing(folder: &Path) -> Result<Vec<PathBuf>> {

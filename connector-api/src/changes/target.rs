@@ -30,7 +30,7 @@ pub trait ChangeTarget: Send + Sync {
 
 #[async_trait]
 pub trait Applier: Send {
-    /// Starts a batch. `batch` rises by one or more with each that the attempt begins.
+    /// Starts a batch. `batch` is the number of those that the attempt has prepared before.
     async fn begin(&mut self, attempt: &Attempt, batch: u64) -> Result<()>;
 
     /// Whether a row that keeps its key is to come as an update. If not, it is deleted and inserted where the log has

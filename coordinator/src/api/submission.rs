@@ -6,7 +6,7 @@ use drover_common::telemetry::traces;
 use drover_common::work::JobId;
 use drover_common::{Error, Job, Result};
 use drover_connector_api::FileAccess;
-use drover_engine::Route;
+use drover_engine::{Route, follow};
 use drover_proto::{JobState, SubmitJobRequest, SubmitJobResponse};
 use prost_types::value::Kind;
 use rand::seq::IndexedRandom;
@@ -106,7 +106,8 @@ fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> Resu
     let route = Route::new(&job, config.connectors, config.unchecked_files())?;
     let checkpoint = watermarks::claim(&route);
     warnings.extend(route.warnings);
-    let sealed = config.key.seal(&serde_json::to_string(&job).map_err(Error::internal)?)?;
+    let seal = |job: &Job| config.key.seal(&serde_json::to_string(job).map_err(Error::internal)?);
+    let sealed = seal(&job)?;
     if sealed.len() > MOST_VALUE_BYTES {
         return Err(Error::user(format!(
             "the job takes {} bytes to store, and the limit is {MOST_VALUE_BYTES}",
@@ -122,8 +123,11 @@ fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> Resu
         checkpoint,
         traceparent,
     };
-    let (definition, limits) = (Sealed(sealed.into()), Limits::from(&job.settings));
-    Ok((Submission { id: new_id(), identity, definition, limits, warnings }, job))
+    let goal = route.follower.map(|follower| follower.goal);
+    let (has_streams, is_endless) = (goal.is_some(), goal == Some(follow::Goal::Forever));
+    let (definition, limits) = (Sealed(sealed.into()), Limits { has_streams, is_endless, ..Limits::from(&job.settings) });
+    let starting_over = goal.map(|_| seal(&follow::starting_over(&job))).transpose()?.map(|sealed| Sealed(sealed.into()));
+    Ok((Submission { id: new_id(), identity, definition, starting_over, limits, warnings }, job))
 }
 
 /// Such as `20270131-0900-k3v9x2mq`: it sorts by time, and has no characters that look alike.

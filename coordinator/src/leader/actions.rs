@@ -246,12 +246,12 @@ impl Runner {
         }
         let splits = premises.committed.iter().filter_map(|(work, rows)| match &**work {
             Work::Split(split) => Some((split, *rows)),
-            Work::Step(_) | Work::Compare(_) => None,
+            Work::Step(_) | Work::Compare(_) | Work::Stream(_) => None,
         });
         let splits: Vec<_> = splits.collect();
         let planned = premises.planned.iter().filter_map(|work| match &**work {
             Work::Split(split) => Some(split),
-            Work::Step(_) | Work::Compare(_) => None,
+            Work::Step(_) | Work::Compare(_) | Work::Stream(_) => None,
         });
         let planned: Vec<_> = planned.collect();
         let mut notes = route.recheck_source(&planned, premises.has_copied).await?;

@@ -40,7 +40,7 @@ pub async fn plan(
     start: Option<&StartingPoint>,
 ) -> Result<(Plan, Option<Checkpoint>)> {
     let Some((incremental, start)) = route.incremental.as_ref().zip(start) else {
-        return Ok((route.plan(checked).await?, None));
+        return Ok((route.plan_to_run(checked).await?, None));
     };
     let stored = read(start)?;
     let (plan, mut next) = incremental.plan_from(&start.claim.name, &as_own(&stored, start), checked).await?;

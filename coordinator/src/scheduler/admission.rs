@@ -31,7 +31,7 @@ pub struct Blocker {
 impl Scheduler {
     /// The queued jobs whose names are to be resolved now.
     pub(super) fn to_locate(&self) -> impl Iterator<Item = &Job> {
-        let has_room = self.active.len() < self.policy.max_running_jobs && !self.workers.is_empty();
+        let has_room = self.running_jobs() < self.policy.max_running_jobs && !self.workers.is_empty();
         let first = self.unlocated.values().take(MOST_LOCATED_AT_ONCE).map(|id| &self.jobs[id]);
         first.filter(move |job| has_room || job.has_begun_action)
     }
@@ -65,7 +65,7 @@ impl Scheduler {
         for id in self.to_locate().map(|job| job.record.id.clone()).collect::<Vec<_>>() {
             self.job_mut(&id).locating_since.get_or_insert(now);
         }
-        while self.active.len() < self.policy.max_running_jobs
+        while self.running_jobs() < self.policy.max_running_jobs
             && !self.workers.is_empty()
             && let Some(id) = self.first_unblocked(now)
         {

@@ -37,6 +37,9 @@ pub struct Run {
     /// Whether it has left anything in the target that a run from the start would not expect.
     pub has_written: bool,
     pub rows_written: u64,
+    /// Its streams have yet to end, and only it knows how far they have come. So it does not expire.
+    #[serde(default)]
+    pub holds_position: bool,
     /// When it last removed rows, if it has.
     pub erased_at: Option<Timestamp>,
     /// `None` if its names were never resolved.
@@ -189,6 +192,7 @@ impl Summary<'_> {
             ended_at: record.ended_at,
             has_written: tasks.has_begun_copying || erased_early || has_copied || record.is_damaged,
             rows_written: tasks.rows_written,
+            holds_position: record.limits.has_streams && record.plan.is_some() && record.status != Status::Succeeded,
             erased_at: erased_late
                 .then(|| record.ended_at.unwrap_or(Timestamp::MAX))
                 .or(erased_early.then_some(started_at)),

@@ -8,7 +8,7 @@ use drover_common::footprint::Footprint;
 use drover_common::job::ErrorLimit;
 use drover_common::pacer::Pacer;
 use drover_common::work::Work;
-use drover_proto::Counts;
+use drover_proto::{Counts, Following};
 use jiff::Timestamp;
 
 use super::admission::Blocker;
@@ -21,6 +21,7 @@ pub struct Task {
     pub retries: Retries,
     /// The running attempt's own account, which is never stored.
     pub progress: Option<Box<Counts>>,
+    pub lag: Option<Following>,
 }
 
 /// Kept in memory only, so a resume or a new leader starts with a clean slate.
@@ -47,6 +48,7 @@ pub struct Job {
     pub splits: Range<u32>,
     /// The tasks of the verify stage, if there is one.
     pub comparisons: Range<u32>,
+    pub streams: BTreeSet<u32>,
     pub leased: BTreeSet<u32>,
     /// Begun, not done and not leased. These keep their channel, so that a failing job backs off as a whole.
     pub parked: BTreeSet<u32>,
@@ -96,6 +98,7 @@ impl Job {
             stages: Vec::new(),
             splits: 0..0,
             comparisons: 0..0,
+            streams: BTreeSet::new(),
             leased: BTreeSet::new(),
             parked: BTreeSet::new(),
             set_aside: BTreeSet::new(),
@@ -122,7 +125,9 @@ impl Job {
             if let Work::Split(split) = &*work {
                 self.sums.estimated_rows = self.sums.estimated_rows.saturating_add(split.estimated_rows);
             }
-            self.tasks.push(Task { work, record: TaskRecord::default(), retries: Retries::default(), progress: None });
+            self.streams.extend(matches!(*work, Work::Stream(_)).then_some(self.tasks.len() as u32));
+            let (record, retries) = Default::default();
+            self.tasks.push(Task { work, record, retries, progress: None, lag: None });
         }
         let preparation = self.record.preparation.as_deref().unwrap_or_default();
         let mut end = 0;
@@ -160,7 +165,8 @@ impl Job {
             self.parked.insert(number);
         }
         if !matches!(new.state, TaskState::Running { .. } | TaskState::Granted { .. }) {
-            self.task_mut(number).progress = None;
+            let task = self.task_mut(number);
+            (task.progress, task.lag) = (None, None);
         }
         while self.tasks.get(self.fresh as usize).is_some_and(|task| task.record.lease > 0) {
             self.fresh += 1;
@@ -236,7 +242,7 @@ impl Job {
             rows_written: self.sums.counts.rows_written,
             has_begun_preparing: before_copy.any(is_granted),
             has_begun_copying: self.sums.granted_splits > 0,
-            has_begun_finishing: is_planned && after_copy.any(is_granted),
+            has_begun_finishing: is_planned && (after_copy.any(is_granted) || self.position(u32::MAX).is_some()),
             has_open_grant: self.parked.iter().chain(&self.leased).copied().any(is_granted),
         };
         Summary { record: &self.record, footprint: self.footprint.as_ref(), tasks }
@@ -283,7 +289,7 @@ impl Job {
     pub fn describe(&self, number: u32) -> String {
         match &*self.task(number).work {
             Work::Split(split) => format!("split {number} ({})", split.label),
-            Work::Step(step) => step.label.clone(),
+            work @ (Work::Step(_) | Work::Stream(_)) => work.label().to_owned(),
             Work::Compare(comparison) => format!("comparison {number} ({})", comparison.label),
         }
     }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::Scheduler;
 use super::containment::LOSSES_BEFORE_ISOLATION;
 use super::job::Job;
-use super::records::{Status, TaskRecord, TaskState, WorkerId};
+use super::records::{Status, StreamRecord, TaskRecord, TaskState, WorkerId};
 use super::workers::Worker;
 
 #[derive(Default)]
@@ -46,15 +46,18 @@ impl Scheduler {
             let wanted = jobs.filter_map(|job| Some((job, job.next_task(now)?)));
             // The job with the fewest running tasks goes first, which shares the workers evenly. But an isolated
             // task would never find an empty worker unless it came before all others.
-            let first =
-                wanted.min_by_key(|(job, number)| (!is_isolated(job, *number), job.leased.len(), job.record.number));
-            let Some((job, number)) = first.filter(|_| self.workers.values().any(|worker| worker.has_free_slot(now)))
-            else {
+            // A stream needs no slot, so it must not wait behind a task that does.
+            let first = wanted.min_by_key(|(job, number)| {
+                (!job.is_stream(*number), !is_isolated(job, *number), job.leased.len(), job.record.number)
+            });
+            let Some((job, number)) = first else { return };
+            let has_room = |worker: &Worker| worker.has_room(job.is_stream(number), now);
+            if !self.workers.values().any(has_room) {
                 return;
-            };
+            }
             let (id, losses) = (job.record.id.clone(), job.task(number).record.worker_losses);
             let suspects = suspects.get_or_insert_with(|| self.suspects());
-            let free = self.workers.iter().filter(|(id, worker)| worker.has_free_slot(now) && !reserved.contains(*id));
+            let free = self.workers.iter().filter(|(id, worker)| has_room(worker) && !reserved.contains(*id));
             let is_able = self.able_to_run(job, number);
             let best = best_worker(free.filter(move |(_, worker)| is_able(worker)), suspects, &id, losses);
             match best {
@@ -92,6 +95,7 @@ impl Scheduler {
 
     fn give_lease(&mut self, id: &JobId, number: u32, worker: WorkerId) {
         let (run, name) = (self.jobs[id].record.run, self.workers[&worker].record.name.clone());
+        let is_stream = self.jobs[id].is_stream(number);
         self.update_task(id, number, |task| {
             task.lease += 1;
             if let TaskState::CutOff { settler, .. } = &mut task.state {
@@ -104,6 +108,12 @@ impl Scheduler {
                     state: TaskState::Running { worker, run },
                     worker: name,
                     error: task.error.take(),
+                    stream: StreamRecord {
+                        position: task.stream.position.take(),
+                        rows: task.stream.rows,
+                        run: if is_stream { run } else { 0 },
+                        ..StreamRecord::default()
+                    },
                     ..TaskRecord::default()
                 };
             }
@@ -130,7 +140,12 @@ impl Scheduler {
             let task = job.task(*number);
             let lease = LeaseRef { job_id: id.0.clone(), task: *number, number: task.record.lease };
             let is_held = poll.leases.iter().any(|held| held.lease.as_ref() == Some(&lease));
-            if !is_held && !matches!(task.record.state, TaskState::Granted { .. }) {
+            // A worker that has had a grant has heard of its lease, so this poll is older than that.
+            let has_had_grant = match task.record.state {
+                TaskState::Running { .. } => task.record.stream.batch > 0,
+                ref state => matches!(state, TaskState::Granted { .. }),
+            };
+            if !is_held && !has_had_grant {
                 instructions.start.push((self.lease(job, lease.clone()), task.work.clone()));
                 if !is_wanted(job, *number) {
                     instructions.stop.push(lease);
@@ -151,7 +166,7 @@ impl Scheduler {
     }
 
     fn lease(&self, job: &Job, lease: LeaseRef) -> Lease {
-        let task = job.task(lease.task);
+        let (number, task) = (lease.task, job.task(lease.task));
         let mut lease = Lease { lease: Some(lease), run: job.record.run, ..Lease::default() };
         lease.traceparent.clone_from(&job.record.identity.traceparent);
         match (&task.record.state, &*task.work) {
@@ -168,6 +183,7 @@ impl Scheduler {
                 lease.receipts = grants.map(|grant| grant.receipt.0.clone()).collect();
             }
             (_, Work::Step(_)) => {}
+            (_, Work::Stream(_)) => lease.position = job.position(number),
         }
         lease
     }
@@ -206,6 +222,7 @@ pub(super) fn is_wanted(job: &Job, number: u32) -> bool {
     match job.task(number).record.state {
         TaskState::Running { run, .. } => is_running && run == job.record.run,
         TaskState::CutOff { .. } => true,
+        _ if job.is_stream(number) => is_running && job.task(number).record.stream.run == job.record.run,
         _ => is_running,
     }
 }

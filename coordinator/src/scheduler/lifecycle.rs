@@ -20,13 +20,15 @@ pub struct Submission {
     pub id: JobId,
     pub identity: Identity,
     pub definition: Sealed,
+    /// For a job with streams: its definition for replacing what a run has written that cannot go on.
+    pub starting_over: Option<Sealed>,
     pub limits: Limits,
     pub warnings: Vec<String>,
 }
 
 impl Scheduler {
     pub fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId> {
-        let Submission { id, identity, definition, limits, warnings } = submission;
+        let Submission { id, identity, definition, limits, warnings, .. } = submission;
         if identity.request_id.is_some()
             && let Some(first) = self.records().find(|job| job.identity.request_id == identity.request_id)
         {
@@ -132,6 +134,13 @@ impl Scheduler {
             newer_bytes += job.tasks.work_bytes;
         }
         let needed_for_upgrade = self.needed_for_upgrade();
+        let history = std::cell::LazyCell::new(|| self.history());
+        let holds_position = |id: &JobId| {
+            let run = self.summary(id).map(|job| job.as_run());
+            run.is_some_and(|run| run.holds_position && history.replacement(&run).is_none())
+        };
+        expired.retain(|id| !holds_position(id));
+        drop(history);
         expired.retain(|id| !self.is_pending(id) && !needed_for_upgrade.contains(id));
         for id in expired {
             self.unload(&id);

@@ -21,6 +21,7 @@ mod resuming;
 mod set_aside;
 #[cfg(test)]
 mod simulation;
+mod streams;
 mod summary;
 mod unloading;
 mod upgrading;
@@ -140,7 +141,7 @@ impl Scheduler {
         }
         for (number, holder) in leases {
             match self.workers.get_mut(&holder) {
-                Some(worker) => drop(worker.leases.insert((id.clone(), number))),
+                Some(worker) => worker.take_lease((id.clone(), number), self.jobs[&id].is_stream(number)),
                 None => self.lose_lease(&id, number),
             }
         }
@@ -206,7 +207,7 @@ impl Scheduler {
 
     fn update_task(&mut self, id: &JobId, number: u32, update: impl FnOnce(&mut TaskRecord)) {
         let job = self.job_mut(id);
-        let was_reading = job.is_reading();
+        let (was_reading, is_stream) = (job.is_reading(), job.is_stream(number));
         let mut record = job.task(number).record.clone();
         let old_holder = record.state.holder();
         update(&mut record);
@@ -217,11 +218,11 @@ impl Scheduler {
         let new_holder = record.state.holder();
         if old_holder != new_holder {
             if let Some(worker) = old_holder.and_then(|holder| self.workers.get_mut(&holder)) {
-                worker.leases.remove(&(id.clone(), number));
+                worker.end_lease(&(id.clone(), number));
                 worker.last_job = Some(id.clone());
             }
             if let Some(worker) = new_holder.and_then(|holder| self.workers.get_mut(&holder)) {
-                worker.leases.insert((id.clone(), number));
+                worker.take_lease((id.clone(), number), is_stream);
             }
             self.woken.extend(old_holder.into_iter().chain(new_holder));
         }

@@ -50,6 +50,12 @@ pub struct Limits {
     pub errors: ErrorLimit,
     pub rate: Rate,
     pub max_attempts: u32,
+    /// Its plan has streams. It is kept until it succeeds, and takes a new definition even while it runs.
+    #[serde(default)]
+    pub has_streams: bool,
+    /// It is to stream until it is cancelled.
+    #[serde(default)]
+    pub is_endless: bool,
 }
 
 impl From<&Settings> for Limits {
@@ -59,6 +65,8 @@ impl From<&Settings> for Limits {
             errors: settings.error_limit,
             rate: settings.job_rate,
             max_attempts: settings.max_attempts,
+            has_streams: false,
+            is_endless: false,
         }
     }
 }
@@ -92,6 +100,9 @@ pub struct JobRecord {
     /// Due from a resume on. No task starts meanwhile.
     #[serde(default)]
     pub recheck: Option<Recheck>,
+    /// It was cancelled by its own stream, which had come as far as it was to. The API shows that as a success.
+    #[serde(default)]
+    pub is_paused: bool,
     pub submitted_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -122,6 +133,7 @@ impl JobRecord {
             rows_stay_put: false,
             shape: None,
             recheck: None,
+            is_paused: false,
             submitted_at: now,
             started_at: None,
             ended_at: None,
@@ -216,6 +228,30 @@ pub struct TaskRecord {
     /// How much of its dirty rows the store holds.
     pub kept_rows: u32,
     pub kept_bytes: u32,
+    #[serde(skip_serializing_if = "StreamRecord::is_unused")]
+    pub stream: StreamRecord,
+}
+
+/// How far a stream has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StreamRecord {
+    /// After the last batch that is known to be committed.
+    pub position: Option<String>,
+    /// Of all batches up to there.
+    pub rows: u64,
+    /// After the batch that has the task's grant.
+    pub pending: Option<String>,
+    /// The number of the latest attempt's last batch.
+    pub batch: u64,
+    /// The job's run when that attempt began.
+    pub run: u32,
+}
+
+impl StreamRecord {
+    fn is_unused(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

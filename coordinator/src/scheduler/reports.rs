@@ -31,8 +31,12 @@ impl Scheduler {
     pub fn ask_to_commit(&mut self, request: AskToCommitRequest) -> AskToCommitResponse {
         let refused = AskToCommitResponse::default();
         let Some((id, number)) = request.lease.and_then(|lease| self.current(&lease)) else { return refused };
-        let job = &self.jobs[&id];
         let counts = request.counts.unwrap_or_default();
+        if let Some(batch) = request.batch {
+            let granted = self.grant_batch(&id, number, batch, request.receipt, counts);
+            return AskToCommitResponse { granted, ..refused };
+        }
+        let job = &self.jobs[&id];
         match &job.task(number).record.state {
             // A repeat is stored again, which is how a deposed leader finds out that it must not answer.
             TaskState::Granted { grant, .. } if grant.receipt.0 == request.receipt => {
@@ -67,6 +71,7 @@ impl Scheduler {
         let counts = counts.unwrap_or_default();
         match (result, self.current(&lease)) {
             (Reported::Done(_), _) => self.done(&lease, counts, dirty_rows),
+            (Reported::Paused(_), Some((id, number))) => self.pause(&id, number),
             (Reported::Settled(outcome), Some((id, number))) => {
                 self.settled(&id, number, outcome.try_into().unwrap_or(Outcome::Unknown));
             }
@@ -134,7 +139,7 @@ impl Scheduler {
         let TaskState::CutOff { attempt, grant, .. } = job.task(number).record.state.clone() else { return };
         job.task_mut(number).retries.failed_settlements = 0;
         let state = match (outcome, grant) {
-            (Outcome::Committed, Some(grant)) => TaskState::Done(grant),
+            (Outcome::Committed, Some(grant)) => return self.update_task(id, number, |task| task.commit(grant)),
             (Outcome::Unknown, Some(grant)) => {
                 let error = unknown_outcome(job, &[number]);
                 self.fail(id, error);
@@ -158,14 +163,17 @@ impl Scheduler {
         let (is_stopping, was_wanted) = (job.record.status != Status::Running, is_wanted(job, number));
         let lost_snapshot = error.kind() == ErrorKind::SnapshotLost;
         // Stages before the copy were planned from what the snapshot holds.
-        let can_start_over = job.sums.granted_splits == 0 && job.record.stages_before_copy == 0;
-        let max_attempts = job.record.limits.max_attempts;
+        let can_start_over = job.sums.granted_splits == 0 && job.record.stages_before_copy == 0 && job.streams.is_empty();
+        let (max_attempts, most_settlements) = match job.never_gives_up(number) {
+            true => (u32::MAX, u32::MAX),
+            false => (job.record.limits.max_attempts, MOST_SETTLEMENTS),
+        };
         let task = job.task_mut(number);
         let retries = &mut task.retries;
         let (failures, most, name) = match &task.record.state {
             TaskState::CutOff { grant, .. } => {
                 retries.failed_settlements += 1;
-                let most = if is_stopping && grant.is_none() { 3 } else { MOST_SETTLEMENTS };
+                let most = if is_stopping && grant.is_none() { 3 } else { most_settlements };
                 retries.given_up = !error.is_retryable() || retries.failed_settlements >= most;
                 (retries.failed_settlements, most, format!("settling {name}"))
             }

@@ -43,14 +43,19 @@ impl Scheduler {
         assume: Assumption,
         now: Timestamp,
     ) -> Result<JobId> {
-        let Some(id) = self.history().to_resume(&footprint)?.map(|run| run.id.clone()) else {
-            let id = self.submit(submission, now)?;
+        let earlier = self.history().to_resume(&footprint)?.map(|run| run.id.clone());
+        let replacing = earlier.as_ref().and_then(|id| self.replacing_definition(id, &submission));
+        let Some(id) = earlier.filter(|_| replacing.is_none()) else {
+            let definition = replacing.unwrap_or(submission.definition);
+            let id = self.submit(Submission { definition, ..submission }, now)?;
             self.located(&id, Ok(footprint), now);
             return Ok(id);
         };
         if self.needs_resuming(&id, assume)? {
             self.redefine(&id, submission.definition, footprint.into(), submission.limits);
             self.resume(&id, assume)?;
+        } else if submission.limits.has_streams && !self.find(&id)?.status.has_ended() {
+            self.redirect(&id, submission);
         }
         Ok(id)
     }
@@ -97,7 +102,7 @@ impl Scheduler {
         job.pacer = Pacer::new(job.record.limits.rate);
         job.record.run += 1;
         job.record.status = Status::Queued;
-        job.record.error = None;
+        (job.record.error, job.record.is_paused) = (None, false);
         job.record.ended_at = None;
         self.save_job(id);
         Ok(())
@@ -115,6 +120,7 @@ impl Scheduler {
             return Err(Error::user(format!("job {id} cannot resume: {cause}")));
         }
         self.refuse_if_replaced(id)?;
+        job.refuse_if_start_is_lost()?;
         if let Some(error) = unknown_outcomes(job).filter(|_| assume == Assumption::Unspecified) {
             return Err(Error::user(error));
         }
@@ -157,8 +163,10 @@ impl Scheduler {
         self.save_job(id);
         for number in unknown {
             self.update_task(id, number, |task| {
-                let grant = task.state.grant().filter(|_| is_committed).cloned();
-                task.state = grant.map_or(TaskState::Waiting, TaskState::Done);
+                match task.state.grant().filter(|_| is_committed).cloned() {
+                    Some(grant) => task.commit(grant),
+                    None => task.state = TaskState::Waiting,
+                }
             });
         }
     }

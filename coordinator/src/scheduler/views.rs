@@ -76,7 +76,10 @@ impl Scheduler {
         api::Job {
             job_id: record.id.0.clone(),
             name: record.identity.name.clone(),
-            state: JobState::from(record.status).into(),
+            state: match record.status {
+ Status::Cancelled if record.is_paused => JobState::Succeeded,
+ status => status.into(),
+}.into(),
             stage: stage_name(job).to_owned(),
             waiting_for: self.waiting_for(job).unwrap_or_default(),
             error: record.error.clone().unwrap_or_default(),
@@ -91,7 +94,7 @@ impl Scheduler {
             reader: record.identity.reader.clone(),
             writer: record.identity.writer.clone(),
             verification: self.verdict(job).map(|verdict| verdict.view),
-            following: None,
+            following: job.following(),
             snapshot_at: match &record.snapshot {
                 SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),
                 SnapshotRecord::None | SnapshotRecord::Wanted => None,
@@ -107,9 +110,9 @@ impl Scheduler {
             return (!self.policy.single_run).then(|| "a worker: none is alive".to_owned());
         }
         if job.record.status == Status::Queued {
-            let is_full = self.active.len() >= self.policy.max_running_jobs;
+            let is_full = self.running_jobs() >= self.policy.max_running_jobs;
             let blocker = self.blocker(job).map(|blocker| format!("job {}, which {}", blocker.job, blocker.reason));
-            return blocker.or_else(|| is_full.then(|| format!("its turn: {} jobs are running", self.active.len())));
+            return blocker.or_else(|| is_full.then(|| format!("its turn: {} jobs are running", self.running_jobs())));
         }
         // A task keeps its error from before a resume, which nobody waits on.
         let has_failed = |retries: &Retries| retries.failed_attempts + retries.failed_settlements > 0;

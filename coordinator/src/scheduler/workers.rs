@@ -16,6 +16,8 @@ const LONGEST_SILENCE: SignedDuration = SignedDuration::from_secs(3);
 pub struct Worker {
     pub record: WorkerRecord,
     pub leases: BTreeSet<(JobId, u32)>,
+    /// Those of its leases that take no slot.
+    streams: BTreeSet<(JobId, u32)>,
     pub draining: bool,
     pub open_jobs: Vec<OpenJob>,
     /// The job whose connections it most likely still has.
@@ -29,6 +31,7 @@ impl Worker {
         Self {
             record,
             leases: BTreeSet::new(),
+            streams: BTreeSet::new(),
             draining: false,
             open_jobs: Vec::new(),
             last_job: None,
@@ -37,8 +40,18 @@ impl Worker {
         }
     }
 
-    pub fn has_free_slot(&self, now: Timestamp) -> bool {
-        self.leases.len() < self.record.slots as usize && self.takes_tasks(now)
+    pub fn take_lease(&mut self, task: (JobId, u32), is_stream: bool) {
+        self.streams.extend(is_stream.then(|| task.clone()));
+        self.leases.insert(task);
+    }
+
+    pub fn end_lease(&mut self, task: &(JobId, u32)) {
+        self.streams.remove(task);
+        self.leases.remove(task);
+    }
+
+    pub fn has_room(&self, is_stream: bool, now: Timestamp) -> bool {
+        (is_stream || self.leases.len() - self.streams.len() < self.record.slots as usize) && self.takes_tasks(now)
     }
 
     pub fn takes_tasks(&self, now: Timestamp) -> bool {
@@ -85,7 +98,8 @@ impl Scheduler {
         worker.open_jobs.clone_from(&poll.jobs);
         for held in &poll.leases {
             if let Some((job, number)) = held.lease.as_ref().and_then(|lease| self.current(lease)) {
-                self.job_mut(&job).task_mut(number).progress = held.progress.clone().map(Box::new);
+                let task = self.job_mut(&job).task_mut(number);
+(task.progress, task.lag) = (held.progress.clone().map(Box::new), held.lag);
             }
         }
         self.woken.insert(id);

@@ -29,6 +29,8 @@ pub fn of(job: &Job) -> BTreeMap<String, String> {
             let lists_columns = value.get(0).is_some_and(Value::is_object) && key == "table";
             let text = match key.as_str() {
                 "preSql" | "postSql" => outline_of_statements(plugin, key),
+                // How long a job follows may change from run to run.
+                "follow" => (value == "release").to_string(),
                 _ if (is_in(RESOLVED) || is_in(FREE)) && !lists_columns => continue,
                 _ => plain(value),
             };

@@ -18,12 +18,14 @@ use drover_connector_api::database::Access;
 use drover_connector_api::migration::Patterns;
 use drover_connector_api::{Connector, Connectors, Context, Sink, Source};
 
-use self::ends::{Ends, MigrationTarget};
+pub(crate) use self::ends::Ends;
+use self::ends::MigrationTarget;
 use self::export::Export;
 use self::folder::TableFolders;
 pub(crate) use self::plan::target_tables;
 use crate::assembly::Parts;
 use crate::end::{Destination, params};
+use crate::follow::{Follower, Goal};
 use crate::verify::{Verifier, Written};
 
 pub const READER: &str = "databasereader";
@@ -68,11 +70,14 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
         }
     };
     let database = if let MigrationTarget::Database(to) = &target { Some(to.clone()) } else { None };
+    let (goal, mut follower) = (Goal::read(&reader), None);
     let source: Box<dyn Source> = match (source.connector.schema_source, source.connector.table_list, target) {
         (Some(schema), _, target) => {
-            Box::new(Ends { source, schema, target, patterns, overwrite, keep_owners, verify })
+            let ends = Ends { source, schema, target, patterns, overwrite, keep_owners, verify };
+            follower = goal.map(|goal| Follower::new(&ends, goal, &job.settings, connectors)).transpose()?;
+            Box::new(ends)
         }
-        (None, Some(list), MigrationTarget::Folders(folders)) => {
+        (None, Some(list), MigrationTarget::Folders(folders)) if goal.is_none() => {
             Box::new(Export { source, list, patterns, folders, verify })
         }
         _ => {
@@ -82,7 +87,7 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
         }
     };
     let verifier = (verify != Verify::No).then(|| Verifier::of_migration(written));
-    Ok(Parts { verifier, written: Destination::Migrated(database), ..Parts::new(source, sink) })
+    Ok(Parts { follower, verifier, written: Destination::Migrated(database), ..Parts::new(source, sink) })
 }
 
 /// The one database of an end, whose URL tells its system.
@@ -123,6 +128,7 @@ fn login_keys(params: &Params) {
 
 fn reader_keys(params: &Params) -> Patterns {
     login_keys(params);
+    Goal::read(params);
     Patterns::read(params)
 }
 

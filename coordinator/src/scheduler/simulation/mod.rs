@@ -304,7 +304,7 @@ impl World {
     fn poll(&mut self, index: usize) {
         let process = &self.processes[index];
         let held =
-            |task: &Held| HeldLease { lease: task.lease.lease.clone(), progress: None, stopping: task.told_to_stop };
+            |task: &Held| HeldLease { lease: task.lease.lease.clone(), stopping: task.told_to_stop, ..HeldLease::default() };
         let poll = PollRequest {
             worker_id: process.id.0,
             leases: process.tasks.iter().map(held).collect(),
@@ -360,7 +360,7 @@ impl World {
             }
             (Phase::Written, None) => {
                 let (receipt, counts) = (format!("{key:?}"), Some(counts.clone()));
-                let ask = AskToCommitRequest { lease: Some(lease), receipt, counts, dirty_rows: Vec::new() };
+                let ask = AskToCommitRequest { lease: Some(lease), receipt, counts, ..AskToCommitRequest::default() };
                 match self.send(Message::Ask(ask)) {
                     Some(true) => Some(Phase::Granted),
                     Some(false) => failure(ErrorKind::Stopped),

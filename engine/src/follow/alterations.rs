@@ -1,0 +1,95 @@
+//! Makes in the target the tables and columns that the source has gained.
+//!
+//! Some systems commit DDL by itself, so it is in no batch and has no receipt. It is safe to do again instead.
+
+use async_trait::async_trait;
+use drover_common::work::{Receipt, Work};
+use drover_common::{Error, Result, failpoint};
+use drover_connector_api::Gate;
+use drover_connector_api::changes::{Alteration, AlterationKind};
+use drover_connector_api::database::{Probe, Script};
+use drover_connector_api::migration::{Inventory, SourceTable};
+use drover_connector_api::schema::Column;
+
+use super::Run;
+
+impl Run<'_> {
+    pub(super) async fn alter(self, alteration: Alteration) -> Result<()> {
+        let what = match (&alteration.kind, &alteration.table.name) {
+            (AlterationKind::NewTable, table) => format!("making the new table {table}"),
+            (AlterationKind::NewColumn(column), table) => format!("adding the column {column} to {table}"),
+            (AlterationKind::WiderColumn(column), table) => format!("widening the column {column} of {table}"),
+        };
+        let altered = async { self.run_scripts(self.scripts_for(alteration).await?).await };
+        altered.await.map_err(|error| {
+            let advice = "The position is kept: mend that, and run the same command again";
+            if error.is_retryable() { error.context(&what) } else { Error::new(error.kind(), format!("{what}: {error}. {advice}")) }
+        })?;
+        failpoint::reach("after-alteration");
+        tracing::info!("done {what}");
+        Ok(())
+    }
+
+    async fn scripts_for(self, Alteration { table, kind, statements }: Alteration) -> Result<Vec<Script>> {
+        let (ends, target) = (&self.follower.ends, &self.follower.target);
+        let (sql, mut session) = (ends.target_table(&table), target.session(&[])?);
+        let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
+        let mut probe = Probe::new(&mut session, 0);
+        let present = catalog.describe(&mut probe, &sql).await?.columns;
+        let (name, is_new) = match &kind {
+            AlterationKind::NewColumn(name) => (name, true),
+            AlterationKind::WiderColumn(name) => (name, false),
+            AlterationKind::NewTable => {
+                if !present.is_empty() && probe.value(format!("SELECT 1 FROM {sql} LIMIT 1")).await?.is_some() {
+                    return Err(Error::user("the target has a table of that name, and it holds rows"));
+                }
+                session.close();
+                return match ends.is_within_one_system() {
+                    true => Ok(present.is_empty().then(|| Script::new(statements)).into_iter().collect()),
+                    false => self.translated(table).await,
+                };
+            }
+        };
+        session.close();
+        let column = table.schema.column(name).ok_or_else(|| Error::internal("the table lacks the altered column"))?;
+        let column = Column { name: ends.target_column(&table, column), ..column.clone() };
+        if is_new && present.iter().any(|other| target.database.is_same_column(&other.name, &column.name)) {
+            return Ok(Vec::new());
+        }
+        Ok(vec![Script::new(match ends.is_within_one_system() {
+            true => statements,
+            false => self.follower.change_target.alter_column(target, &sql, &column, is_new).await?,
+        })])
+    }
+
+    /// What a migration of only this table would run. It replaces a table that is empty.
+    async fn translated(self, table: SourceTable) -> Result<Vec<Script>> {
+        let (follower, mut inventory) = (self.follower, Inventory { tables: vec![table], ..Inventory::default() });
+        follower.target.schema_target()?.add_stages(&follower.target, false, &mut inventory).await?;
+        inventory.losses.notes().into_iter().for_each(|note| tracing::warn!("{note}"));
+        let tasks = inventory.before.iter().chain(&inventory.after).flat_map(|stage| &stage.tasks);
+        let script = |work: &Work| if let Work::Step(step) = work { Script::of(step).transpose() } else { None };
+        tasks.filter_map(script).collect()
+    }
+
+    pub(super) async fn run_scripts(self, mut scripts: Vec<Script>) -> Result<()> {
+        scripts.retain(|script| !script.statements.is_empty());
+        if scripts.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.follower.target.sink()?.session().await?;
+        for script in scripts {
+            session.step(self.attempt, &script.step("follow".to_owned())?, &[], &mut Ungated).await?;
+        }
+        Ok(())
+    }
+}
+
+struct Ungated;
+
+#[async_trait]
+impl Gate for Ungated {
+    async fn pass(&mut self, _: Receipt) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Ends the following: makes sure that the source is at rest, sets the target's counters, and releases the log.
+
+use std::time::Duration;
+
+use drover_common::{Error, Result, failpoint};
+use drover_connector_api::changes::{Counter, Event};
+use drover_connector_api::database::Script;
+use drover_connector_api::schema::Column;
+
+use super::batches::Batches;
+use super::{Ending, Goal, Run};
+
+/// How long a source must take no write to count as at rest.
+const QUIET: Duration = Duration::from_secs(1);
+const MOST_NAMED_WRITERS: usize = 5;
+const COUNTERS_PER_SCRIPT: usize = 200;
+/// In place of a position: the log has been read to its end, and may be gone.
+const RELEASED: &str = "released";
+
+impl Batches<'_> {
+    /// For a target that has just caught up. False if the log is to be opened again.
+    pub(super) async fn cut_over(&mut self) -> Result<bool> {
+        let changes_before = self.progress.borrow().changes;
+        tokio::time::sleep(QUIET).await;
+        // In this order, a transaction that ends in between is seen by one of the two.
+        let mut writers = self.reader.lock().await.open_writers().await?;
+        self.reader.lock().await.mark_end().await?;
+        if !self.apply_to_mark().await? {
+            return Ok(false);
+        }
+        writers.truncate(MOST_NAMED_WRITERS);
+        let signs = match self.progress.borrow().changes - changes_before {
+            0 => writers.join("; "),
+            changes => format!("{changes} changes have come since the cutover began"),
+        };
+        if !signs.is_empty() {
+            return Err(Error::user(format!(
+                "the source is still being written: {signs}. The position is kept: stop what writes to it, and run \
+                 --cutover again"
+            )));
+        }
+        let counters = self.reader.lock().await.counters().await?;
+        self.run.advance(&counters).await.map(|()| true)
+    }
+}
+
+impl Run<'_> {
+    async fn advance(self, counters: &[Counter]) -> Result<()> {
+        let (ends, target) = (&self.follower.ends, self.follower.change_target);
+        let statements = |Counter { table, column, next }: &Counter| {
+            let column = ends.target_column(table, &Column { name: column.clone(), ..Column::default() });
+            target.advance_counter(&ends.target_table(table), &column, *next)
+        };
+        let scripts = counters.chunks(COUNTERS_PER_SCRIPT).map(|some| Script::new(some.iter().flat_map(statements).collect()));
+        self.run_scripts(scripts.collect()).await.map_err(|error| error.context("setting the target's counters"))
+    }
+
+    /// The stages since the last change may have taken long, so the source is looked at once more.
+    pub(super) async fn release_after(self, position: &str) -> Result<Ending> {
+        let follower = self.follower;
+        if follower.goal != Goal::Cutover {
+            return Err(Error::user("a cutover has begun, so no more changes can be applied. End it with --cutover"));
+        }
+        if position != RELEASED {
+            if self.is_written_after(position).await? {
+                return Err(Error::user(
+                    "the source was written during the cutover, after the last change had been applied, so the target \
+                     lacks those writes. --verify-only lists them. Make them in the target and use --release; or use \
+                     --release, and migrate again with --overwrite",
+                ));
+            }
+            self.gate.pass(None, RELEASED, 0).await?;
+        }
+        follower.log.release(&follower.ends.migration(), self.log_spec).await?;
+        failpoint::reach("after-release");
+        Ok(Ending::Done)
+    }
+
+    async fn is_written_after(self, position: &str) -> Result<bool> {
+        let mut reader = self.follower.log.open(&self.follower.ends.migration(), self.log_spec, position).await?;
+        reader.mark_end().await?;
+        loop {
+            for event in reader.next().await? {
+                match event {
+                    Event::Commit(commit) if commit.is_at_mark => return Ok(false),
+                    Event::Commit(_) | Event::Table(..) => {}
+                    Event::Restart => return Err(Error::transient("the source's tables are being altered")),
+                    _ => return Ok(true),
+                }
+            }
+            reader.confirm(position).await?;
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Plans a migration from the snapshot of a new log, and puts the streams among its stages.
+
+use drover_common::Result;
+use drover_common::footprint::{Footprint, digest};
+use drover_common::work::{Spec, Stage, StageKind, Stream, Work};
+use drover_connector_api::Plan;
+use drover_connector_api::changes::LogStart;
+
+use super::{Duty, Follower, Goal, StreamSpec, VERSION};
+
+impl Follower {
+    /// What a run would do. The source is left as it is.
+    pub(crate) async fn preview(&self, channels: u32) -> Result<Plan> {
+        if self.goal == Goal::Release {
+            let note = "the source would stop keeping its log for this target".to_owned();
+            return Ok(Plan { notes: vec![note], ..Plan::default() });
+        }
+        let migration = self.ends.migration();
+        self.log.check(&migration).await?;
+        let inventory = self.ends.schema.inventory(&migration).await?;
+        self.plan_from(LogStart { inventory, spec: Spec::new(&())?, position: String::new() }, channels).await
+    }
+
+    /// From here on, the source keeps its log.
+    pub(crate) async fn start(&self, footprint: &Footprint, channels: u32) -> Result<Plan> {
+        let (migration, name) = (self.ends.migration(), log_name(footprint));
+        if self.goal == Goal::Release {
+            let released = self.log.release_all(&migration, &name, None).await?;
+            let note = match released.is_empty() {
+                true => "the source kept nothing for this target and these patterns".to_owned(),
+                false => format!("removed from the source: {}", released.join(", ")),
+            };
+            return Ok(Plan { notes: vec![note], ..Plan::default() });
+        }
+        self.log.check(&migration).await?;
+        let start = self.log.start(&migration, &name).await?;
+        let spec = start.spec.clone();
+        // Earlier starts go only once the target is known to be free: one may belong to a follower on another machine.
+        let planned = async {
+            let plan = self.plan_from(start, channels).await?;
+            self.log.release_all(&migration, &name, Some(&spec)).await.map(|_| plan)
+        };
+        let planned = planned.await;
+        if planned.is_err()
+            && let Err(error) = self.log.release(&migration, &spec).await
+        {
+            tracing::warn!("the source still keeps its log; use --release: {error}");
+        }
+        planned
+    }
+
+    async fn plan_from(&self, LogStart { inventory, spec, position }: LogStart, channels: u32) -> Result<Plan> {
+        let mut plan = self.ends.plan_from(inventory, channels).await?;
+        let mut held_back: Vec<Stage> = plan.after.extract_if(.., |stage| stage.kind == StageKind::Sequences).collect();
+        held_back.extend(self.change_target.hold_back(&self.target, &mut plan.after).await?);
+        let stream = |kind: StageKind, duty: Duty, label: &str| -> Result<Stage> {
+            let spec = Spec::new(&StreamSpec { version: VERSION, duty, log: spec.clone(), start: position.clone() })?;
+            Ok(Stage { kind, tasks: vec![Work::Stream(Stream { label: label.to_owned(), spec })] })
+        };
+        plan.after.push(stream(StageKind::Follow, Duty::Apply, "following the log")?);
+        plan.after.extend(held_back);
+        plan.after.push(stream(StageKind::Release, Duty::Release, "releasing the log")?);
+        Ok(plan)
+    }
+}
+
+/// The same for the same tables on their way to the same database, under any spelling of the servers.
+fn log_name(footprint: &Footprint) -> String {
+    let mut parts: Vec<&String> = Vec::new();
+    for source in &footprint.sources {
+        parts.extend(source.location.path.iter().chain([&source.filter]));
+    }
+    for target in &footprint.targets {
+        parts.extend(target.server.lineage.iter().chain(&target.server.addresses).take(1).chain(&target.path));
+    }
+    format!("drover_{}", digest(parts))
+}

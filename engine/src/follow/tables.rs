@@ -1,0 +1,127 @@
+//! The tables that a log has described, each with the changes that have yet to go to the target.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use drover_common::{Error, ErrorKind, Result};
+use drover_connector_api::Rejects;
+use drover_connector_api::changes::{
+    Applier, ChangedRows, ChangedTable, LoggedTable, Row, TableChanges, TableId, Updates,
+};
+
+use super::compaction::{Compactor, Shape};
+use crate::migrate::Ends;
+
+#[derive(Default)]
+pub struct Tables {
+    known: HashMap<TableId, Table>,
+    /// Those that may have pending changes.
+    changed: Vec<TableId>,
+}
+
+struct Table {
+    logged: Arc<LoggedTable>,
+    target: ChangedTable,
+    /// The target's name for each of the log's columns.
+    names: Vec<String>,
+    shape: Shape,
+    pending: Option<Compactor>,
+}
+
+impl Tables {
+    pub fn has_pending(&self, id: TableId) -> bool {
+        self.known.get(&id).is_some_and(|table| table.pending.is_some())
+    }
+
+    /// The table must have no pending changes.
+    pub fn describe(&mut self, ends: &Ends, id: TableId, logged: Arc<LoggedTable>) -> Result<()> {
+        let (table, columns) = (&logged.table, &logged.table.schema.columns);
+        let place = |name: &String| {
+            let place = columns.iter().position(|column| column.name == *name);
+            place.ok_or_else(|| Error::internal(format!("the log of {} lacks the column {name}", table.name)))
+        };
+        let shape = Shape {
+            columns: ends.copied(table).map(|column| place(&column.name)).collect::<Result<_>>()?,
+            key: table.schema.key.iter().map(place).collect::<Result<_>>()?,
+            width: columns.len(),
+        };
+        let names: Vec<String> = columns.iter().map(|column| ends.target_column(table, column)).collect();
+        let key = shape.key.iter().map(|place| names[*place].clone()).collect();
+        let target = ChangedTable { sql: ends.target_table(table), key };
+        self.known.insert(id, Table { logged, target, names, shape, pending: None });
+        Ok(())
+    }
+
+    pub fn change(&mut self, id: TableId, change: impl FnOnce(&mut Compactor, &Shape) -> Result<()>) -> Result<()> {
+        let table = self.known.get_mut(&id).ok_or_else(undescribed)?;
+        if table.pending.is_none() {
+            self.changed.push(id);
+        }
+        change(table.pending.get_or_insert_default(), &table.shape).map_err(|error| error.context(&table.logged.table.name))
+    }
+
+    /// Several tables of a log may go to one of the target, as partitions do. All are emptied together.
+    pub async fn truncate(&mut self, id: TableId, applier: &mut dyn Applier) -> Result<()> {
+        let target = self.known.get(&id).ok_or_else(undescribed)?.target.clone();
+        for id in &self.changed {
+            if let Some(table) = self.known.get_mut(id).filter(|table| table.target.sql == target.sql) {
+                table.pending = None;
+            }
+        }
+        applier.truncate(&target).await.map_err(|error| error.context(format!("emptying {}", target.sql)))
+    }
+
+    pub async fn flush(&mut self, applier: &mut dyn Applier) -> Result<()> {
+        for id in std::mem::take(&mut self.changed) {
+            let Some(table) = self.known.get_mut(&id) else { continue };
+            let Some(pending) = table.pending.take() else { continue };
+            let applied = table.apply(pending, applier).await;
+            applied.map_err(|error| with_advice(error).context(format!("applying changes to {}", table.target.sql)))?;
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    async fn apply(&self, pending: Compactor, applier: &mut dyn Applier) -> Result<()> {
+        let Shape { columns, key, .. } = &self.shape;
+        let prefers_updates = !key.is_empty() && applier.prefers_updates(&self.target).await?;
+        let effect = pending.finish(&self.shape, prefers_updates);
+        let mut changes = TableChanges {
+            deleted: self.decode(if key.is_empty() { columns } else { key }, effect.deleted).await?,
+            inserted: self.decode(columns, effect.inserted).await?,
+            updated: Vec::new(),
+        };
+        for ((set, moves_keys), rows) in effect.updated {
+            let rows = self.decode(&[&key[..], &set[..]].concat(), rows).await?;
+            changes.updated.extend(rows.map(|rows| Updates { rows, moves_keys }));
+        }
+        if changes.deleted.is_none() && changes.inserted.is_none() && changes.updated.is_empty() {
+            return Ok(());
+        }
+        let mut rejects = Rejects::new(&self.logged.table.name, Some(0), Box::new(std::io::sink()));
+        applier.apply(&self.target, changes, &mut rejects).await
+    }
+
+    async fn decode(&self, places: &[usize], rows: Vec<Row>) -> Result<Option<ChangedRows>> {
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let (columns, count) = (places.iter().map(|place| self.names[*place].clone()).collect(), rows.len());
+        Ok(Some(ChangedRows { columns, count, reader: self.logged.decoder.reader(places, rows).await? }))
+    }
+}
+
+fn undescribed() -> Error {
+    Error::internal("the log has a change to a table that it has not described")
+}
+
+/// No error limit can set a change aside, so the usual advice on dirty rows would mislead.
+fn with_advice(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::TooManyDirtyRows => Error::user(format!(
+            "{error}. The position is kept: alter the target so that it takes the row, and run the same command again"
+        )),
+        _ => error,
+    }
+}
