@@ -12,6 +12,7 @@ mod check;
 mod client;
 mod commands;
 mod differences;
+mod follow;
 mod job_file;
 mod local;
 mod migrate;

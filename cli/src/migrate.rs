@@ -3,19 +3,21 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use drover_common::job::{Datasources, ParseOptions};
+use drover_common::job::{Datasources, ParseOptions, Verify};
 use drover_common::work::{Stage, Work};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::database::Script;
 use drover_connector_api::sql::JdbcUrl;
 use drover_connector_api::{Connector, FileAccess, Moment};
 use drover_connectors::ALL;
+use drover_engine::follow::Goal;
 use drover_engine::{Route, migrate};
 use drover_proto::SubmitJobRequest;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
 use crate::arguments::{Resuming, assumption};
+use crate::follow::FollowFlags;
 use crate::output::print;
 use crate::place::Place;
 
@@ -45,7 +47,7 @@ pub struct Migrate {
     /// Set aside up to so many rows that the target cannot hold, and go on
     #[arg(long, value_name = "ROWS")]
     error_limit: Option<u64>,
-    /// Compare the copy with the source, under the copy's snapshot
+    /// Compare the copy with the source, under the copy's snapshot; with --cutover, compare them before it
     #[arg(long)]
     verify: bool,
     /// Copy nothing, and compare the tables as they are now
@@ -55,32 +57,62 @@ pub struct Migrate {
     #[arg(long, conflicts_with = "resume")]
     dry_run: bool,
     #[command(flatten)]
+    following: FollowFlags,
+    #[command(flatten)]
     resuming: Resuming,
     #[command(flatten)]
     place: Place,
 }
 
 pub async fn migrate(arguments: Migrate) -> Result<ExitCode> {
-    // A `$` in a password or a pattern is no variable.
-    let text = arguments.job()?.to_string().replace('$', r"\u0024");
-    let job = Job::parse(&text, &ParseOptions::default())?.job;
-    if arguments.dry_run {
-        return show_plan(&job).await;
-    }
-    let request = SubmitJobRequest {
-        job_text: text,
-        name: "migrate".to_owned(),
-        resume: arguments.resuming.resume,
-        assume: assumption(arguments.resuming.assume),
-        ..SubmitJobRequest::default()
+    let verify = match (arguments.verify_only, arguments.verify) {
+        (true, _) => Verify::Only,
+        (false, true) => Verify::AfterCopying,
+        (false, false) => Verify::No,
     };
-    arguments.place.run(request, Datasources::default()).await
+    let goal = arguments.following.goal();
+    if goal != Some(Goal::Cutover) || verify == Verify::No || arguments.dry_run {
+        return arguments.run(goal, verify).await;
+    }
+    // The source keeps its log unless the tables are found equal.
+    for (goal, verify) in [(Some(Goal::CatchUp), Verify::No), (None, Verify::Only)] {
+        let status = arguments.run(goal, verify).await?;
+        if status != ExitCode::SUCCESS {
+            eprintln!("The cutover has not begun. Tables differ also while the source is still being written");
+            return Ok(status);
+        }
+    }
+    arguments.run(goal, Verify::No).await
 }
 
 impl Migrate {
-    fn job(&self) -> Result<Value> {
+    async fn run(&self, goal: Option<Goal>, verify: Verify) -> Result<ExitCode> {
+        // A `$` in a password or a pattern is no variable.
+        let text = self.job(goal, verify)?.to_string().replace('$', r"\u0024");
+        let job = Job::parse(&text, &ParseOptions::default())?.job;
+        if self.dry_run {
+            return show_plan(&job).await;
+        }
+        let resume = match self.following.goal() {
+            Some(_) => goal.is_some_and(|goal| goal != Goal::Release),
+            None => self.resuming.resume,
+        };
+        let request = SubmitJobRequest {
+            job_text: text,
+            name: "migrate".to_owned(),
+            resume,
+            assume: assumption(self.resuming.assume),
+            ..SubmitJobRequest::default()
+        };
+        self.place.run(request, Datasources::default()).await
+    }
+
+    fn job(&self, goal: Option<Goal>, verify: Verify) -> Result<Value> {
         let mut reader = login("source", &self.source, migrate::can_be_source)?;
         (reader["include"], reader["exclude"]) = (json!(self.include), json!(self.exclude));
+        if let Some((word, _)) = Goal::ALL.iter().find(|(_, named)| Some(*named) == goal) {
+            reader["follow"] = json!(word);
+        }
         let mut writer = match self.target.split_once("://").map(|(scheme, _)| scheme) {
             Some("s3" | "s3a" | "hdfs" | "file") => json!({"path": self.target}),
             // A URL with a typing mistake must not become a folder, whose name would hold its password.
@@ -92,7 +124,7 @@ impl Migrate {
             _ => login("target", &self.target, migrate::can_be_target)?,
         };
         (writer["overwrite"], writer["keepOwners"]) = (self.overwrite.into(), (!self.no_owner).into());
-        let verify = if self.verify_only { json!("only") } else { json!(self.verify) };
+        let verify = if verify == Verify::Only { json!("only") } else { json!(verify == Verify::AfterCopying) };
         let content = json!({
             "reader": {"name": migrate::READER, "parameter": reader},
             "writer": {"name": migrate::WRITER, "parameter": writer},

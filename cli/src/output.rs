@@ -88,13 +88,16 @@ fn summary(job: &Job) -> String {
         }
         add("rows", &rows);
         let per_second = |amount: u64| (amount as f64 / seconds.max(0.001)) as u64;
-        add(
-            "speed",
-            &format!("{} rows/s, {}/s", HumanCount(per_second(counts.rows_read)), HumanBytes(per_second(counts.bytes))),
-        );
+        // A follower's time is not that of its copy.
+        if job.following.is_none() {
+            let (rows, bytes) = (HumanCount(per_second(counts.rows_read)), HumanBytes(per_second(counts.bytes)));
+            add("speed", &format!("{rows} rows/s, {bytes}/s"));
+        }
         let retries = if splits.retries > 0 { format!(", {} retried", splits.retries) } else { String::new() };
         add("splits", &format!("{} of {} done{retries}, at most {} at once", splits.done, splits.total, job.channels));
     }
+    let is_following = job.state() == JobState::Running && job.stage == "follow";
+    job.following.iter().for_each(|following| add("follow", &crate::follow::summary(following, is_following)));
     job.verification.iter().for_each(|found| add("verified", &crate::differences::summary(found)));
     let times =
         [("source", counts.source_micros), ("target", counts.target_micros), ("rate limit", counts.throttle_micros)];
@@ -107,6 +110,9 @@ fn summary(job: &Job) -> String {
         add("time", &shares.collect::<Vec<_>>().join(", "));
     }
     job.notes.iter().for_each(|note| add("note", note));
+    if job.state().has_ended() && job.stage == "follow" {
+        add("next", "the position is kept: go on with --follow, --catch-up or --cutover, or give up with --release");
+    }
     for (label, text) in [("waits", &job.waiting_for), ("error", &job.error)] {
         if !text.is_empty() {
             add(label, text);

@@ -53,6 +53,9 @@ impl Progress {
         if let Some(found) = job.verification.as_ref().filter(|_| message.is_empty() && job.stage == "verify") {
             message = crate::differences::summary(found);
         }
+        if let Some(following) = job.following.as_ref().filter(|_| message.is_empty() && job.stage == "follow") {
+            message = crate::follow::summary(following, true);
+        }
         let stage = if job.stage.is_empty() { "queued" } else { &job.stage };
         let is_news = !job.waiting_for.is_empty() && job.waiting_for != self.last_wait;
         if self.bar.is_hidden() && (is_news || self.last_line.elapsed() >= LINE_INTERVAL) {

@@ -147,8 +147,10 @@ impl Work {
 
     /// About as much as it takes in memory, in the store and in a lease.
     pub fn bytes(&self) -> usize {
-        let (Self::Split(Split { spec, .. }) | Self::Step(Step { spec, .. }) | Self::Compare(Comparison { spec, .. }) | Self::Stream(Stream { spec, .. })) =
-            self;
+        let (Self::Split(Split { spec, .. })
+        | Self::Step(Step { spec, .. })
+        | Self::Compare(Comparison { spec, .. })
+        | Self::Stream(Stream { spec, .. })) = self;
         self.label().len() + spec.0.get().len()
     }
 }

@@ -72,7 +72,15 @@ impl Task {
         let (progress, lag) = (watch::Sender::new(Counts::default()), watch::Sender::new(None));
         let is_stream = lease.settle.is_none() && matches!(assignment, Ok(Assignment { work: Work::Stream(_), .. }));
         let [stop, finished, reported] = std::array::from_fn(|_| CancellationToken::new());
-        let handle = TaskHandle { lease: reference, progress: progress.subscribe(), lag: lag.subscribe(), is_stream, stop, finished, reported };
+        let handle = TaskHandle {
+            lease: reference,
+            progress: progress.subscribe(),
+            lag: lag.subscribe(),
+            is_stream,
+            stop,
+            finished,
+            reported,
+        };
         (
             Self {
                 config,
@@ -194,8 +202,16 @@ impl Task {
     }
 
     /// The same, also for one `batch` of a stream.
-    pub async fn ask(&self, receipt: Receipt, counts: Counts, dirty_rows: &[String], batch: Option<Batch>) -> Result<()> {
-        if let Some(bytes) = batch.as_ref().map(|batch| batch.position.len()).filter(|bytes| *bytes > MOST_RECEIPT_BYTES) {
+    pub async fn ask(
+        &self,
+        receipt: Receipt,
+        counts: Counts,
+        dirty_rows: &[String],
+        batch: Option<Batch>,
+    ) -> Result<()> {
+        if let Some(bytes) =
+            batch.as_ref().map(|batch| batch.position.len()).filter(|bytes| *bytes > MOST_RECEIPT_BYTES)
+        {
             return Err(Error::user(format!(
                 "its position takes {bytes} bytes, and the limit is {MOST_RECEIPT_BYTES}: too many tables have been \
                  added or altered since the copy. Use --release, and migrate again with --overwrite"

@@ -93,7 +93,9 @@ impl Applicant<'_> {
         let watermark = history.checkpoint_for(self.footprint)?;
         let watermark_file = watermark.as_deref().map(|name| ledger.path_of_watermark(name)).transpose()?;
         if self.locator.is_resuming && own.iter().any(|file| file.runner().is_some()) {
-            return Err(Error::user("this job is still running in another process, so it cannot be resumed"));
+            return Err(Error::user(
+                "this job is still running in another process, so it cannot be resumed; stop that one first",
+            ));
         }
         if let Some(file) =
             watermark_file.as_deref().and_then(|path| ledger.get(path)).filter(|file| file.runner().is_some())

@@ -125,8 +125,10 @@ fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> Resu
     };
     let goal = route.follower.map(|follower| follower.goal);
     let (has_streams, is_endless) = (goal.is_some(), goal == Some(follow::Goal::Forever));
-    let (definition, limits) = (Sealed(sealed.into()), Limits { has_streams, is_endless, ..Limits::from(&job.settings) });
-    let starting_over = goal.map(|_| seal(&follow::starting_over(&job))).transpose()?.map(|sealed| Sealed(sealed.into()));
+    let (definition, limits) =
+        (Sealed(sealed.into()), Limits { has_streams, is_endless, ..Limits::from(&job.settings) });
+    let starting_over =
+        goal.map(|_| seal(&follow::starting_over(&job))).transpose()?.map(|sealed| Sealed(sealed.into()));
     Ok((Submission { id: new_id(), identity, definition, starting_over, limits, warnings }, job))
 }
 

@@ -163,7 +163,8 @@ impl Scheduler {
         let (is_stopping, was_wanted) = (job.record.status != Status::Running, is_wanted(job, number));
         let lost_snapshot = error.kind() == ErrorKind::SnapshotLost;
         // Stages before the copy were planned from what the snapshot holds.
-        let can_start_over = job.sums.granted_splits == 0 && job.record.stages_before_copy == 0 && job.streams.is_empty();
+        let can_start_over =
+            job.sums.granted_splits == 0 && job.record.stages_before_copy == 0 && job.streams.is_empty();
         let (max_attempts, most_settlements) = match job.never_gives_up(number) {
             true => (u32::MAX, u32::MAX),
             false => (job.record.limits.max_attempts, MOST_SETTLEMENTS),

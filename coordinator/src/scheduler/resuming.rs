@@ -54,8 +54,8 @@ impl Scheduler {
         if self.needs_resuming(&id, assume)? {
             self.redefine(&id, submission.definition, footprint.into(), submission.limits);
             self.resume(&id, assume)?;
-        } else if submission.limits.has_streams && !self.find(&id)?.status.has_ended() {
-            self.redirect(&id, submission);
+        } else if submission.limits.has_streams {
+            self.redirect(&id, submission)?;
         }
         Ok(id)
     }
@@ -162,11 +162,9 @@ impl Scheduler {
         // The note is stored first, so that no task is skipped without it.
         self.save_job(id);
         for number in unknown {
-            self.update_task(id, number, |task| {
-                match task.state.grant().filter(|_| is_committed).cloned() {
-                    Some(grant) => task.commit(grant),
-                    None => task.state = TaskState::Waiting,
-                }
+            self.update_task(id, number, |task| match task.state.grant().filter(|_| is_committed).cloned() {
+                Some(grant) => task.commit(grant),
+                None => task.state = TaskState::Waiting,
             });
         }
     }

@@ -72,10 +72,19 @@ impl Job {
 
 impl Scheduler {
     /// Whether a stream may commit a batch. An empty receipt says that there is nothing to commit.
-    pub(super) fn grant_batch(&mut self, id: &JobId, number: u32, batch: Batch, receipt: String, counts: Counts) -> bool {
+    pub(super) fn grant_batch(
+        &mut self,
+        id: &JobId,
+        number: u32,
+        batch: Batch,
+        receipt: String,
+        counts: Counts,
+    ) -> bool {
         let job = &self.jobs[id];
         let record = &job.task(number).record;
-        let (TaskState::Running { worker, .. } | TaskState::Granted { worker, .. }) = record.state else { return false };
+        let (TaskState::Running { worker, .. } | TaskState::Granted { worker, .. }) = record.state else {
+            return false;
+        };
         if batch.number == record.stream.batch {
             // As for any task, a repeat is stored again.
             self.update_task(id, number, |_| {});
@@ -115,14 +124,21 @@ impl Scheduler {
     }
 
     /// Gives a job that is under way a new definition. Its stream starts anew under that, from where it is.
-    pub(super) fn redirect(&mut self, id: &JobId, Submission { definition, limits, .. }: Submission) {
-        let Some(footprint) = self.jobs[id].footprint.clone() else { return };
+    pub(super) fn redirect(&mut self, id: &JobId, Submission { definition, limits, .. }: Submission) -> Result<()> {
+        let job = self.jobs.get(id).filter(|job| !job.record.status.has_ended());
+        let Some(footprint) = job.and_then(|job| job.footprint.clone()) else {
+            return Err(Error::user(format!(
+                "job {id} has already made its cutover, and its log is gone. To migrate again from the start, run \
+                 this command with --release, and then with --overwrite"
+            )));
+        };
         self.redefine(id, definition, footprint, limits);
         let job = self.job_mut(id);
         if job.is_streaming() {
             job.record.run += 1;
         }
         self.save_job(id);
+        Ok(())
     }
 
     /// For a stopped job that has lost its start: the definition of the new job that takes its place.

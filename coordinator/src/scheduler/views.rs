@@ -77,9 +77,10 @@ impl Scheduler {
             job_id: record.id.0.clone(),
             name: record.identity.name.clone(),
             state: match record.status {
- Status::Cancelled if record.is_paused => JobState::Succeeded,
- status => status.into(),
-}.into(),
+                Status::Cancelled if record.is_paused => JobState::Succeeded,
+                status => status.into(),
+            }
+            .into(),
             stage: stage_name(job).to_owned(),
             waiting_for: self.waiting_for(job).unwrap_or_default(),
             error: record.error.clone().unwrap_or_default(),

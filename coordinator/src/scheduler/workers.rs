@@ -99,7 +99,7 @@ impl Scheduler {
         for held in &poll.leases {
             if let Some((job, number)) = held.lease.as_ref().and_then(|lease| self.current(lease)) {
                 let task = self.job_mut(&job).task_mut(number);
-(task.progress, task.lag) = (held.progress.clone().map(Box::new), held.lag);
+                (task.progress, task.lag) = (held.progress.clone().map(Box::new), held.lag);
             }
         }
         self.woken.insert(id);

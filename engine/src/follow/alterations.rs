@@ -23,7 +23,11 @@ impl Run<'_> {
         let altered = async { self.run_scripts(self.scripts_for(alteration).await?).await };
         altered.await.map_err(|error| {
             let advice = "The position is kept: mend that, and run the same command again";
-            if error.is_retryable() { error.context(&what) } else { Error::new(error.kind(), format!("{what}: {error}. {advice}")) }
+            if error.is_retryable() {
+                error.context(&what)
+            } else {
+                Error::new(error.kind(), format!("{what}: {error}. {advice}"))
+            }
         })?;
         failpoint::reach("after-alteration");
         tracing::info!("done {what}");

@@ -209,7 +209,8 @@ impl Batches<'_> {
         };
         if self.batch.changes == 0 {
             self.batch.first_change = Some(Instant::now());
-            self.progress.send_modify(|progress| progress.behind_since = progress.behind_since.or(Some(Timestamp::now())));
+            self.progress
+                .send_modify(|progress| progress.behind_since = progress.behind_since.or(Some(Timestamp::now())));
         }
         self.boundary = None;
         self.batch.changes += 1;

@@ -103,7 +103,8 @@ impl Compactor {
                 effect.inserted.push(self.taken_columns(shape, values));
                 continue;
             }
-            let is_set = |place: &&usize| cells[**place] != Cell::Unchanged && (moves_key || !shape.key.contains(place));
+            let is_set =
+                |place: &&usize| cells[**place] != Cell::Unchanged && (moves_key || !shape.key.contains(place));
             group.0.clear();
             group.0.extend(shape.columns.iter().filter(is_set));
             group.1 = moves_key;

@@ -51,7 +51,8 @@ impl Run<'_> {
             let column = ends.target_column(table, &Column { name: column.clone(), ..Column::default() });
             target.advance_counter(&ends.target_table(table), &column, *next)
         };
-        let scripts = counters.chunks(COUNTERS_PER_SCRIPT).map(|some| Script::new(some.iter().flat_map(statements).collect()));
+        let scripts =
+            counters.chunks(COUNTERS_PER_SCRIPT).map(|some| Script::new(some.iter().flat_map(statements).collect()));
         self.run_scripts(scripts.collect()).await.map_err(|error| error.context("setting the target's counters"))
     }
 

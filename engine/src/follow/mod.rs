@@ -51,8 +51,12 @@ pub enum Goal {
 }
 
 impl Goal {
-    pub const ALL: [(&str, Self); 4] =
-        [("forever", Self::Forever), ("catchUp", Self::CatchUp), ("cutover", Self::Cutover), ("release", Self::Release)];
+    pub const ALL: [(&str, Self); 4] = [
+        ("forever", Self::Forever),
+        ("catchUp", Self::CatchUp),
+        ("cutover", Self::Cutover),
+        ("release", Self::Release),
+    ];
 
     pub(crate) fn read(reader: &Params) -> Option<Self> {
         reader.choice("follow", &Self::ALL)

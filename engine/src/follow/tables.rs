@@ -57,7 +57,8 @@ impl Tables {
         if table.pending.is_none() {
             self.changed.push(id);
         }
-        change(table.pending.get_or_insert_default(), &table.shape).map_err(|error| error.context(&table.logged.table.name))
+        change(table.pending.get_or_insert_default(), &table.shape)
+            .map_err(|error| error.context(&table.logged.table.name))
     }
 
     /// Several tables of a log may go to one of the target, as partitions do. All are emptied together.

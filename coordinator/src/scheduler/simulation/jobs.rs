@@ -80,7 +80,14 @@ impl JobModel {
         Self {
             id: JobId(number.to_string()),
             kind,
-            limits: Limits { channels: rng.random_range(1..4), errors, rate: Rate::default(), max_attempts: 4, has_streams: false, is_endless: false },
+            limits: Limits {
+                channels: rng.random_range(1..4),
+                errors,
+                rate: Rate::default(),
+                max_attempts: 4,
+                has_streams: false,
+                is_endless: false,
+            },
             comparisons: splits.end..splits.end + rng.random_range(0..3),
             splits,
             // A job that can never succeed would rightly keep all later ones from its checkpoint.

@@ -303,8 +303,11 @@ impl World {
 
     fn poll(&mut self, index: usize) {
         let process = &self.processes[index];
-        let held =
-            |task: &Held| HeldLease { lease: task.lease.lease.clone(), stopping: task.told_to_stop, ..HeldLease::default() };
+        let held = |task: &Held| HeldLease {
+            lease: task.lease.lease.clone(),
+            stopping: task.told_to_stop,
+            ..HeldLease::default()
+        };
         let poll = PollRequest {
             worker_id: process.id.0,
             leases: process.tasks.iter().map(held).collect(),

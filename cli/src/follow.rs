@@ -1,0 +1,50 @@
+//! The flags by which `drover migrate` follows its source's change log, and how a follower's lag is shown.
+
+use clap::Args;
+use drover_engine::follow::Goal;
+use drover_proto::Following;
+use indicatif::{HumanBytes, HumanCount};
+
+#[derive(Args)]
+#[group(multiple = false, conflicts_with_all = ["verify_only", "error_limit"])]
+pub struct FollowFlags {
+    /// After the copy, apply the source's changes until stopped; the same command goes on from there
+    #[arg(long)]
+    follow: bool,
+    /// As --follow, but exit once the changes up to now are applied
+    #[arg(long)]
+    catch_up: bool,
+    /// Catch up, finish the target for the application, and release the source
+    #[arg(long)]
+    cutover: bool,
+    /// Give up following: only have the source stop keeping its log for this target
+    #[arg(long, conflicts_with_all = ["verify", "overwrite", "resume"])]
+    release: bool,
+}
+
+impl FollowFlags {
+    pub fn goal(&self) -> Option<Goal> {
+        let flags = [
+            (self.follow, Goal::Forever),
+            (self.catch_up, Goal::CatchUp),
+            (self.cutover, Goal::Cutover),
+            (self.release, Goal::Release),
+        ];
+        flags.into_iter().find_map(|(is_set, goal)| is_set.then_some(goal))
+    }
+}
+
+/// Only the number of changes is known of a follower that does not run.
+pub fn summary(following: &Following, is_running: bool) -> String {
+    let applied = format!("{} changes applied", HumanCount(following.changes));
+    if !is_running {
+        return applied;
+    }
+    format!(
+        "{:.1} s and {} behind, {} changes/s, {applied}; the source keeps {} of log",
+        following.lag_seconds,
+        HumanBytes(following.lag_bytes),
+        HumanCount(following.changes_per_second.round() as u64),
+        HumanBytes(following.held_bytes)
+    )
+}
