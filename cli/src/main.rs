@@ -14,6 +14,7 @@ mod commands;
 mod differences;
 mod follow;
 mod job_file;
+mod leftovers;
 mod local;
 mod migrate;
 mod output;

@@ -177,6 +177,9 @@ async fn show_plan(job: &Job) -> Result<ExitCode> {
         comment(&format!("{}: about {} rows", split.label, HumanCount(split.estimated_rows)))?;
     }
     print_stages(&plan.after)?;
+    if !plan.leftovers.is_empty() {
+        print(format!("\n{}", plan.leftovers.trim_end()))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

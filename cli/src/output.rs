@@ -31,6 +31,7 @@ pub fn written(result: io::Result<()>) -> Result<()> {
 /// Reports the end of a job, and gives the exit status for it.
 pub fn conclude(job: &Job, json: bool, was_signalled: bool) -> Result<ExitCode> {
     eprintln!("{}", summary(job));
+    crate::leftovers::save(job)?;
     if json {
         print_json(job)?;
     }

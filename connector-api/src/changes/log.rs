@@ -24,6 +24,12 @@ pub trait ChangeLog: Send + Sync {
     /// Reads on from `position`. It fails for good if any of the log after that is lost.
     async fn open(&self, migration: &Migration<'_>, spec: &Spec, position: &str) -> Result<Box<dyn LogReader>>;
 
+    /// At the end of a cutover: for people, the changes of the schema since the start that the log did not give, and
+    /// that the target is not known to have.
+    async fn drift(&self, _migration: &Migration<'_>, _spec: &Spec) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Lets go of what the source keeps for the start that gave `spec`. It may be gone already.
     async fn release(&self, migration: &Migration<'_>, spec: &Spec) -> Result<()>;
 
@@ -129,6 +135,10 @@ pub enum AlterationKind {
     NewColumn(String),
     /// The column takes more values than before.
     WiderColumn(String),
+    /// It is gone, or has another name. The job stops while the target has it with rows.
+    DroppedTable,
+    /// The same. The job stops while the target has it.
+    DroppedColumn(String),
 }
 
 #[derive(Clone, Copy, Debug, Default)]

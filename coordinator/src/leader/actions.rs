@@ -234,6 +234,7 @@ impl Runner {
             snapshot: self.keep(plan.snapshot),
             rows_stay_put: plan.rows_stay_put,
             checkpoint,
+            leftovers: plan.leftovers,
             notes: [checked.target.notes, plan.notes].concat(),
         })
     }

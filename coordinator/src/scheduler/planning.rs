@@ -44,6 +44,7 @@ pub struct PlanReport {
     pub shape: Option<Shape>,
     /// For a job that claims a checkpoint: the value that holds once the job has succeeded.
     pub checkpoint: Option<Checkpoint>,
+    pub leftovers: String,
     pub notes: Vec<String>,
 }
 
@@ -88,6 +89,7 @@ impl Scheduler {
         job.record.snapshot = taken(report.snapshot, now);
         job.record.rows_stay_put = report.rows_stay_put;
         job.record.shape = report.shape;
+        job.record.leftovers = report.leftovers;
         job.record.stages_before_copy = report.before.len();
         if let Some(next) = report.checkpoint {
             self.propose_checkpoint(id, next);

@@ -84,6 +84,8 @@ pub struct JobRecord {
     pub status: Status,
     pub error: Option<String>,
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub leftovers: String,
     /// Rises when the job resumes or gives up its snapshot. Work begun in an earlier run may not commit.
     pub run: u32,
     /// The stages before the copy; known once the job is checked.
@@ -125,6 +127,7 @@ impl JobRecord {
             status: Status::Queued,
             error: None,
             notes: Vec::new(),
+            leftovers: String::new(),
             run: 0,
             preparation: None,
             plan: None,

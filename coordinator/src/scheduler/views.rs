@@ -10,6 +10,14 @@ use super::records::{JobRecord, SnapshotRecord, Status, TaskState};
 
 impl Scheduler {
     pub fn job(&self, id: &JobId) -> Option<api::Job> {
+        let ended = self.record(id).filter(|record| record.status.has_ended());
+        Some(api::Job {
+            leftovers: ended.map(|record| record.leftovers.clone()).unwrap_or_default(),
+            ..self.listed(id)?
+        })
+    }
+
+    fn listed(&self, id: &JobId) -> Option<api::Job> {
         match self.unloaded.get(id) {
             Some(job) => Some(api::Job { notes: job.record.notes.clone(), ..job.view.clone() }),
             None => self.jobs.get(id).map(|job| self.view(job)),
@@ -21,7 +29,7 @@ impl Scheduler {
         let mut jobs: Vec<&JobRecord> = self.records().filter(|job| job.number < before).collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.number));
         let next = jobs.get(count).map(|job| job.number + 1);
-        (jobs.into_iter().take(count).filter_map(|job| self.job(&job.id)).collect(), next)
+        (jobs.into_iter().take(count).filter_map(|job| self.listed(&job.id)).collect(), next)
     }
 
     pub fn traceparent(&self, id: &JobId) -> &str {
@@ -95,6 +103,7 @@ impl Scheduler {
             reader: record.identity.reader.clone(),
             writer: record.identity.writer.clone(),
             verification: self.verdict(job).map(|verdict| verdict.view),
+            leftovers: String::new(),
             following: job.following(),
             snapshot_at: match &record.snapshot {
                 SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),

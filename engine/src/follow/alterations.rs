@@ -19,6 +19,12 @@ impl Run<'_> {
             (AlterationKind::NewTable, table) => format!("making the new table {table}"),
             (AlterationKind::NewColumn(column), table) => format!("adding the column {column} to {table}"),
             (AlterationKind::WiderColumn(column), table) => format!("widening the column {column} of {table}"),
+            (AlterationKind::DroppedTable, table) => {
+                format!("the source has dropped, renamed or moved the table {table}")
+            }
+            (AlterationKind::DroppedColumn(column), table) => {
+                format!("the source has dropped or renamed the column {column} of {table}")
+            }
         };
         let altered = async { self.run_scripts(self.scripts_for(alteration).await?).await };
         altered.await.map_err(|error| {
@@ -30,7 +36,7 @@ impl Run<'_> {
             }
         })?;
         failpoint::reach("after-alteration");
-        tracing::info!("done {what}");
+        tracing::info!("followed a change of the schema: {what}");
         Ok(())
     }
 
@@ -40,26 +46,40 @@ impl Run<'_> {
         let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
         let mut probe = Probe::new(&mut session, 0);
         let present = catalog.describe(&mut probe, &sql).await?.columns;
+        let has_column = |name: &String| {
+            let name = ends.target_column(&table, &Column { name: name.clone(), ..Column::default() });
+            present.iter().any(|column| target.database.is_same_column(&column.name, &name))
+        };
+        let is_whole_table = matches!(kind, AlterationKind::NewTable | AlterationKind::DroppedTable);
+        let has_rows = is_whole_table
+            && !present.is_empty()
+            && probe.value(format!("SELECT 1 FROM {sql} LIMIT 1")).await?.is_some();
+        // Its locks would be in the way.
+        session.close();
         let (name, is_new) = match &kind {
+            AlterationKind::NewColumn(name) if has_column(name) => return Ok(Vec::new()),
             AlterationKind::NewColumn(name) => (name, true),
             AlterationKind::WiderColumn(name) => (name, false),
-            AlterationKind::NewTable => {
-                if !present.is_empty() && probe.value(format!("SELECT 1 FROM {sql} LIMIT 1")).await?.is_some() {
-                    return Err(Error::user("the target has a table of that name, and it holds rows"));
-                }
-                session.close();
-                return match ends.is_within_one_system() {
-                    true => Ok(present.is_empty().then(|| Script::new(statements)).into_iter().collect()),
-                    false => self.translated(table).await,
-                };
+            AlterationKind::DroppedColumn(name) if has_column(name) => {
+                return Err(Error::user("the target still has it; drop or rename it there too"));
             }
+            AlterationKind::DroppedColumn(_) => return Ok(Vec::new()),
+            AlterationKind::DroppedTable if has_rows => {
+                return Err(Error::user(
+                    "the target still has it; drop it there, or give it a name that the source does not use",
+                ));
+            }
+            AlterationKind::DroppedTable if present.is_empty() => return Ok(Vec::new()),
+            AlterationKind::DroppedTable => return Ok(vec![Script::new(vec![format!("DROP TABLE {sql}")])]),
+            AlterationKind::NewTable if has_rows => {
+                return Err(Error::user("the target has a table of that name, and it holds rows"));
+            }
+            AlterationKind::NewTable if !ends.is_within_one_system() => return self.translated(table).await,
+            AlterationKind::NewTable if present.is_empty() => return Ok(vec![Script::new(statements)]),
+            AlterationKind::NewTable => return Ok(Vec::new()),
         };
-        session.close();
         let column = table.schema.column(name).ok_or_else(|| Error::internal("the table lacks the altered column"))?;
         let column = Column { name: ends.target_column(&table, column), ..column.clone() };
-        if is_new && present.iter().any(|other| target.database.is_same_column(&other.name, &column.name)) {
-            return Ok(Vec::new());
-        }
         Ok(vec![Script::new(match ends.is_within_one_system() {
             true => statements,
             false => self.follower.change_target.alter_column(target, &sql, &column, is_new).await?,
@@ -70,7 +90,7 @@ impl Run<'_> {
     async fn translated(self, table: SourceTable) -> Result<Vec<Script>> {
         let (follower, mut inventory) = (self.follower, Inventory { tables: vec![table], ..Inventory::default() });
         follower.target.schema_target()?.add_stages(&follower.target, false, &mut inventory).await?;
-        inventory.losses.notes().into_iter().for_each(|note| tracing::warn!("{note}"));
+        inventory.losses.notes().for_each(|note| tracing::warn!("{note}"));
         let tasks = inventory.before.iter().chain(&inventory.after).flat_map(|stage| &stage.tasks);
         let script = |work: &Work| if let Work::Step(step) = work { Script::of(step).transpose() } else { None };
         tasks.filter_map(script).collect()

@@ -104,7 +104,8 @@ impl Batches<'_> {
         if !self.apply_to_mark().await? {
             return Ok(None);
         }
-        let ending = match self.run.follower.goal {
+        let goal = self.run.follower.goal;
+        let ending = match goal {
             Goal::Cutover if self.cut_over().await? => Ending::Done,
             Goal::Cutover => return Ok(None),
             _ => Ending::Paused,

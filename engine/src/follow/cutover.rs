@@ -70,6 +70,14 @@ impl Run<'_> {
                      --release, and migrate again with --overwrite",
                 ));
             }
+            let drift = follower.log.drift(&follower.ends.migration(), self.log_spec).await?;
+            if !drift.is_empty() {
+                return Err(Error::user(format!(
+                    "the target has every row, but lacks changes that were made to the source's schema since the \
+                     copy. Make them there and run --cutover again, or do without them by --release: {}",
+                    drift.join("; ")
+                )));
+            }
             self.gate.pass(None, RELEASED, 0).await?;
         }
         follower.log.release(&follower.ends.migration(), self.log_spec).await?;

@@ -31,6 +31,14 @@ pub fn of(job: &Job) -> BTreeMap<String, String> {
                 "preSql" | "postSql" => outline_of_statements(plugin, key),
                 // How long a job follows may change from run to run.
                 "follow" => (value == "release").to_string(),
+                // Such a run's splits are for staging tables.
+                "writeMode"
+                    if ["overwrite", "mirror"]
+                        .iter()
+                        .any(|mode| plain(value).trim().to_lowercase().starts_with(mode)) =>
+                {
+                    plain(value)
+                }
                 _ if (is_in(RESOLVED) || is_in(FREE)) && !lists_columns => continue,
                 _ => plain(value),
             };

@@ -162,6 +162,7 @@ impl JobModel {
             snapshot: Some("token".to_owned()),
             rows_stay_put: true,
             shape: None,
+            leftovers: String::new(),
             checkpoint: start.map(|start| next(start).unwrap()),
             notes: Vec::new(),
         }
