@@ -14,7 +14,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use drover_common::{Error, Result};
 
 use super::temporal::{Temporal, array_of, ticks_of};
-use super::{Faults, Parser, Printer, Rules, UUID, refusal, type_name};
+use super::{Faults, Parser, Printer, Rules, UUID, from_json, nested, refusal, type_name};
 use crate::Rejects;
 
 /// Casts the batches of one split to the types that a sink wants.
@@ -63,11 +63,14 @@ impl Caster {
 
 /// Whether any value of one type can be cast to the other.
 pub fn can_cast(from: &DataType, to: &DataType) -> bool {
-    use DataType::{Binary, Boolean, Date32, List, Null, Time64, Utf8};
+    use DataType::{Binary, Boolean, Date32, Null, Time64, Utf8};
     let is_number = |data_type: &DataType| data_type.is_numeric() || *data_type == Boolean;
     match (from, to) {
         (Null | Utf8 | Binary, _) | (_, Utf8 | Binary) => true,
-        (List(from), List(to)) => can_cast(from.data_type(), to.data_type()),
+        _ if nested::are_alike(from, to) => nested::child_places(from, to).is_some_and(|places| {
+            let mut pairs = nested::child_fields(from).iter().zip(places);
+            pairs.all(|(child, place)| can_cast(child.data_type(), nested::child_fields(to)[place].data_type()))
+        }),
         (Date32, Time64(_)) | (Time64(_), Date32) => false,
         // A number such as 20240229 is a date by the job's patterns.
         _ if Temporal::covers(to) => {
@@ -92,8 +95,21 @@ pub fn cast(
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(wanted, array.len()));
     }
+    if let Some(meant) = crate::untyped::meant(field, array, wanted) {
+        return cast(&Field::new(field.name(), meant.data_type().clone(), true), &meant, wanted, rules, faults);
+    }
     match (given, wanted) {
         (_, DataType::Utf8) => to_text(field, array, rules, faults),
+        _ if nested::are_alike(given, wanted) && nested::child_places(given, wanted).is_some() => {
+            let rules = rules.exact_in_zone();
+            let cast_leaf = |leaf: &Field, values: &ArrayRef, wanted: &DataType, faults: &mut Faults| {
+                cast(leaf, values, wanted, &rules, faults)
+            };
+            nested::cast_leaves(field, array, wanted, faults, &cast_leaf)
+        }
+        (DataType::Utf8, _) if from_json::suits(array.as_string(), wanted) => {
+            from_json::parse(field.name(), array.as_string(), wanted, rules, faults)
+        }
         (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(wanted_unit, Some(_))) if unit == wanted_unit => {
             Ok(array_of(&Int64Array::new(ticks_of(array), array.nulls().cloned()), wanted))
         }

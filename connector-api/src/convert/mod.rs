@@ -12,15 +12,18 @@
 //! | An instant | [`instant_type`]: a `Timestamp` with the zone of the server that holds it |
 //! | Text, bytes, UUIDs | `Utf8`, `Binary`, [`UUID`] |
 //! | One-dimensional arrays of the above | `List` |
+//! | A file's lists, maps and structs, of any depth | `List`, `Map` and `Struct`, as [`nested`] spells them |
 //! | Anything else | `Utf8`: the database's own text |
 //!
 //! Any column may be `Utf8` in one batch (see [`crate::Batch`]). So [`Printer`] and [`cast`] take the field from the
-//! split's layout beside the array, and treat such a batch as they treat the others.
+//! split's layout beside the array, and treat such a batch as they treat the others. In a file's nested
+//! column, only the leaf that holds such a value is `Utf8`.
 //!
 //! - [`Rules`]: the job's zone, date patterns and form of bytes.
 //! - [`Caster`]: a whole batch to the types that a sink wants, with failed rows sent to the rejects.
 //! - [`cast`]: one column. [`Faults`] collects failed rows, a sink's own too, and [`dirty_row`] describes one.
 //! - [`Printer`] and [`print`]: a column, or one value, appended as text to a `Vec<u8>`.
+//! - [`JsonPrinter`]: the same as JSON, which is also the text of a nested value.
 //! - [`Parser`] and [`parse`]: text to a column, or to one value.
 //!
 //! A conversion never cuts, shifts or replaces a value. It rounds, half away from zero, only to the scale of a
@@ -30,6 +33,9 @@ mod calendar;
 mod cast;
 mod faults;
 pub mod fit;
+mod from_json;
+mod json;
+pub mod nested;
 mod number;
 pub mod parse;
 mod parser;
@@ -47,6 +53,7 @@ mod zone;
 pub use calendar::{civil_from_days, days_from_civil};
 pub use cast::{Caster, can_cast, cast};
 pub use faults::{Faults, dirty_row};
+pub use json::{JsonPrinter, json_string};
 pub use number::Number;
 pub use parser::Parser;
 pub use printer::{Printer, quote_item};
@@ -54,7 +61,7 @@ pub use rules::{BytesFormat, Rules};
 pub use temporal::Temporal;
 pub use types::{
     TIME, UUID, WALL_CLOCK, charset, decimal_type, field, holds_numbers, instant_type, number_field, on_server_clock,
-    source_type, type_name, with_charset,
+    source_type, type_name, with_charset, with_json_text,
 };
 pub use widening::widened;
 pub use zone::Zone;

@@ -8,9 +8,10 @@ use base64::prelude::BASE64_STANDARD;
 use drover_common::{Error, Result};
 
 use super::temporal::{Kind, Point, Temporal, ticks_of};
-use super::{BytesFormat, Reason, Rules, print, type_name};
+use super::types::has_json_text;
+use super::{BytesFormat, JsonPrinter, Reason, Rules, print, type_name};
 
-type PrintCell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), Reason> + Send + Sync + 'a>;
+pub(super) type PrintCell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<(), Reason> + Send + Sync + 'a>;
 
 pub struct Printer<'a> {
     nulls: Option<NullBuffer>,
@@ -68,7 +69,13 @@ impl<'a> Printer<'a> {
                 let (values, format) = (array.as_binary::<i32>(), rules.bytes);
                 (Box::new(move |row, out| print_bytes(values.value(row), format, out)), None)
             }
-            DataType::List(item) => (list_cells(item, array.as_list(), rules)?, None),
+            DataType::List(item) if !item.data_type().is_nested() && !has_json_text(field) => {
+                (list_cells(item, array.as_list(), rules)?, None)
+            }
+            DataType::List(_) | DataType::Map(..) | DataType::Struct(_) => {
+                let json = JsonPrinter::new(field, array, &rules.exact_in_zone().with_bytes(BytesFormat::Base64))?;
+                (Box::new(move |row, out| json.print(row, out)), None)
+            }
             other => {
                 let (name, kind) = (field.name(), type_name(other));
                 return Err(Error::user(format!("column {name} has the type {kind}, which Drover cannot convert")));

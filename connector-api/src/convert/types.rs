@@ -7,6 +7,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataT
 const SOURCE_TYPE: &str = "drover.source_type";
 const NUMBERS: &str = "drover.numbers";
 const CHARSET: &str = "drover.charset";
+const JSON_TEXT: &str = "drover.json_text";
 const SERVER_CLOCK: &str = "drover.server_clock";
 
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
@@ -46,6 +47,15 @@ pub fn on_server_clock(field: Field) -> Field {
     marked(field, SERVER_CLOCK, "true")
 }
 
+/// A column whose lists are printed as JSON, like any other nested value, and not as PostgreSQL's arrays.
+pub fn with_json_text(field: Field) -> Field {
+    if field.data_type().is_list() { marked(field, JSON_TEXT, "true") } else { field }
+}
+
+pub(super) fn has_json_text(field: &Field) -> bool {
+    field.metadata().contains_key(JSON_TEXT)
+}
+
 fn marked(mut field: Field, key: &str, value: &str) -> Field {
     field.metadata_mut().insert(key.to_owned(), value.to_owned());
     field
@@ -81,6 +91,14 @@ pub fn type_name(data_type: &DataType) -> String {
         DataType::Binary => "bytes".into(),
         DataType::FixedSizeBinary(16) => "uuid".into(),
         DataType::List(item) => format!("list of {}", type_name(item.data_type())),
+        DataType::Map(..) => {
+            let types = super::nested::child_fields(data_type).iter().map(|child| type_name(child.data_type()));
+            format!("map of {}", types.collect::<Vec<_>>().join(" to "))
+        }
+        DataType::Struct(fields) => {
+            let fields = fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
+            format!("struct({})", fields.collect::<Vec<_>>().join(", "))
+        }
         other => other.to_string().to_lowercase(),
     }
 }
