@@ -8,6 +8,7 @@ use drover_connector_api::{Connector, Connectors, Context, Plan, PlanRequest, Si
 use crate::end::{Destination, End, params};
 use crate::follow::Follower;
 use crate::incremental::Incremental;
+use crate::refresh::Refreshing;
 use crate::route::{Checked, Planner, Route};
 use crate::verify::{self, Verifier};
 use crate::{migrate, new_table};
@@ -47,6 +48,9 @@ impl Planner for Copying {
         let request = PlanRequest { tables, channels: *channels, keep_order: target.keep_order };
         let mut plan = route.source.plan(&request).await?;
         route.source.add_snapshot(&mut plan).await?;
+        if target.takes_one_split {
+            drover_connector_api::joined::join(&mut plan)?;
+        }
         plan.after.extend(target.after.iter().cloned());
         Ok(plan)
     }
@@ -68,13 +72,20 @@ fn assemble_copy(job: &Job, connectors: Connectors, context: &Context, findings:
     let readers = connectors.readers().collect();
     let reader = make(readers, (migrate::READER, migrate::lone_reader), &job.reader, findings, context);
     let writers = connectors.writers().collect();
-    let writer = make(writers, (migrate::WRITER, migrate::lone_writer), &job.writer, findings, context);
+    let refreshing = Refreshing::read(job, connectors, findings);
+    let inserting = refreshing.as_ref().map(|refreshing| refreshing.writer(job));
+    let writer = inserting.as_ref().unwrap_or(&job.writer);
+    let writer = make(writers, (migrate::WRITER, migrate::lone_writer), writer, findings, context);
     let (reader, source) = reader?;
     let (source, incremental) = Incremental::wrap(source, job, reader, connectors, findings);
     let (writer, sink) = writer?;
+    let writer = End { plugin: &job.writer, ..writer };
     let written =
         writer.as_written_database().map_or(Destination::Other, |tables| Destination::Tables(Box::new(tables)));
     let mut parts = Parts { incremental, written, ..Parts::new(source, sink) };
+    if let Some(refreshing) = refreshing {
+        parts = noted(refreshing.wrap(parts, job, (reader, writer)), findings)?;
+    }
     parts.sink = noted(new_table::wrap(parts.sink, job, (reader, writer), connectors), findings)?;
     if job.settings.verify == Verify::No {
         return Some(parts);

@@ -4,7 +4,7 @@ use drover_common::job::schema::{keys_read_by, schema};
 use drover_connector_api::{Connectors, Context};
 use serde_json::Value;
 
-use crate::{incremental, migrate, transform};
+use crate::{incremental, migrate, refresh, transform};
 
 pub fn job_schema(connectors: Connectors) -> Value {
     let context = Context::default();
@@ -13,11 +13,16 @@ pub fn job_schema(connectors: Connectors) -> Value {
         let keys = keys_read_by(|params| {
             drop(make(params, &context));
             incremental::ask_for_keys(connector, params);
+            refresh::ask_for_reader_keys(connector, params);
         });
         readers.push((name, keys));
     }
-    for (name, _, make) in connectors.writers() {
-        writers.push((name, keys_read_by(|params| drop(make(params, &context)))));
+    for (name, connector, make) in connectors.writers() {
+        let keys = keys_read_by(|params| {
+            drop(make(params, &context));
+            refresh::ask_for_writer_keys(connector, params);
+        });
+        writers.push((name, keys));
     }
     readers.push((migrate::READER.to_owned(), keys_read_by(|params| drop(migrate::lone_reader(params)))));
     writers.push((migrate::WRITER.to_owned(), keys_read_by(|params| drop(migrate::lone_writer(params)))));

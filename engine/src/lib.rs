@@ -12,6 +12,7 @@ pub mod locate;
 pub mod migrate;
 mod new_table;
 mod recheck;
+pub mod refresh;
 mod route;
 mod shards;
 mod transform;

@@ -97,6 +97,11 @@ impl Column {
         Self { data_type: target.data_type().clone(), of_text, clock, habits, keeps_value_types }
     }
 
+    /// Takes every other spelling of a value for another value, which is quicker.
+    pub fn by_spelling(self) -> Self {
+        Self { of_text: |text| of_bytes(text.as_bytes()), ..self }
+    }
+
     /// For a target whose values have types of their own, to which 1 is not '1'. `types` are the side's own, if it
     /// tells them, and `both_tell` says whether the source does.
     pub fn add_types(&self, hashes: &mut [u64], given: &ArrayRef, types: Option<&ArrayRef>, both_tell: bool) {

@@ -21,8 +21,10 @@ use drover_connector_api::folder::FileSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::compare::compare;
+pub(crate) use self::compare::shared_native;
 pub use self::job::Verifier;
 pub(crate) use self::job::{Verifying, Written, untouched};
+pub(crate) use self::planner::written_columns;
 pub(crate) use self::ranges::{Comparisons, Pairing, SideQuery};
 
 /// The names under which a comparison tallies its differences.

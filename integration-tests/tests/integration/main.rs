@@ -21,6 +21,7 @@ mod mysql;
 mod operations;
 mod oracle;
 mod postgres;
+mod refresh;
 mod schemas;
 mod sqlite;
 mod stream;

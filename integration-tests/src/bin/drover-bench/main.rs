@@ -10,6 +10,7 @@ mod operations;
 mod postgres;
 mod postgres_writes;
 mod race;
+mod refresh;
 mod shapes;
 mod transformers;
 
@@ -33,6 +34,9 @@ const ROUTES: &[(&str, Route)] = &[
     ("into-mariadb", mariadb::into_mariadb),
     ("postgres-upserts", postgres_writes::upserts),
     ("postgres-dirty", postgres_writes::dirty_rows),
+    ("overwrite", refresh::overwrite),
+    ("overwrite-mariadb", refresh::overwrite_mariadb),
+    ("mirror", refresh::mirror),
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),

@@ -11,12 +11,12 @@ use crate::race::{Race, in_parallel};
 use crate::shapes::{self, Shape};
 
 /// A durable server with room for both tables.
-fn start() -> Mysql {
+pub fn start() -> Mysql {
     Mysql::start(Flavor::MariaDb, "UTC", &["innodb-buffer-pool-size=2G", "innodb-log-file-size=2G"])
 }
 
 /// A database with the shape's table, or with only the rows of it that pass `filter`.
-fn seed(bench: &Bench, server: &Mysql, shape: &Shape, filter: &str) -> Database {
+pub fn seed(bench: &Bench, server: &Mysql, shape: &Shape, filter: &str) -> Database {
     let (database, reader) = (server.database(), shape.source.reader(shape.table, json!({"where": filter})));
     bench.drover.run(&job(reader, database.writer(shape.table, json!({"createTable": true})), json!({}))).succeeded();
     database.sql(&format!("analyze table {}", shape.table));
@@ -77,7 +77,7 @@ pub fn into_mariadb(bench: &Bench) {
     }
 }
 
-fn client(database: &Database) -> String {
+pub fn client(database: &Database) -> String {
     format!(
         "{} --no-defaults --default-character-set=utf8mb4 -h127.0.0.1 -P{} -uroot -BN {}",
         tool("mariadb").display(),
@@ -87,7 +87,7 @@ fn client(database: &Database) -> String {
 }
 
 /// With an enclosing character, the client's bare `NULL` is NULL too.
-fn load(target: &Database, table: &str) -> String {
+pub fn load(target: &Database, table: &str) -> String {
     let statement = format!(r#"load data local infile '/dev/stdin' into table {table} fields enclosed by '\"'"#);
     format!("{} --local-infile -e \"{statement}\"", client(target))
 }

@@ -84,16 +84,22 @@ fn against_pipes<'a>(
     reached: impl Fn(&Database) -> Database,
 ) -> Race<'a> {
     let (from, to, table) = (reached(&shape.source), reached(target), shape.table);
+    let mut race = race_into(bench, title, shape, target);
+    race.drover_run("drover run", copy_job(&from, &to, table))
+        .script("two binary psql pipes", pipes(shape, &from, &to));
+    race
+}
+
+/// A script that copies each half of the table through a binary pipe.
+pub fn pipes(shape: &Shape, from: &Database, to: &Database) -> String {
+    let table = shape.table;
     let (psql, from_url, to_url) = (tool("psql").display().to_string(), from.url(), to.url());
-    let pipes = shape.halves().map(|half| {
+    in_parallel(shape.halves().map(|half| {
         format!(
             "{psql} -Xq {from_url} -c \"copy (select * from {table} where {half}) to stdout (format binary)\" \
              | {psql} -Xq {to_url} -c 'copy {table} from stdin (format binary)'"
         )
-    });
-    let mut race = race_into(bench, title, shape, target);
-    race.drover_run("drover run", copy_job(&from, &to, table)).script("two binary psql pipes", in_parallel(pipes));
-    race
+    }))
 }
 
 fn copy_job(source: &Database, target: &Database, table: &str) -> Value {

@@ -4,6 +4,7 @@ mod faults;
 mod features;
 mod migrate;
 mod reading;
+mod refresh;
 mod verify;
 mod writing;
 

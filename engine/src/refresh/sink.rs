@@ -1,0 +1,139 @@
+//! A sink that compares the splits of a mirror, and runs the steps that apply staged tables.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use drover_common::work::{Attempt, Outcome, Receipt, Spec, Step, StepKind};
+use drover_common::{Error, Result};
+use drover_connector_api::database::Access;
+use drover_connector_api::sql::NamedTarget;
+use drover_connector_api::staging::Staged;
+use drover_connector_api::{
+    Batch, Gate, Layout, Moment, Rejects, Sink, SinkSession, SourceSession, Table, Target, WriteRequest, Writer, Writes,
+};
+use serde::{Deserialize, Serialize};
+
+use super::comparing::{Comparing, ComparingWriter, next, not_dirty, rows_of, split_into};
+use super::staging_of;
+
+/// The spec of a step. It is stored.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum RefreshStep {
+    CompareKeys(Box<KeyRange>),
+    ApplyStaged(Staged),
+}
+
+/// Some keys of a source, and the target's that should equal them.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct KeyRange {
+    /// The source's.
+    pub connection: usize,
+    pub sql: String,
+    pub into: NamedTarget,
+    pub comparing: Comparing,
+}
+
+impl RefreshStep {
+    pub fn step(&self, label: String) -> Result<Step> {
+        let wants_receipts = matches!(self, Self::ApplyStaged(_));
+        Ok(Step { kind: StepKind::Own, label, wants_receipts, spec: Spec::new(self)? })
+    }
+
+    /// `None` for a step of the connector's own.
+    fn of(step: &Step) -> Option<Self> {
+        step.spec.decode().ok().filter(|_| step.kind == StepKind::Own)
+    }
+}
+
+struct Shared {
+    inner: Box<dyn Sink>,
+    source: Option<Access>,
+    target: Access,
+}
+
+struct RefreshingSink(Arc<Shared>);
+
+/// `inner` writes each split into the table that it names, and gets all work that is not a refresh's.
+pub fn sink(inner: Box<dyn Sink>, source: Option<Access>, target: Access) -> Box<dyn Sink> {
+    Box::new(RefreshingSink(Arc::new(Shared { inner, source, target })))
+}
+
+#[async_trait]
+impl Sink for RefreshingSink {
+    async fn locate(&self) -> Result<Writes> {
+        self.0.inner.locate().await
+    }
+
+    async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target> {
+        self.0.inner.check(tables, moment).await
+    }
+
+    async fn session(&self) -> Result<Box<dyn SinkSession>> {
+        Ok(Box::new(Session { shared: self.0.clone(), inner: self.0.inner.session().await?, layout: None }))
+    }
+
+    async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
+        self.0.inner.resolve(attempt, receipt).await
+    }
+}
+
+struct Session {
+    shared: Arc<Shared>,
+    inner: Box<dyn SinkSession>,
+    /// The one that `inner` is writing, if it is not the split's own.
+    layout: Option<Layout>,
+}
+
+#[async_trait]
+impl SinkSession for Session {
+    async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
+        #[derive(Deserialize)]
+        struct Mirrored {
+            mirror: Option<Comparing>,
+        }
+        // Only an object can be a mirror's, and one that is must not pass for a plain split.
+        let is_object = request.split.spec.decode::<serde_json::Map<String, serde_json::Value>>().is_ok();
+        let mirror = if is_object { request.split.spec.decode::<Mirrored>()?.mirror } else { None };
+        let Some(comparing) = mirror else { return self.inner.begin(request).await };
+        let writer =
+            ComparingWriter::begin(self.inner.as_mut(), &self.shared.target, comparing, (request, &mut self.layout));
+        Ok(Box::new(writer.await?))
+    }
+
+    async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
+        match RefreshStep::of(step) {
+            Some(RefreshStep::ApplyStaged(staged)) => {
+                staging_of(&*self.shared.inner)?.apply(attempt, &staged, receipts, gate).await
+            }
+            Some(RefreshStep::CompareKeys(range)) => self.compare_keys(attempt, *range, gate).await.map_err(not_dirty),
+            None => self.inner.step(attempt, step, receipts, gate).await,
+        }
+    }
+}
+
+impl Session {
+    /// Nothing is copied meanwhile, so a key that the source lacks now is one that it has lost.
+    async fn compare_keys(&mut self, attempt: &Attempt, range: KeyRange, gate: &mut dyn Gate) -> Result<()> {
+        let source = self.shared.source.as_ref().ok_or_else(|| Error::internal("keys to compare without a source"))?;
+        let mut session = source.session(&[])?;
+        let mut reader = session.query(range.connection, rows_of(&range.sql)).await?;
+        let (split, layout) = (split_into(range.comparing.connection, &range.into)?, reader.layout());
+        let request = WriteRequest { attempt, split: &split, layout: &layout };
+        let target = &self.shared.target;
+        let mut writer = Box::new(
+            ComparingWriter::begin(self.inner.as_mut(), target, range.comparing, (request, &mut self.layout)).await?,
+        );
+        // A key that the target cannot hold is not in it.
+        let rejects = &mut Rejects::default();
+        while let Some(batch) = next(reader.as_mut(), writer.native()).await? {
+            writer.write(Batch::Arrow(batch), rejects).await?;
+            tokio::task::consume_budget().await;
+        }
+        drop(reader);
+        drop(session);
+        gate.pass(writer.prepare(rejects).await?.receipt).await?;
+        writer.commit().await
+    }
+}
