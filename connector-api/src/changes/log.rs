@@ -86,6 +86,9 @@ pub enum Event {
     /// With the row as in `old` above.
     Delete(TableId, Row),
     Truncate(TableId),
+    /// Changes whose foreign keys have changed further rows, which the log leaves out. Only for a table with a key, and
+    /// a target of the source's own system.
+    Cascading(TableId, Cascading),
     /// A batch may end here, and nowhere else. It may be left out where another soon follows, and may come with no
     /// change before it.
     Commit(Commit),
@@ -93,6 +96,12 @@ pub enum Event {
     Alter(Box<Alteration>),
     /// The reader cannot go on. What is not committed is rolled back, and the log is opened again.
     Restart,
+}
+
+/// With whole rows.
+pub enum Cascading {
+    Deletes(Vec<Row>),
+    Update { old: Row, new: Row },
 }
 
 #[derive(Clone, Debug)]

@@ -9,8 +9,8 @@ mod row;
 mod target;
 
 pub use self::log::{
-    Alteration, AlterationKind, Backlog, ChangeLog, Commit, Counter, Event, LogReader, LogStart, LoggedTable,
-    RowDecoder, TableId,
+    Alteration, AlterationKind, Backlog, Cascading, ChangeLog, Commit, Counter, Event, LogReader, LogStart,
+    LoggedTable, RowDecoder, TableId,
 };
 pub use self::row::{Cell, Row, RowBuilder};
 pub use self::target::{Applier, ChangeTarget, ChangedRows, ChangedTable, TableChanges, Updates};

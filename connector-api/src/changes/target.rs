@@ -4,8 +4,8 @@
 //! permission, if that may not have been committed. It must also undo a later batch that was only prepared.
 
 use async_trait::async_trait;
-use drover_common::Result;
 use drover_common::work::{Attempt, Receipt, Stage};
+use drover_common::{Error, Result};
 
 use crate::database::Access;
 use crate::schema::Column;
@@ -43,6 +43,12 @@ pub trait Applier: Send {
     /// May be called for one table many times in a batch, and for tables in any order. It fails if a row to delete or
     /// update is not there. A row that the target cannot hold goes to the rejects, which take none.
     async fn apply(&mut self, table: &ChangedTable, changes: TableChanges, rejects: &mut Rejects) -> Result<()>;
+
+    /// Changes rows one after another, so that the target's foreign keys cascade. Each has its key, and then its new
+    /// values; with none it is deleted. Only a system whose own log gives `Event::Cascading` needs this.
+    async fn cascade(&mut self, _table: &ChangedTable, _rows: ChangedRows, _rejects: &mut Rejects) -> Result<()> {
+        Err(Error::internal("a cascade for a target that repeats none"))
+    }
 
     /// Leaves only the commit. The receipt is never empty.
     async fn prepare(&mut self) -> Result<Receipt>;

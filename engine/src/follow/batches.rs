@@ -192,6 +192,14 @@ impl Batches<'_> {
                 let (tables, applier) = self.open().await?;
                 tables.truncate(id, applier).await.map(|()| 0)?
             }
+            Event::Cascading(id, changes) => {
+                // They act on the rows as those stand now.
+                self.flush().await?;
+                let (tables, applier) = self.open().await?;
+                let count = tables.cascade(id, changes, applier).await?;
+                self.count(count, 0);
+                return Ok(());
+            }
             Event::Table(id, table) => {
                 if self.tables.has_pending(id) {
                     self.flush().await?;
@@ -208,18 +216,22 @@ impl Batches<'_> {
                 return Err(Error::internal("the log has an event out of its place"));
             }
         };
+        self.count(1, bytes + BYTES_PER_CHANGE);
+        if self.batch.pending_bytes >= MOST_PENDING_BYTES {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, changes: u64, pending_bytes: usize) {
         if self.batch.changes == 0 {
             self.batch.first_change = Some(Instant::now());
             self.progress
                 .send_modify(|progress| progress.behind_since = progress.behind_since.or(Some(Timestamp::now())));
         }
         self.boundary = None;
-        self.batch.changes += 1;
-        self.batch.pending_bytes += bytes + BYTES_PER_CHANGE;
-        if self.batch.pending_bytes >= MOST_PENDING_BYTES {
-            self.flush().await?;
-        }
-        Ok(())
+        self.batch.changes += changes;
+        self.batch.pending_bytes += pending_bytes;
     }
 
     /// Begins the target's transaction, unless it has begun.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_common::{Error, ErrorKind, Result};
 use drover_connector_api::Rejects;
 use drover_connector_api::changes::{
-    Applier, ChangedRows, ChangedTable, LoggedTable, Row, TableChanges, TableId, Updates,
+    Applier, Cascading, Cell, ChangedRows, ChangedTable, LoggedTable, Row, RowBuilder, TableChanges, TableId, Updates,
 };
 
 use super::compaction::{Compactor, Shape};
@@ -72,12 +72,28 @@ impl Tables {
         applier.truncate(&target).await.map_err(|error| error.context(format!("emptying {}", target.sql)))
     }
 
+    /// No table may have pending changes. Returns the number of rows.
+    pub async fn cascade(&mut self, id: TableId, changes: Cascading, applier: &mut dyn Applier) -> Result<u64> {
+        let table = self.known.get(&id).ok_or_else(undescribed)?;
+        let (Shape { columns, key, .. }, mut builder) = (&table.shape, RowBuilder::default());
+        let (places, rows) = match &changes {
+            Cascading::Deletes(rows) => (key.clone(), rows.iter().map(|old| builder.row(picked(old, key))).collect()),
+            Cascading::Update { old, new } => {
+                ([&key[..], &columns[..]].concat(), vec![builder.row(picked(old, key).chain(picked(new, columns)))])
+            }
+        };
+        let Some(rows) = table.decode(&places, rows).await? else { return Ok(0) };
+        let count = rows.count as u64;
+        let applied = applier.cascade(&table.target, rows, &mut table.rejects()).await;
+        applied.map(|()| count).map_err(|error| table.placed(error))
+    }
+
     pub async fn flush(&mut self, applier: &mut dyn Applier) -> Result<()> {
         for id in std::mem::take(&mut self.changed) {
             let Some(table) = self.known.get_mut(&id) else { continue };
             let Some(pending) = table.pending.take() else { continue };
             let applied = table.apply(pending, applier).await;
-            applied.map_err(|error| with_advice(error).context(format!("applying changes to {}", table.target.sql)))?;
+            applied.map_err(|error| table.placed(error))?;
         }
         Ok(())
     }
@@ -100,8 +116,15 @@ impl Table {
         if changes.deleted.is_none() && changes.inserted.is_none() && changes.updated.is_empty() {
             return Ok(());
         }
-        let mut rejects = Rejects::new(&self.logged.table.name, Some(0), Box::new(std::io::sink()));
-        applier.apply(&self.target, changes, &mut rejects).await
+        applier.apply(&self.target, changes, &mut self.rejects()).await
+    }
+
+    fn rejects(&self) -> Rejects {
+        Rejects::new(&self.logged.table.name, Some(0), Box::new(std::io::sink()))
+    }
+
+    fn placed(&self, error: Error) -> Error {
+        with_advice(error).context(format!("applying changes to {}", self.target.sql))
     }
 
     async fn decode(&self, places: &[usize], rows: Vec<Row>) -> Result<Option<ChangedRows>> {
@@ -111,6 +134,11 @@ impl Table {
         let (columns, count) = (places.iter().map(|place| self.names[*place].clone()).collect(), rows.len());
         Ok(Some(ChangedRows { columns, count, reader: self.logged.decoder.reader(places, rows).await? }))
     }
+}
+
+fn picked<'a>(row: &'a Row, places: &'a [usize]) -> impl Iterator<Item = Cell<'a>> {
+    let cells: Vec<Cell> = row.cells().collect();
+    places.iter().map(move |place| cells[*place])
 }
 
 fn undescribed() -> Error {
