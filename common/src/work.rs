@@ -189,6 +189,8 @@ pub enum StageKind {
     /// Adds what would have hindered the load, such as privileges and policies.
     Finish,
     Verify,
+    /// As `Verify`, but only in a job that has resumed its copy under a new snapshot.
+    Reverify,
     /// Puts tables that were loaded beside the old ones in their place.
     Swap,
     /// Makes views and routines.
@@ -243,7 +245,7 @@ impl StageKind {
             Self::Constraints => "constraints",
             Self::Statistics => "statistics",
             Self::Finish => "finish",
-            Self::Verify => "verify",
+            Self::Verify | Self::Reverify => "verify",
             Self::Swap => "swap",
             Self::Programs => "programs",
             Self::Triggers => "triggers",

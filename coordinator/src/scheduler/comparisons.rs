@@ -30,7 +30,8 @@ impl Scheduler {
     /// `None` unless the job's plan has comparisons.
     pub(super) fn verdict(&self, job: &Job) -> Option<Verdict> {
         let (tasks, done) = (job.comparisons.len() as u32, job.sums.done_comparisons);
-        (tasks > 0).then(|| (self.judge)(Compared { tasks, done, counts: &job.sums.compared }))
+        let verdict = (tasks > 0).then(|| (self.judge)(Compared { tasks, done, counts: &job.sums.compared }))?;
+        if job.reverifies() { job.after_resume(verdict) } else { Some(verdict) }
     }
 
     /// Why the job fails. It does so only once all its comparisons are done, so that the report is complete.

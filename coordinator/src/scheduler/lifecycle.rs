@@ -70,6 +70,7 @@ impl Scheduler {
 
     /// Ends an active job if nothing is left for it to do.
     pub(super) fn conclude(&mut self, id: &JobId, now: Timestamp) {
+        self.skip_needless_comparisons(id);
         let job = &self.jobs[id];
         if job.record.status == Status::Running && job.has_copied() {
             match broken_limit(job).or_else(|| self.failed_comparison(job)).or_else(|| job.held_up()) {

@@ -18,6 +18,7 @@ mod rechecking;
 pub mod records;
 mod reports;
 mod resuming;
+mod reverifying;
 mod set_aside;
 #[cfg(test)]
 mod simulation;

@@ -128,6 +128,7 @@ impl Scheduler {
             name: stage.kind.name().to_owned(),
             tasks: stage.tasks.len() as u32,
             tolerance: stage.kind.tolerance(),
+            is_for_resume: stage.kind == StageKind::Reverify,
         };
         let records = Some(stages.iter().map(record).collect());
         let mut work: Vec<Work> = stages.into_iter().flat_map(|stage| stage.tasks).collect();

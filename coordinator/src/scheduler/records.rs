@@ -96,6 +96,9 @@ pub struct JobRecord {
     #[serde(default)]
     pub stages_before_copy: usize,
     pub snapshot: SnapshotRecord,
+    /// It has resumed its copy under a new snapshot, and its user has not vouched for the result.
+    #[serde(default)]
+    pub has_mixed_snapshots: bool,
     pub rows_stay_put: bool,
     #[serde(default)]
     pub shape: Option<Shape>,
@@ -133,6 +136,7 @@ impl JobRecord {
             plan: None,
             stages_before_copy: 0,
             snapshot: SnapshotRecord::None,
+            has_mixed_snapshots: false,
             rows_stay_put: false,
             shape: None,
             recheck: None,
@@ -195,6 +199,9 @@ pub struct StageRecord {
     pub tasks: u32,
     #[serde(default)]
     pub tolerance: Tolerance,
+    /// It is skipped unless the job has mixed snapshots.
+    #[serde(default, rename = "isForResume")]
+    pub is_for_resume: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -84,7 +84,11 @@ impl Scheduler {
         }
         if job.record.snapshot != SnapshotRecord::None && !job.has_read() {
             job.record.snapshot = SnapshotRecord::Wanted;
-            if job.sums.granted_splits > 0 && job.has_copied() {
+            job.record.has_mixed_snapshots = job.sums.granted_splits > 0 && assume != Assumption::Committed;
+            if job.reverifies() && assume != Assumption::Committed {
+                let note = "resumed under a new snapshot, so the whole copy is compared with that";
+                job.note(job.record.has_mixed_snapshots.then(|| note.to_owned()));
+            } else if job.sums.granted_splits > 0 && job.has_copied() && !job.reverifies() {
                 job.note([
                     "verified under a new snapshot, so rows changed since the copy count as differences".to_owned()
                 ]);

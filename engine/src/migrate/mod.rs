@@ -12,7 +12,7 @@ mod plan;
 mod sink;
 mod source;
 
-use drover_common::job::{Findings, Plugin, Verify};
+use drover_common::job::{Findings, Plugin};
 use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::database::Access;
 use drover_connector_api::migration::Patterns;
@@ -86,7 +86,8 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
             return Err(Error::user(format!("{lack}. {advice}")));
         }
     };
-    let verifier = (verify != Verify::No).then(|| Verifier::of_migration(written));
+    // A resume may compare, even if the job does not ask for it.
+    let verifier = Some(Verifier::of_migration(written));
     Ok(Parts { follower, verifier, written: Destination::Migrated(database), ..Parts::new(source, sink) })
 }
 
