@@ -18,6 +18,8 @@ pub const ALL: Connectors = Connectors(&[
     oracle::ORACLE,
     sqlite::SQLITE,
     dolphindb::DOLPHINDB,
+    files::BY_PATH,
+    files::FTP,
     files::HDFS,
     files::PARQUET,
     files::TEXT,

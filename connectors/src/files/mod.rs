@@ -1,20 +1,26 @@
-//! The file connector. Formats (text, Parquet, ORC) are on one side, stores (local, S3, HDFS) on the other,
-//! and each plugin is a choice of format and defaults.
+//! The file connector. Formats (text, JSON Lines, Excel, Parquet, ORC) are on one side, stores (local, S3, HDFS, SFTP,
+//! FTP) on the other, and each plugin is a choice of format and defaults.
 
 mod agreement;
+mod ahead;
+mod by_path;
 mod declared;
 pub(crate) mod delta;
 mod encoding;
 mod find;
 mod folder;
 mod format;
+mod ftp_plugins;
+mod json_lines;
 mod limits;
 mod locate;
 mod moments;
 mod nanoseconds;
+mod one_file;
 mod orc;
 mod parquet;
 mod partitions;
+mod scanned;
 mod selection;
 mod sink;
 mod source;
@@ -22,7 +28,9 @@ mod store;
 mod survey;
 mod table_formats;
 mod text;
+mod title;
 mod typed_folder;
+mod workbook;
 
 use std::sync::Arc;
 
@@ -42,6 +50,19 @@ use self::text::{TextIn, TextOut};
 
 pub const TEXT: Connector =
     Connector { reader: Some(text_reader), writer: Some(text_writer), ..Connector::named("txtfile", "text files") };
+
+pub const BY_PATH: Connector = Connector {
+    reader: Some(by_path::reader),
+    writer: Some(by_path::writer),
+    file_sink: Some(by_path::sink_at),
+    ..Connector::named("file", "files")
+};
+
+pub const FTP: Connector = Connector {
+    reader: Some(ftp_plugins::reader),
+    writer: Some(ftp_plugins::writer),
+    ..Connector::named("ftp", "FTP and SFTP")
+};
 
 pub const PARQUET: Connector = Connector {
     reader: Some(parquet_reader),

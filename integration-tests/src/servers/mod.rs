@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod dolphindb;
 pub mod etcd;
+pub mod ftp;
 pub mod gaussdb;
 pub mod hadoop;
 pub mod kubernetes;

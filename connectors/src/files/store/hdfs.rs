@@ -149,7 +149,8 @@ impl Store for Hdfs {
         if reader.file_length() as u64 != file.size {
             return Err(Error::user(format!("{}{} is still being written", self.url, file.path)));
         }
-        Ok(Input::remote(HdfsFile { store: self.clone(), path: file.path.clone(), handle: reader }, file.size))
+        Ok(Input::remote(HdfsFile { store: self.clone(), path: file.path.clone(), handle: reader }, file.size)
+            .named(&file.path))
     }
 
     async fn make_folder(&self, folder: &str) -> Result<()> {
@@ -170,6 +171,10 @@ impl Store for Hdfs {
 
     async fn reveal(&self, hidden: &str, visible: &str) -> Result<()> {
         self.call("publish", visible, self.client.rename(hidden, visible, false)).await
+    }
+
+    async fn replace(&self, hidden: &str, visible: &str) -> Result<()> {
+        self.call("publish", visible, self.client.rename(hidden, visible, true)).await
     }
 
     async fn remove(&self, path: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::{Buf, Bytes};
@@ -36,15 +36,37 @@ enum Handler {
 pub struct Input {
     handler: Handler,
     size: u64,
+    name: Arc<str>,
+    /// A remote file's first bytes, which formats look at again and again.
+    head: Arc<OnceLock<Bytes>>,
 }
 
 impl Input {
     pub fn local(file: File, size: u64) -> Self {
-        Self { handler: Handler::Local(Arc::new(file)), size }
+        Self { handler: Handler::Local(Arc::new(file)), size, name: "".into(), head: Arc::default() }
     }
 
     pub fn remote(file: impl RemoteFile + 'static, size: u64) -> Self {
-        Self { handler: Handler::Remote(Arc::new(file), Handle::current()), size }
+        Self {
+            handler: Handler::Remote(Arc::new(file), Handle::current()),
+            size,
+            name: "".into(),
+            head: Arc::default(),
+        }
+    }
+
+    pub fn named(self, path: &str) -> Self {
+        Self { name: path.into(), ..self }
+    }
+
+    /// Its path in its store.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Enough of the first bytes to tell a format by. Blocks, as `read` does.
+    pub fn start(&self) -> io::Result<Bytes> {
+        self.read(0..self.size.min(4096))
     }
 
     pub fn size(&self) -> u64 {
@@ -81,14 +103,13 @@ impl Input {
                 file.read_exact_at(&mut bytes, range.start)?;
                 Ok(bytes.into())
             }
+            Handler::Remote(file, runtime) if range.end > FIRST_REQUEST => fetch(file, runtime, range),
             Handler::Remote(file, runtime) => {
-                let (file, wanted) = (file.clone(), range.end - range.start);
-                let request = runtime.spawn(async move { file.read(range).await });
-                let bytes = futures::executor::block_on(request)?.map_err(io::Error::other)?;
-                if bytes.len() as u64 != wanted {
-                    return Err(io::Error::other(Error::transient("the server sent other bytes than were asked for")));
-                }
-                Ok(bytes)
+                let head = match self.head.get() {
+                    Some(head) => head.clone(),
+                    None => fetch(file, runtime, 0..self.size.min(FIRST_REQUEST))?,
+                };
+                Ok(self.head.get_or_init(|| head).slice(range.start as usize..range.end as usize))
             }
         }
     }
@@ -98,8 +119,18 @@ impl Input {
     }
 }
 
+fn fetch(file: &Arc<dyn RemoteFile>, runtime: &Handle, range: Range<u64>) -> io::Result<Bytes> {
+    let (file, wanted) = (file.clone(), range.end - range.start);
+    let request = runtime.spawn(async move { file.read(range).await });
+    let bytes = futures::executor::block_on(request)?.map_err(io::Error::other)?;
+    if bytes.len() as u64 != wanted {
+        return Err(io::Error::other(Error::transient("the server sent other bytes than were asked for")));
+    }
+    Ok(bytes)
+}
+
 /// Some decoders panic on a damaged file.
-fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panics::catch(work).unwrap_or_else(|_| Err(Error::user("the file is damaged")))
 }
 

@@ -89,7 +89,7 @@ impl Store for Local {
             if !path.metadata()?.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            Ok(Input::local(File::open(path)?, file.size))
+            Ok(Input::local(File::open(path)?, file.size).named(&file.path))
         })
     }
 
@@ -130,6 +130,17 @@ impl Store for Local {
                 result => result?,
             }
             sync_parent(visible)
+        })
+    }
+
+    async fn replace(&self, hidden: &str, visible: &str) -> Result<()> {
+        self.files.permit(Path::new(hidden))?;
+        self.at(visible, "publish", |visible| {
+            // A file that only its owner could read stays so.
+            if let Some(old) = if_found(visible.metadata())? {
+                fs::set_permissions(hidden, old.permissions())?;
+            }
+            fs::rename(hidden, visible).and_then(|()| sync_parent(visible))
         })
     }
 

@@ -8,15 +8,24 @@ use drover_connector_api::FileAccess;
 use serde_json::Value;
 
 use super::Store;
+use super::account::Account;
+use super::ftp::Ftp;
+use super::ftp_session::FtpSettings;
 use super::hdfs::HdfsSettings;
 use super::local::Local;
 use super::s3::S3Settings;
+use super::sftp::Sftp;
+use super::ssh::SshSettings;
+use super::standard_input::{STANDARD_STREAM, StandardInput};
 
 #[derive(Clone)]
 enum Server {
     Local(Local),
     S3(S3Settings),
     Hdfs(HdfsSettings),
+    Sftp(SshSettings),
+    Ftp(FtpSettings),
+    StandardInput,
 }
 
 #[derive(Clone)]
@@ -44,19 +53,30 @@ impl Location {
                 ("defaultFS", (scheme, authority, text))
             }
         };
-        if authority.contains('@') {
+        let has_account = ["ftp", "ftps", "sftp"].contains(&scheme.as_str());
+        if authority.contains('@') && !has_account {
             params.refuse(key, "must not hold a login; use accessKey and secretKey, or hadoopUser");
         } else if authority.is_empty() != (scheme == "file") {
             params.refuse(key, "must look like /folder, file:///folder, s3://bucket/folder or hdfs://host:port/folder");
         }
-        let origin = if scheme == "file" { String::new() } else { format!("{scheme}://{authority}") };
+        let host = authority.rsplit('@').next().unwrap_or_default();
+        let origin = if scheme == "file" { String::new() } else { format!("{scheme}://{host}") };
+        let account = || Account::new(&scheme, authority, params, files);
         let server = match scheme.as_str() {
+            "file" if text == STANDARD_STREAM => {
+                if matches!(files, FileAccess::Below(_)) {
+                    params.refuse(key, "a cluster job has no standard input or output");
+                }
+                Server::StandardInput
+            }
             "s3" | "s3a" | "s3n" => Server::S3(S3Settings::new(authority, params, &hadoop_config(params), files)),
             "hdfs" | "viewfs" => Server::Hdfs(HdfsSettings::new(&origin, params, hadoop_config(params), files)),
+            "sftp" => Server::Sftp(SshSettings::new(account(), params, files)),
+            "ftp" | "ftps" => Server::Ftp(FtpSettings::new(account(), scheme == "ftps", params, files)),
             other => {
                 if other != "file" {
                     params
-                        .refuse(key, format!("Drover has no store {other}://; it has local paths, s3:// and hdfs://"));
+                        .refuse(key, format!("Drover has no store {other}://; it has local paths, s3://, hdfs://, sftp://, ftp:// and ftps://"));
                 }
                 Server::Local(Local { files: files.clone(), sync: params.flag("sync").unwrap_or(true) })
             }
@@ -75,6 +95,9 @@ impl Location {
             Server::Local(disk) => Arc::new(disk.clone()),
             Server::S3(settings) => Arc::new(settings.connect()?),
             Server::Hdfs(settings) => Arc::new(settings.connect()?),
+            Server::Sftp(settings) => Arc::new(Sftp::new(settings)),
+            Server::Ftp(settings) => Arc::new(Ftp::new(settings)),
+            Server::StandardInput => Arc::new(StandardInput),
         })
     }
 
@@ -89,6 +112,9 @@ impl Location {
             Server::Local(_) => None,
             Server::S3(settings) => Some(settings.address()),
             Server::Hdfs(_) => Some(self.origin.clone()),
+            Server::Sftp(settings) => Some(settings.account.address()),
+            Server::Ftp(settings) => Some(settings.account.address()),
+            Server::StandardInput => Some("standard input".to_owned()),
         }
     }
 

@@ -1,21 +1,28 @@
-//! Where files live: a local disk, S3 or HDFS. A store knows nothing of formats or jobs.
+//! Where files live: a local disk, S3, HDFS, SFTP or FTP. A store knows nothing of formats or jobs.
 //!
-//! A path is text with `/` between its parts. On S3 and HDFS it starts with `/`, and names no server.
+//! A path is text with `/` between its parts. On a server it starts with `/`, and names no server.
 
+mod account;
+mod ftp;
+mod ftp_session;
 mod hdfs;
 mod input;
 mod local;
 mod location;
 mod s3;
 mod s3_slashes;
+mod sftp;
+mod ssh;
+mod standard_input;
 
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 use drover_common::Result;
 
-pub use input::{Input, Stream, read_error};
+pub use input::{Input, Stream, read_error, without_panic};
 pub use location::Location;
+pub use standard_input::STANDARD_STREAM;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -63,6 +70,9 @@ pub trait Store: Send + Sync {
 
     /// Makes a finished file visible: whole, at once and durably. Fails if `visible` exists.
     async fn reveal(&self, hidden: &str, visible: &str) -> Result<()>;
+
+    /// Like `reveal`, but a file at `visible` gives way: at once, where the store can do that.
+    async fn replace(&self, hidden: &str, visible: &str) -> Result<()>;
 
     /// Removes a file, if it exists.
     async fn remove(&self, path: &str) -> Result<()>;

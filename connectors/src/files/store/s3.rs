@@ -262,7 +262,8 @@ impl Store for S3 {
 
     async fn open(&self, file: &Entry) -> Result<Input> {
         let object = self.client.head(&key(&file.path)?).await.map_err(self.failure("read", &file.path))?;
-        Ok(Input::remote(S3File { store: self.clone(), path: file.path.clone(), version: object.e_tag }, file.size))
+        Ok(Input::remote(S3File { store: self.clone(), path: file.path.clone(), version: object.e_tag }, file.size)
+            .named(&file.path))
     }
 
     async fn make_folder(&self, _folder: &str) -> Result<()> {
@@ -295,12 +296,15 @@ impl Store for S3 {
     }
 
     async fn reveal(&self, hidden: &str, visible: &str) -> Result<()> {
-        let refusal = |why| Error::system(format!("cannot publish s3://{}{visible}: {why}", self.bucket));
-        let upload = self.upload(hidden).await?.ok_or_else(|| refusal("its upload is gone"))?;
-        let key = key(visible)?;
         if self.head(visible).await?.is_some() {
-            return Err(refusal("it exists"));
+            return Err(Error::system(format!("cannot publish s3://{}{visible}: it exists", self.bucket)));
         }
+        self.replace(hidden, visible).await
+    }
+
+    async fn replace(&self, hidden: &str, visible: &str) -> Result<()> {
+        let gone = || Error::system(format!("cannot publish s3://{}{visible}: its upload is gone", self.bucket));
+        let (upload, key) = (self.upload(hidden).await?.ok_or_else(gone)?, key(visible)?);
         let parts = upload.parts.into_iter().map(|content_id| PartId { content_id }).collect();
         self.client.complete_multipart(&key, &upload.id, parts).await.map_err(self.failure("publish", visible))?;
         self.remove(hidden).await

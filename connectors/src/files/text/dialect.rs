@@ -8,14 +8,48 @@ use serde_json::Value;
 
 use crate::files::limits::MOST_COLUMNS;
 
+/// Whose text a file is. It sets the defaults of the other keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Csv,
+    /// No quotes and no padding, so a quote or a space is part of a value.
+    Hive,
+    Spark,
+}
+
+impl Flavour {
+    pub fn read(params: &Params) -> Option<Self> {
+        params.choice("dialect", &[("csv", Self::Csv), ("hive", Self::Hive), ("spark", Self::Spark)])
+    }
+
+    /// The text of NULL, if the flavour has its own.
+    pub fn null(self) -> Option<&'static str> {
+        match self {
+            Self::Csv => None,
+            Self::Hive => Some("\\N"),
+            Self::Spark => Some(""),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escape {
+    DoubledQuote,
+    /// A backslash escapes the next byte.
+    Backslash,
+    /// In quotes, a backslash escapes a quote or a backslash. Any other stands for itself, as in `C:\dir`.
+    BackslashInQuotes,
+}
+
 #[derive(Clone, Debug)]
 pub struct Dialect {
     pub delimiter: Vec<u8>,
+    /// Whether the job names the delimiter. If not, a file may show that it has another.
+    pub names_delimiter: bool,
     pub quote: Option<u8>,
     /// Either byte ends a record.
     pub ends: [u8; 2],
-    /// Whether a backslash escapes the next byte. Otherwise a quote in quotes is doubled.
-    pub backslash: bool,
+    pub escape: Escape,
     pub comment: Option<u8>,
     /// Whether spaces and tabs around a cell are left out. `None` leaves that to the look of the file.
     pub trim: Option<bool>,
@@ -49,8 +83,8 @@ pub struct Record {
 }
 
 impl Dialect {
-    /// Hive writes no quotes and no padding, so in its files a quote or a space is part of a value.
-    pub fn new(params: &Params, is_hive: bool) -> Self {
+    pub fn new(params: &Params, flavour: Flavour) -> Self {
+        let is_hive = flavour == Flavour::Hive;
         // Job generators often pass it as JSON inside a string.
         let embedded = params.value("csvReaderConfig").and_then(Value::as_str).map(str::trim);
         let embedded = embedded.map(|text| serde_json::from_str(if text.is_empty() { "{}" } else { text }));
@@ -64,7 +98,9 @@ impl Dialect {
                 None
             }
         };
-        let delimiter = super::delimiter(&config, "delimiter").unwrap_or(super::field_delimiter(params)).into_bytes();
+        let named = super::delimiter(&config, "delimiter").or(super::field_delimiter(params));
+        let (names_delimiter, delimiter) = (named.is_some(), named.map_or(vec![b','], String::into_bytes));
+        let escape = config.choice("escapeMode", &[("1", Escape::DoubledQuote), ("2", Escape::Backslash)]);
         let given_quote = sign("textQualifier");
         let uses_quotes = config.flag("useTextQualifier").or(params.flag("useTextQualifier"));
         let uses_quotes = uses_quotes.unwrap_or(!is_hive || given_quote.is_some());
@@ -74,13 +110,41 @@ impl Dialect {
         }
         Self {
             delimiter,
+            names_delimiter,
             quote,
             ends: sign("recordDelimiter").map_or(*b"\n\r", |end| [end, end]),
-            backslash: config.choice("escapeMode", &[("1", false), ("2", true)]).unwrap_or_default(),
+            escape: escape.unwrap_or(if flavour == Flavour::Spark {
+                Escape::BackslashInQuotes
+            } else {
+                Escape::DoubledQuote
+            }),
             comment: Some(sign("comment").unwrap_or(b'#')).filter(|_| config.flag("useComments").unwrap_or_default()),
-            trim: config.flag("trimWhitespace").or(is_hive.then_some(false)),
+            trim: config.flag("trimWhitespace").or((flavour != Flavour::Csv).then_some(false)),
             skip_blank: config.flag("skipEmptyRecords"),
         }
+    }
+
+    /// Each line is a record of one cell.
+    pub fn lines() -> Self {
+        Self {
+            delimiter: vec![b'\n'],
+            names_delimiter: true,
+            quote: None,
+            ends: *b"\n\r",
+            escape: Escape::DoubledQuote,
+            comment: None,
+            trim: None,
+            skip_blank: None,
+        }
+    }
+
+    pub fn with_delimiter(&self, delimiter: u8) -> Self {
+        Self { delimiter: vec![delimiter], ..self.clone() }
+    }
+
+    /// The byte that starts an escape in quotes.
+    fn escape_sign(&self) -> u8 {
+        if self.escape == Escape::DoubledQuote { self.quote.unwrap_or_default() } else { b'\\' }
     }
 
     /// The record at `start`, with its untrimmed cells. A comment has none.
@@ -92,7 +156,7 @@ impl Dialect {
         if self.comment.is_some() && text.get(start).copied() == self.comment {
             return Some(Record { next: self.after_line(text, start, is_last)?, flaw: None });
         }
-        if let (&[delimiter], false) = (self.delimiter.as_slice(), self.backslash) {
+        if let (&[delimiter], false) = (self.delimiter.as_slice(), self.escape == Escape::Backslash) {
             let length = memchr3(lf, cr, self.quote.unwrap_or(lf), &text[start..]).unwrap_or(text.len() - start);
             let end = start + length;
             let is_plain = text.get(end).is_none_or(|&sign| Some(sign) != self.quote);
@@ -138,11 +202,11 @@ impl Dialect {
     }
 
     fn quoted(&self, text: &[u8], start: usize, quote: u8) -> Option<Cell> {
-        let escape = if self.backslash { b'\\' } else { quote };
+        let escape = self.escape_sign();
         let (mut at, mut escaped) = (start, false);
         loop {
             at += memchr2(quote, escape, text.get(at..)?)?;
-            if text[at] == quote && (self.backslash || text.get(at + 1) != Some(&quote)) {
+            if text[at] == quote && (escape != quote || text.get(at + 1) != Some(&quote)) {
                 return Some(Cell { start, end: at, quoted: true, escaped });
             }
             (at, escaped) = (at + 2, true);
@@ -152,7 +216,7 @@ impl Dialect {
     fn unquoted(&self, text: &[u8], start: usize) -> Cell {
         let (mut at, mut escaped) = (start, false);
         while let Some(&byte) = text.get(at) {
-            if self.backslash && byte == b'\\' {
+            if self.escape == Escape::Backslash && byte == b'\\' {
                 (at, escaped) = (at + 1, true);
             } else if self.ends.contains(&byte)
                 || (byte == self.delimiter[0] && (self.delimiter.len() == 1 || text[at..].starts_with(&self.delimiter)))
@@ -192,11 +256,15 @@ impl Dialect {
     }
 
     pub fn unescape(&self, mut raw: &[u8], out: &mut Vec<u8>) {
-        let escape = if self.backslash { b'\\' } else { self.quote.unwrap_or_default() };
+        let escape = self.escape_sign();
         while let Some(at) = memchr(escape, raw).filter(|at| at + 1 < raw.len()) {
             out.extend_from_slice(&raw[..at]);
-            let known = b"ntrbfv".iter().position(|&letter| self.backslash && letter == raw[at + 1]);
-            out.push(known.map_or(raw[at + 1], |place| b"\n\t\r\x08\x0c\x0b"[place]));
+            let next = raw[at + 1];
+            if self.escape == Escape::BackslashInQuotes && next != escape && Some(next) != self.quote {
+                out.push(escape);
+            }
+            let known = b"ntrbfv".iter().position(|&letter| self.escape == Escape::Backslash && letter == next);
+            out.push(known.map_or(next, |place| b"\n\t\r\x08\x0c\x0b"[place]));
             raw = &raw[at + 2..];
         }
         out.extend_from_slice(raw);

@@ -6,6 +6,7 @@ use drover_common::{Error, Result};
 
 use super::dialect::Cell;
 use super::records::Records;
+use crate::files::title;
 
 const SAMPLE_ROWS: usize = 100;
 const SAMPLE_BYTES: usize = 128 * 1024;
@@ -74,17 +75,17 @@ impl Head {
         if has_header && self.header.is_none() {
             self.is_garbled = records.line().contains(&0) || str::from_utf8(records.line()).is_err();
             self.header = Some(records.values(true));
-            return;
+        } else {
+            let start_of = |cell: &Cell| Cell { end: cell.end.min(cell.start + SAMPLED_VALUE_BYTES), ..*cell };
+            self.rows.push(
+                records.cells.iter().map(|cell| records.dialect.show(&records.text, &start_of(cell), true)).collect(),
+            );
         }
-        let start_of = |cell: &Cell| Cell { end: cell.end.min(cell.start + SAMPLED_VALUE_BYTES), ..*cell };
-        self.rows.push(
-            records.cells.iter().map(|cell| records.dialect.show(&records.text, &start_of(cell), true)).collect(),
-        );
         for cell in records.cells.iter().skip(1).filter(|cell| cell.start < cell.end) {
             let after_delimiter = if cell.quoted { cell.start - 2 } else { cell.start };
             if records.text[after_delimiter] == b' ' {
                 self.padded_cells += 1;
-            } else {
+            } else if !cell.quoted || self.rows.is_empty() || !has_header {
                 self.bare_cells += 1;
             }
         }
@@ -119,10 +120,14 @@ impl Head {
         )))
     }
 
-    /// How many fields the header has, or else most rows.
+    /// How many fields the header has, or else most rows. A delimiter at the end of every line makes no column.
     pub fn width(&self) -> usize {
         let count = |width: &usize| (self.rows.iter().filter(|row| row.len() == *width).count(), *width);
-        self.header.as_ref().map(Vec::len).or_else(|| self.rows.iter().map(Vec::len).max_by_key(count)).unwrap_or(1)
+        let is_used = |place: &usize| {
+            self.header.iter().chain(&self.rows).any(|row| row.get(*place).is_some_and(|value| !value.is_empty()))
+        };
+        let used = |header: &Vec<String>| (0..header.len()).rfind(is_used).map_or(header.len(), |last| last + 1);
+        self.header.as_ref().map(used).or_else(|| self.rows.iter().map(Vec::len).max_by_key(count)).unwrap_or(1)
     }
 
     pub fn name(&self, place: usize) -> String {
@@ -132,17 +137,7 @@ impl Head {
 
     /// `skipHeader` would drop the title, and the header would be copied as a row.
     pub fn refuse_title(&self) -> Result<()> {
-        let filled = |row: &[String]| row.iter().filter(|value| !value.is_empty()).count();
-        let is_title = |row: &&Vec<String>| filled(row) == 1 && !row[0].is_empty();
-        match self.header.as_ref().filter(is_title) {
-            Some(title) if self.rows.iter().any(|row| filled(row) > 1) => Err(Error::user(format!(
-                "line {} looks like a title, not like the header: {:?}; set skipLines to the number of lines \
-                 above the header, or to 0 if this is the header",
-                self.first_line,
-                title[0].chars().take(60).collect::<String>()
-            ))),
-            _ => Ok(()),
-        }
+        self.header.as_ref().map_or(Ok(()), |header| title::refuse_lone_cell(header, &self.rows, self.first_line))
     }
 
     /// Otherwise each line would be copied as one value.

@@ -2,10 +2,15 @@
 
 mod compression;
 mod cut;
+mod decoder;
 mod dialect;
+mod encoder;
+mod file;
 mod head;
+mod packer;
 mod read;
 mod records;
+mod shape;
 mod signatures;
 #[cfg(test)]
 mod tests;
@@ -15,7 +20,12 @@ mod zip;
 use drover_common::Params;
 use encoding_rs::Encoding;
 
+pub use self::compression::Compression;
+pub use self::dialect::Dialect;
+pub use self::file::{Storage, TextFile};
+pub use self::packer::Packer;
 pub use self::read::TextIn;
+pub use self::records::Records;
 pub use self::write::TextOut;
 pub use self::zip::ZipEntry;
 
@@ -45,10 +55,10 @@ fn delimiter(params: &Params, key: &str) -> Option<String> {
     Some(unescaped.unwrap_or(text))
 }
 
-fn field_delimiter(params: &Params) -> String {
-    let delimiter = delimiter(params, "fieldDelimiter").unwrap_or_else(|| ",".to_owned());
+fn field_delimiter(params: &Params) -> Option<String> {
+    let delimiter = delimiter(params, "fieldDelimiter")?;
     if delimiter.contains(['\n', '\r']) {
         params.refuse("fieldDelimiter", "must not hold a line end");
     }
-    delimiter
+    Some(delimiter)
 }

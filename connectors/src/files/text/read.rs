@@ -1,327 +1,207 @@
-//! Reads delimited text into columns of text.
+//! What a job says of the delimited text or CSV that it reads, and what it leaves to each file.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, NullBufferBuilder, StringArray};
-use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, Fields};
-use drover_common::{Error, Params, Result};
-use drover_connector_api::{BatchLimit, DirtyRow, columns, convert};
-use encoding_rs::Encoding;
+use arrow::datatypes::{DataType, Field};
+use drover_common::{Params, Result};
+use drover_connector_api::untyped::{self, Bytes, Values};
+use drover_connector_api::{columns, convert};
 
 use super::compression::Compression;
-use super::cut::cuts;
-use super::dialect::Dialect;
+use super::decoder::{BareRows, Column, TextDecoder};
+use super::dialect::{Dialect, Flavour};
+use super::file::{Storage, TextFile};
 use super::head::Head;
-use super::records::Records;
-use super::zip;
-use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat};
-use crate::files::store::{Input, read_error};
+use super::shape::Sample;
+use crate::files::format::{Decoder, Part, Projection, ReadFormat};
+use crate::files::store::Input;
 
 pub struct TextIn {
+    flavour: Flavour,
     dialect: Dialect,
-    encoding: &'static Encoding,
-    compression: Compression,
+    storage: Storage,
     skip_lines: Option<u64>,
     has_header: bool,
     null: Option<Vec<u8>>,
-    /// Whether a row with nothing in any field is known to be a row: of NULLs, or in Hive of empty texts.
-    has_empty_rows: bool,
+    bytes: Option<Bytes>,
+    bare_rows: BareRows,
+    /// Whether an empty line in a file of one column is a row.
+    keeps_empty_lines: bool,
+}
+
+/// One text of a file, as the job and its first lines describe it.
+struct Described {
+    dialect: Dialect,
+    /// Before the header or the first row. The job has not asked for the `title_lines` among them.
+    skipped_lines: u64,
+    title_lines: u64,
+    head: Head,
 }
 
 impl TextIn {
+    /// With DataX's defaults.
     pub fn new(params: &Params) -> Self {
-        Self::with_dialect(params, false)
+        Self::for_datax(params, Flavour::Csv)
     }
 
     pub fn for_hive(params: &Params) -> Self {
-        Self::with_dialect(params, true)
+        Self::for_datax(params, Flavour::Hive)
     }
 
-    fn with_dialect(params: &Params, is_hive: bool) -> Self {
-        let (dialect, null) = (Dialect::new(params, is_hive), params.exact_text("nullFormat"));
-        let null = null.or_else(|| is_hive.then(|| "\\N".to_owned()));
+    /// With the defaults that read what [`super::TextOut::exact`] writes.
+    pub fn exact(params: &Params, delimiter: Option<u8>) -> Self {
+        let mut format = Self::with_flavour(params, Flavour::Csv);
+        if let Some(delimiter) = delimiter.filter(|_| !format.dialect.names_delimiter) {
+            format.dialect = Dialect { names_delimiter: true, ..format.dialect.with_delimiter(delimiter) };
+        }
         Self {
-            has_empty_rows: null.as_deref() == Some("") || (is_hive && dialect.skip_blank.is_none()),
+            has_header: params.flag("skipHeader").unwrap_or(format.flavour != Flavour::Hive),
+            keeps_empty_lines: format
+                .dialect
+                .skip_blank
+                .map_or(format.keeps_empty_lines || format.null.is_none(), |skip| !skip),
+            null: Some(format.null.take().unwrap_or_default()),
+            bytes: format.bytes.or(Some(Bytes::Hex)),
+            bare_rows: if format.bare_rows == BareRows::Kept { BareRows::Kept } else { BareRows::Skipped },
+            ..format
+        }
+    }
+
+    fn for_datax(params: &Params, flavour: Flavour) -> Self {
+        let mut format = Self::with_flavour(params, flavour);
+        // That is how a job reads each line as one value, so no other delimiter may split it.
+        let is_first = |column: &serde_json::Value| column["index"] == 0 || column["index"] == "0";
+        let listed = params.values("column");
+        format.dialect.names_delimiter |= flavour != Flavour::Hive
+            && listed.iter().any(is_first)
+            && listed.iter().all(|column| is_first(column) || column.get("value").is_some());
+        format
+    }
+
+    fn with_flavour(params: &Params, usual: Flavour) -> Self {
+        let flavour = Flavour::read(params).unwrap_or(usual);
+        let dialect = Dialect::new(params, flavour);
+        let null = params.exact_text("nullFormat").or_else(|| flavour.null().map(str::to_owned));
+        // Whether a row with nothing in any field is known to be a row: of NULLs, or in Hive of empty texts.
+        let has_empty_rows = null.as_deref() == Some("") || (flavour == Flavour::Hive && dialect.skip_blank.is_none());
+        let bare_rows = match dialect.skip_blank {
+            _ if has_empty_rows => BareRows::Kept,
+            Some(false) => BareRows::Kept,
+            None if dialect.names_delimiter => BareRows::Dirty,
+            Some(true) | None => BareRows::Skipped,
+        };
+        let bytes = params.choice("byteEncoding", &[("base64", Bytes::Base64)]);
+        Self {
+            flavour,
+            bare_rows,
+            keeps_empty_lines: dialect.skip_blank.map_or(has_empty_rows, |skip| !skip),
             dialect,
-            encoding: super::encoding(params),
-            compression: Compression::to_read(params),
+            storage: Storage::new(params),
             skip_lines: params.number("skipLines"),
             has_header: params.flag("skipHeader").unwrap_or_default(),
             null: null.map(String::into_bytes),
+            bytes: bytes.or((flavour == Flavour::Hive).then_some(Bytes::Base64)),
         }
-    }
-
-    /// Whether an empty line in a file of one column is a row.
-    fn keeps_empty_lines(&self) -> bool {
-        self.dialect.skip_blank.map_or(self.has_empty_rows, |skip| !skip)
     }
 
     fn field(&self, head: &Head, place: usize) -> Field {
-        let mut field = convert::field(&head.name(place), DataType::Utf8, "text");
+        let mut field = untyped::mark(convert::field(&head.name(place), DataType::Utf8, "text"), Values::Any);
         if !self.has_header {
             field.metadata_mut().insert(columns::UNNAMED.to_owned(), "true".to_owned());
         }
-        field
-    }
-
-    /// The records of a part, after any title. A part of a plain file is a range of bytes, and else a zip entry.
-    fn records(&self, file: &Input, part: Part) -> Result<Records> {
-        let (contents, offset) = match self.compression {
-            Compression::None => (Box::new(file.stream(part.start..part.end)) as _, part.start),
-            compression => (compression.open(file, part)?, 0),
-        };
-        let mut records = Records::new(contents, offset, self.encoding, &self.dialect)?;
-        records.skip_lines(self.skip_lines.filter(|_| offset == 0).unwrap_or_default())?;
-        Ok(records)
-    }
-
-    /// The head of the file or zip entry that a part belongs to. `None` if it has no columns.
-    fn head(&self, file: &Input, part: Part) -> Result<Option<Head>> {
-        let whole = if self.compression == Compression::None { whole(file) } else { part };
-        let head = Head::read(self.records(file, whole)?, self.has_header)?;
-        let has_rows = !self.has_header && self.keeps_empty_lines() && head.has_blank_lines();
-        Ok((has_rows || !head.is_empty()).then_some(head))
-    }
-
-    /// Where the rows start in a file whose bytes can be searched undecoded. `None` for any other.
-    fn rows_start(&self, file: &Input, head: &Head) -> Result<Option<u64>> {
-        let text = file.read(0..file.size().min(64 * 1024 + head.bytes as u64)).map_err(read_error)?;
-        let Dialect { delimiter, quote, backslash, ends, .. } = &self.dialect;
-        // In GBK and its like, the second byte of a character may be any from `0` on.
-        let signs_are_plain = delimiter.iter().chain(quote).chain(ends).all(|&byte| byte < b'0');
-        let (marked, mut at) = Encoding::for_bom(&text).unwrap_or((self.encoding, 0));
-        let is_searchable = marked == encoding_rs::UTF_8 || (marked.is_ascii_compatible() && signs_are_plain);
-        if *backslash || marked != self.encoding || !is_searchable {
-            return Ok(None);
+        match self.bytes {
+            Some(bytes) => untyped::with_bytes(field, bytes),
+            None => field,
         }
-        let mut find = || {
-            for _ in 0..self.skip_lines.unwrap_or_default() {
-                at = self.dialect.after_line(&text, at, false)?;
-            }
-            let mut cells = Vec::new();
-            while self.dialect.is_blank(&text, &cells, self.dialect.trim != Some(false)) {
-                at = self.dialect.record(&text, at, false, &mut cells)?.next;
-            }
-            Some(at as u64)
-        };
-        Ok(find())
     }
-}
 
-fn whole(file: &Input) -> Part {
-    Part { end: file.size(), ..Part::default() }
+    /// The dialect of a text, and how many lines of it are a title.
+    fn shape(&self, name: &str, file: &TextFile, text: &Part) -> Result<(Dialect, u64)> {
+        let may_have_title = self.has_header && self.skip_lines.is_none();
+        if self.dialect.names_delimiter && !may_have_title {
+            return Ok((self.dialect.clone(), 0));
+        }
+        let mut lines = file.first_records(text, &Dialect { ends: self.dialect.ends, ..Dialect::lines() })?;
+        lines.skip_lines(self.skip_lines.unwrap_or_default())?;
+        let mut sample = Sample::read(lines)?;
+        let stated = sample.take_stated_delimiter();
+        let dialect = match stated {
+            _ if self.dialect.names_delimiter => self.dialect.clone(),
+            Some(delimiter) => self.dialect.with_delimiter(delimiter),
+            // Hive's own, or else DataX's default.
+            None if self.flavour == Flavour::Hive => self.dialect.with_delimiter(if sample.has(1) { 1 } else { b',' }),
+            None if Compression::split_name(name).0.ends_with(".tsv") => self.dialect.with_delimiter(b'\t'),
+            None => self.dialect.with_delimiter(sample.delimiter(&self.dialect, may_have_title)?),
+        };
+        let title_lines = if may_have_title { sample.title_lines(&dialect)? } else { 0 };
+        Ok((dialect, title_lines + u64::from(stated.is_some())))
+    }
+
+    /// The file or zip entry that a part belongs to. `None` if it has no columns.
+    fn describe(&self, name: &str, file: &TextFile, part: &Part) -> Result<Option<Described>> {
+        let text = file.whole(part);
+        let (dialect, title_lines) = self.shape(name, file, &text)?;
+        let skipped_lines = self.skip_lines.unwrap_or_default().saturating_add(title_lines);
+        let mut records = file.first_records(&text, &dialect)?;
+        records.skip_lines(skipped_lines)?;
+        let head = Head::read(records, self.has_header)?;
+        let has_rows = !self.has_header && self.keeps_empty_lines && head.has_blank_lines();
+        Ok((has_rows || !head.is_empty()).then_some(Described { dialect, skipped_lines, title_lines, head }))
+    }
 }
 
 impl ReadFormat for TextIn {
-    fn parts(&self, file: &Input, bytes: u64) -> Result<Vec<Part>> {
-        let part = |place, entry| Part { start: place, end: place + 1, entry, ..Part::default() };
-        match self.compression {
-            Compression::None => {}
-            Compression::Zip => {
-                return Ok(zip::entries(file)?.into_iter().map(|(place, entry)| part(place, Some(entry))).collect());
-            }
-            _ => return Ok(vec![part(0, None)]),
+    fn parts(&self, input: &Input, bytes: u64) -> Result<Vec<Part>> {
+        let file = self.storage.open(input)?;
+        if !file.is_plain() {
+            return file.texts();
         }
-        let Some(head) = self.head(file, whole(file))? else { return Ok(Vec::new()) };
-        let mut bounds = vec![0];
-        if bytes < file.size()
-            && let Some(rows_start) = self.rows_start(file, &head)?
-        {
-            bounds.extend(cuts(file, &self.dialect, rows_start, bytes).map_err(read_error)?);
-        }
-        bounds.push(file.size());
-        let part = |&[start, end]: &[u64; 2]| Part {
-            start,
-            end,
-            rows: (end - start) / head.bytes_per_row() as u64,
-            ..Part::default()
+        let Some(text) = self.describe(input.name(), &file, &Part::default())? else { return Ok(Vec::new()) };
+        let parts = file.cut(&text.dialect, text.skipped_lines, text.head.bytes, bytes)?;
+        let row_bytes = text.head.bytes_per_row() as u64;
+        Ok(parts.into_iter().map(|part| Part { rows: (part.end - part.start) / row_bytes, ..part }).collect())
+    }
+
+    fn most_parts(&self, input: &Input, bytes: u64) -> Result<u64> {
+        self.storage.open(input)?.most_parts(bytes)
+    }
+
+    fn decoder(&self, input: &Input, part: Part, projection: Projection) -> Result<Option<Box<dyn Decoder>>> {
+        let file = self.storage.open(input)?;
+        let Some(Described { dialect, skipped_lines, title_lines, head }) =
+            self.describe(input.name(), &file, &part)?
+        else {
+            return Ok(None);
         };
-        Ok(bounds.array_windows().map(part).collect())
-    }
-
-    fn most_parts(&self, file: &Input, bytes: u64) -> Result<u64> {
-        match self.compression {
-            Compression::None => Ok(file.size().div_ceil(bytes)),
-            _ => Ok(self.parts(file, bytes)?.len() as u64),
-        }
-    }
-
-    fn decoder(&self, file: &Input, part: Part, projection: Projection) -> Result<Option<Box<dyn Decoder>>> {
-        let Some(head) = self.head(file, part.clone())? else { return Ok(None) };
-        head.refuse_garbled_header(projection.is_none(), self.encoding.name())?;
-        if projection != Some(&[0]) {
-            head.refuse_other_delimiter(&self.dialect.delimiter)?;
+        head.refuse_garbled_header(projection.is_none(), self.storage.encoding.name())?;
+        let reads_lines = projection == Some(&[0]);
+        if !reads_lines {
+            head.refuse_other_delimiter(&dialect.delimiter)?;
         }
         if self.skip_lines.is_none() {
             head.refuse_title()?;
         }
-        let mut records = self.records(file, part.clone())?;
-        if self.has_header && (part.start == 0 || self.compression != Compression::None) {
+        let (mut records, is_first) = (file.all_records(&part, &dialect)?, file.starts_text(&part));
+        if is_first {
+            records.skip_lines(skipped_lines)?;
+        }
+        if is_first && self.has_header {
             records.advance_to_row()?;
         }
-        let places = projection.map_or_else(|| (0..head.width()).collect(), <[usize]>::to_vec);
+        let width = head.width();
+        let places = projection.map_or_else(|| (0..width).collect(), <[usize]>::to_vec);
+        let reads_named_only = self.has_header && !reads_lines && places.iter().all(|&place| place < width);
         Ok(Some(Box::new(TextDecoder {
-            names: (0..head.width()).map(|place| head.name(place)).collect(),
+            names: (0..width).map(|place| head.name(place)).collect(),
             fields: places.iter().map(|&place| self.field(&head, place)).collect(),
-            keeps_empty_lines: self.keeps_empty_lines() && head.width() == 1 && places == [0],
-            has_empty_rows: self.has_empty_rows,
+            keeps_empty_lines: self.keeps_empty_lines && width == 1 && places == [0],
+            bare_rows: self.bare_rows,
             columns: places.into_iter().map(Column::new).collect(),
             records,
             null: self.null.clone(),
-            encoding: self.encoding,
-            width: head.width(),
-            trim: self.dialect.trim.unwrap_or(head.is_padded() && !self.dialect.delimiter.ends_with(b" ")),
-            reads_all: projection.is_none(),
+            encoding: self.storage.encoding,
+            width,
+            trim: dialect.trim.unwrap_or(head.is_padded() && !dialect.delimiter.ends_with(b" ")),
+            refuses_extra_values: projection.is_none() || reads_named_only,
+            title_lines: if is_first { title_lines } else { 0 },
         })))
-    }
-}
-
-struct Column {
-    place: usize,
-    text: Vec<u8>,
-    ends: Vec<i32>,
-    nulls: NullBufferBuilder,
-}
-
-impl Column {
-    fn new(place: usize) -> Self {
-        Self { place, text: Vec::new(), ends: vec![0], nulls: NullBufferBuilder::new(0) }
-    }
-
-    fn finish(&mut self) -> Result<ArrayRef> {
-        // The next batch is likely to be as large.
-        let likely = |length: usize| (length * 9 / 8).min(BatchLimit::default().bytes * 2);
-        let (text, mut ends) =
-            (Vec::with_capacity(likely(self.text.len())), Vec::with_capacity(likely(self.ends.len())));
-        ends.push(0);
-        let (text, ends) = (std::mem::replace(&mut self.text, text), std::mem::replace(&mut self.ends, ends));
-        let array = StringArray::try_new(OffsetBuffer::new(ends.into()), text.into(), self.nulls.finish());
-        Ok(Arc::new(array.map_err(Error::internal)?))
-    }
-}
-
-struct TextDecoder {
-    records: Records,
-    names: Vec<String>,
-    fields: Fields,
-    columns: Vec<Column>,
-    null: Option<Vec<u8>>,
-    encoding: &'static Encoding,
-    /// How many fields the file's rows should have.
-    width: usize,
-    reads_all: bool,
-    has_empty_rows: bool,
-    keeps_empty_lines: bool,
-    trim: bool,
-}
-
-impl TextDecoder {
-    fn has_extra_values(&self) -> bool {
-        self.records.cells.iter().skip(self.width).any(|cell| cell.start < cell.end)
-    }
-
-    /// Spreadsheets save an empty row like this, and databases a row of NULLs.
-    #[inline]
-    fn has_only_delimiters(&self) -> bool {
-        let cells = &self.records.cells;
-        cells.len() > 1 && cells.iter().all(|cell| cell.start == cell.end && !cell.quoted) && !self.has_empty_rows
-    }
-
-    #[inline]
-    fn is_blank(&self) -> bool {
-        let Records { dialect, text, cells, .. } = &self.records;
-        if self.keeps_empty_lines && matches!(cells[..], [only] if only.start == only.end) {
-            return false;
-        }
-        // A line of spaces can be a value only in a file of one column.
-        dialect.is_blank(text, cells, self.trim || self.width > 1)
-            || (dialect.skip_blank == Some(true) && self.has_only_delimiters())
-    }
-
-    /// Why the current record cannot be a row.
-    #[inline]
-    fn fault(&self) -> Option<String> {
-        let (line, given) = (self.records.line(), self.records.cells.len());
-        let needed = self.columns.last().map_or(0, |column| column.place.saturating_add(1));
-        if !line.is_ascii() && simdutf8::basic::from_utf8(line).is_err() {
-            Some(format!("the text is not valid {}; set encoding to that of the file", self.encoding.name()))
-        } else if self.records.flaw.is_some() {
-            Some("text follows a closing quote; check fieldDelimiter and csvReaderConfig.useTextQualifier".to_owned())
-        } else if self.records.dialect.skip_blank.is_none() && self.has_only_delimiters() {
-            Some("every field is empty; set csvReaderConfig.skipEmptyRecords to true to skip such rows, or to false to copy them".to_owned())
-        } else if given < needed || (self.reads_all && self.has_extra_values()) {
-            Some(format!("the row has {given} fields, but {needed} are expected"))
-        } else {
-            None
-        }
-    }
-
-    /// Returns how many cells were trimmed.
-    #[inline]
-    fn push(&mut self) -> u64 {
-        let Records { dialect, text, cells, .. } = &self.records;
-        let mut trimmed = 0;
-        for column in &mut self.columns {
-            let cell = &cells[column.place];
-            let raw = Dialect::raw(text, cell, self.trim);
-            trimmed += u64::from(raw.len() != cell.end - cell.start);
-            let is_null = !cell.quoted && self.null.as_deref() == Some(raw);
-            match (is_null, cell.escaped) {
-                (true, _) => {}
-                (false, true) => dialect.unescape(raw, &mut column.text),
-                (false, false) => match text[cell.start..].first_chunk::<32>() {
-                    // A copy of a fixed size needs no call, and most cells are shorter.
-                    Some(chunk) if raw.len() <= chunk.len() && !self.trim => {
-                        column.text.extend_from_slice(chunk);
-                        column.text.truncate(column.text.len() - chunk.len() + raw.len());
-                    }
-                    _ => column.text.extend_from_slice(raw),
-                },
-            }
-            column.nulls.append(!is_null);
-            // A batch ends soon after its limit, and a record is far shorter than 2 GB.
-            column.ends.push(column.text.len() as i32);
-        }
-        trimmed
-    }
-}
-
-impl Decoder for TextDecoder {
-    fn names(&self) -> Vec<String> {
-        self.names.clone()
-    }
-
-    fn fields(&self) -> Fields {
-        self.fields.clone()
-    }
-
-    fn next(&mut self, limit: BatchLimit) -> Result<Option<Decoded>> {
-        let mut decoded = Decoded::default();
-        let (mut bytes, mut blank, mut trimmed, mut wide) = (0, 0, 0, 0);
-        while decoded.rows + decoded.dirty.len() < limit.rows && bytes < limit.bytes && self.records.advance()? {
-            bytes += self.records.line().len();
-            if self.is_blank() {
-                blank += 1;
-            } else if let Some(fault) = self.fault() {
-                let values = self.records.values(self.trim).into_iter().map(Some).collect();
-                decoded.dirty.push(DirtyRow {
-                    column: None,
-                    reason: format!("{}: {fault}", self.records.place()),
-                    values,
-                });
-            } else {
-                wide += u64::from(self.has_extra_values());
-                trimmed += self.push();
-                decoded.rows += 1;
-            }
-        }
-        decoded.columns = self.columns.iter_mut().map(Column::finish).collect::<Result<_>>()?;
-        decoded.tallies = vec![
-            ("empty lines and comments skipped", blank),
-            ("values read without the spaces around them (csvReaderConfig.trimWhitespace)", trimmed),
-            ("rows with more fields than the file's first rows", wide),
-        ];
-        Ok((bytes > 0).then_some(decoded))
     }
 }

@@ -5,27 +5,27 @@ use std::io::{self, ErrorKind};
 use drover_common::{Error, Result};
 use encoding_rs::Encoding;
 
+use super::compression::Compression;
+
 /// How many bytes are looked at.
 pub const START_BYTES: u64 = 4096;
 
-const UNPACK_IT: &str = "Drover does not read that in text files, so unpack it first";
-
 pub fn refuse_other_formats(start: &[u8], encoding: &'static Encoding) -> Result<()> {
+    if let Some(codec) = Compression::of_signature(start) {
+        return Err(Error::user(format!("the file is compressed; set compress to {}", codec.name())));
+    }
     let (what, advice) = match start {
-        [0x1f, 0x8b, ..] => ("compressed", "set compress to gzip"),
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => ("compressed", "set compress to bzip2"),
-        [b'P', b'K', 3, 4, ..] => ("a zip archive or a workbook", "set compress to zip, or save the sheet as CSV"),
-        [0xff, 6, 0, 0, b's', b'N', ..] => ("compressed", "set compress to framing-snappy"),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => ("compressed with zstd", UNPACK_IT),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => ("compressed with xz", UNPACK_IT),
-        [4, 0x22, 0x4d, 0x18, ..] => ("compressed with lz4", UNPACK_IT),
-        [0x89, b'L', b'Z', b'O', 0, ..] => ("compressed with lzo", UNPACK_IT),
+        [b'P', b'K', 3, 4, ..] => ("a zip archive or a workbook", "set compress to zip, or use filereader"),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => ("an old or encrypted workbook", "save it as .xlsx without a password"),
+        [0x89, b'L', b'Z', b'O', 0, ..] => {
+            ("compressed with lzo", "Drover does not read that in text files, so unpack it first")
+        }
         [b'P', b'A', b'R', b'1', 0x15, ..] => ("Parquet", "use parquetreader"),
         [b'O', b'R', b'C', ..] if start.contains(&0) => ("ORC", "use hdfsreader with the fileType orc"),
         [b'x', ..] if is_deflated(start) => ("compressed", "set compress to deflate"),
         _ if !encoding.is_ascii_compatible() => return Ok(()),
         [0, _, _, _, 0, ..] if is_in_blocks(start) => {
-            ("compressed in Hadoop's blocks", "if that is Snappy, set compress to hadoop-snappy; else unpack it first")
+            ("compressed in Hadoop's blocks", "set compress to hadoop-snappy or hadoop-lz4")
         }
         [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
             ("UTF-16", "set encoding to UTF-16LE or UTF-16BE")

@@ -1,7 +1,11 @@
 //! The file connector: its formats, its stores, and the commit protocol on each.
 
+mod as_saved;
+mod by_path;
 mod columns;
 mod conformance;
+mod ftp;
+mod json_lines;
 mod lake;
 mod limits;
 mod meanings;
@@ -10,6 +14,7 @@ mod protocol;
 mod s3;
 mod text_reader;
 mod text_writer;
+mod workbooks;
 
 use std::path::Path;
 use std::process::Command;

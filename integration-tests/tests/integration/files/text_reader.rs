@@ -50,7 +50,8 @@ fn spaces_belong_to_a_value_unless_every_delimiter_has_one_or_the_job_says_so() 
 #[test]
 fn a_line_of_bare_delimiters_is_a_row_or_not_as_the_job_says() {
     let with = |keys| read("1,a\n,\n", keys);
-    with(json!({})).failed_with(&["line 2: every field is empty", "skipEmptyRecords"]);
+    assert_eq!(printed(with(json!({}))), ["1|a"]);
+    with(json!({"fieldDelimiter": ","})).failed_with(&["line 2: every field is empty", "skipEmptyRecords"]);
     assert_eq!(printed(with(json!({"csvReaderConfig": {"skipEmptyRecords": true}}))), ["1|a"]);
     assert_eq!(printed(with(json!({"csvReaderConfig": {"skipEmptyRecords": false}}))), ["1|a", "|"]);
     assert_eq!(printed(with(json!({"nullFormat": ""}))), ["1|a", "null|null"]);
@@ -58,12 +59,17 @@ fn a_line_of_bare_delimiters_is_a_row_or_not_as_the_job_says() {
 
 #[test]
 fn a_file_that_the_job_describes_wrongly_is_refused_with_the_key_to_set() {
-    read("id;price\n1;2,5\n", json!({"skipHeader": true})).failed_with(&["in.csv", "';'", "fieldDelimiter"]);
-    read(b"\x1f\x8b\x08\0", json!({})).failed_with(&["set compress to gzip"]);
+    read("id;price\n1;2,5\n", json!({"skipHeader": true, "fieldDelimiter": ","})).failed_with(&[
+        "in.csv",
+        "';'",
+        "fieldDelimiter",
+    ]);
+    read(b"\x1f\x8b\x08\0", json!({"compress": "none"})).failed_with(&["set compress to gzip"]);
     for titled in ["Sales \"2024\n\nid,name\n1,a\n", "Sales,\n,\nid,name\n1,a\n"] {
-        read(titled, json!({"skipHeader": true})).failed_with(&["line 1 looks like a title", "skipLines"]);
+        assert_eq!(printed(read(titled, json!({"skipHeader": true}))), ["1|a"]);
         assert_eq!(printed(read(titled, json!({"skipHeader": true, "skipLines": 2}))), ["1|a"]);
     }
+    read("Sales\n1,a\n", json!({"skipHeader": true})).failed_with(&["line 1 looks like a title", "skipLines"]);
     read("", json!({"path": "absent/*.csv"})).failed_with(&["there is no file at absent/*.csv"]);
 }
 
@@ -178,7 +184,7 @@ fn folders_and_wildcards_find_each_visible_file_once() {
 }
 
 #[test]
-fn compression_that_the_job_does_not_name_is_never_read_as_a_header() {
+fn compression_that_the_job_denies_is_never_read_as_a_header() {
     let drover = Drover::default();
     let script = r#"
 import lzma, pathlib, zlib
@@ -190,11 +196,11 @@ for name, contents in files.items(): pathlib.Path(name).write_bytes(contents)
     output_of(Command::new("python3").args(["-c", script]).current_dir(&*drover.home));
     let read = |keys: Value| print(&drover, plugin("txtfilereader", keys, json!({"skipHeader": true})), json!({}));
     for name in ["deflate", "xz", "zstd", "hadoop-snappy", "encoding and compress"] {
-        let run = read(json!({"path": name, "column": [{"index": 0}]})).failed_with(&[]);
+        let run = read(json!({"path": name, "compress": "none", "column": [{"index": 0}]})).failed_with(&[]);
         assert!(run.stderr.lines().any(|line| line.matches(name).count() > 1), "{}", run.stderr);
     }
     assert_eq!(printed(read(json!({"path": "deflate", "compress": "deflate"}))), ["1|a", "2|b"]);
-    assert_eq!(printed(self::read("x^2,x\u{1}\n", json!({}))), ["x^2|x\u{1}"]);
+    assert_eq!(printed(self::read("x^2,x\u{1}\n", json!({"fieldDelimiter": ","}))), ["x^2|x\u{1}"]);
 }
 
 #[test]
