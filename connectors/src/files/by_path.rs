@@ -59,6 +59,7 @@ pub fn reader(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
     let stated = FileType::stated(params);
     let format = AnyIn {
         stated,
+        paths: params.texts("path").iter().map(|path| Compression::split_name(path).0).collect(),
         storage: Storage::new(params),
         csv: TextIn::exact(params, None),
         tsv: TextIn::exact(params, Some(b'\t')),
@@ -75,6 +76,8 @@ pub fn reader(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
 /// Reads each file in its own format.
 struct AnyIn {
     stated: Option<FileType>,
+    /// The job's, in lower case and without a codec's extension.
+    paths: Vec<String>,
     storage: Storage,
     csv: TextIn,
     tsv: TextIn,
@@ -107,6 +110,13 @@ impl AnyIn {
                 return Ok(FileType::Workbook);
             }
             _ => {}
+        }
+        // A README in a folder would pass for CSV.
+        let name = Compression::split_name(file.name().rsplit('/').next().unwrap_or_default()).0;
+        if let Some(extension) = name.rfind('.').map(|dot| &name[dot..])
+            && !self.paths.iter().any(|path| path.ends_with(extension))
+        {
+            return Err(Error::user(format!("{extension} names no format; narrow path, as in *.csv, or set fileType")));
         }
         let text = self.storage.open(file)?;
         let Some(first) = text.texts()?.into_iter().next() else { return Ok(FileType::Csv) };

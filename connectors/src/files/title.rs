@@ -29,8 +29,29 @@ fn has_value(row: &[String]) -> bool {
     row.iter().map(String::as_bytes).any(|cell| Number::scan(cell).is_some() || parse::timestamp(cell).is_some())
 }
 
-/// `rows` are the first of a table, empty ones too. A header is as full as any row, and has no number or date.
+/// `rows` are the first of a table, empty ones too.
 pub fn find(rows: &[Vec<String>]) -> Title {
+    match by_fullest_row(rows) {
+        Title::None => rival_header(rows).map_or(Title::None, Title::Perhaps),
+        found => found,
+    }
+}
+
+/// A row that may be the header though [`by_fullest_row`] misses it: it has years or a gap, or the table is no wider
+/// than its title.
+fn rival_header(rows: &[Vec<String>]) -> Option<usize> {
+    let title = rows.first().filter(|row| (1..=MOST_CELLS_IN_TITLE).contains(&filled(row)))?;
+    let next = 1 + rows[1..].iter().position(|row| !is_empty(row))?;
+    let is_set_apart = next > 1;
+    let names_values =
+        !has_value(&rows[next]) && filled(&rows[next]) > 1 && rows[next + 1..].iter().any(|row| has_value(row));
+    let is_rival =
+        (is_set_apart && filled(&rows[next]) > filled(title)) || (names_values && (is_set_apart || has_value(title)));
+    is_rival.then_some(next)
+}
+
+/// Most headers are as full as any row, and have no number or date.
+fn by_fullest_row(rows: &[Vec<String>]) -> Title {
     let fullest = rows.iter().map(|row| filled(row)).max().unwrap_or_default();
     let Some(header) = rows.iter().position(|row| filled(row) == fullest).filter(|&at| !has_value(&rows[at])) else {
         return Title::None;

@@ -25,6 +25,8 @@ pub struct TextIn {
     bare_rows: BareRows,
     /// Whether an empty line in a file of one column is a row.
     keeps_empty_lines: bool,
+    /// Whether the job's `column` has no index but 0.
+    reads_first_only: bool,
 }
 
 /// One text of a file, as the job and its first lines describe it.
@@ -68,11 +70,7 @@ impl TextIn {
     fn for_datax(params: &Params, flavour: Flavour) -> Self {
         let mut format = Self::with_flavour(params, flavour);
         // That is how a job reads each line as one value, so no other delimiter may split it.
-        let is_first = |column: &serde_json::Value| column["index"] == 0 || column["index"] == "0";
-        let listed = params.values("column");
-        format.dialect.names_delimiter |= flavour != Flavour::Hive
-            && listed.iter().any(is_first)
-            && listed.iter().all(|column| is_first(column) || column.get("value").is_some());
+        format.dialect.names_delimiter |= format.reads_first_only && format.flavour != Flavour::Hive;
         format
     }
 
@@ -89,7 +87,11 @@ impl TextIn {
             Some(true) | None => BareRows::Skipped,
         };
         let bytes = params.choice("byteEncoding", &[("base64", Bytes::Base64)]);
+        let is_first = |column: &serde_json::Value| column["index"] == 0 || column["index"] == "0";
+        let listed = params.values("column");
         Self {
+            reads_first_only: listed.iter().any(is_first)
+                && listed.iter().all(|column| is_first(column) || column.get("value").is_some()),
             flavour,
             bare_rows,
             keeps_empty_lines: dialect.skip_blank.map_or(has_empty_rows, |skip| !skip),
@@ -126,8 +128,9 @@ impl TextIn {
         let dialect = match stated {
             _ if self.dialect.names_delimiter => self.dialect.clone(),
             Some(delimiter) => self.dialect.with_delimiter(delimiter),
-            // Hive's own, or else DataX's default.
-            None if self.flavour == Flavour::Hive => self.dialect.with_delimiter(if sample.has(1) { 1 } else { b',' }),
+            None if self.flavour == Flavour::Hive => {
+                self.dialect.with_delimiter(sample.hive_delimiter(self.reads_first_only)?)
+            }
             None if Compression::split_name(name).0.ends_with(".tsv") => self.dialect.with_delimiter(b'\t'),
             None => self.dialect.with_delimiter(sample.delimiter(&self.dialect, may_have_title)?),
         };

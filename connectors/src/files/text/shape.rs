@@ -9,7 +9,8 @@ use super::dialect::Dialect;
 use super::records::Records;
 use crate::files::title::{self, Title};
 
-const DELIMITERS: [u8; 5] = *b",;\t|\x01";
+const HIVE_DELIMITER: u8 = 1;
+const DELIMITERS: [u8; 5] = [b',', b';', b'\t', b'|', HIVE_DELIMITER];
 const SAMPLE_LINES: usize = 100;
 const SAMPLE_BYTES: usize = 64 * 1024;
 
@@ -29,7 +30,7 @@ impl Sample {
         Ok(Self(text))
     }
 
-    pub fn has(&self, byte: u8) -> bool {
+    fn has(&self, byte: u8) -> bool {
         self.0.contains(&byte)
     }
 
@@ -42,6 +43,18 @@ impl Sample {
         };
         self.0.drain(..length);
         Some(delimiter)
+    }
+
+    /// Hive's own, or DataX's default if the lines are evidently split by that.
+    pub fn hive_delimiter(&self, reads_first_only: bool) -> Result<u8> {
+        let mut lines = self.0.split(|byte| b"\n\r".contains(byte)).filter(|line| !line.is_empty());
+        match self.has(HIVE_DELIMITER) || !self.has(b',') || !lines.all(|line| line.contains(&b',')) {
+            true => Ok(HIVE_DELIMITER),
+            false if reads_first_only => Err(Error::user(
+                "each line has a comma, so it may be one value or several; set fieldDelimiter to \"\\u0001\" or \",\"",
+            )),
+            false => Ok(b','),
+        }
     }
 
     /// `may_have_title` lets the table start further down.

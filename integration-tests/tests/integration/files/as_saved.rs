@@ -42,6 +42,11 @@ fn what_is_ambiguous_is_refused_with_the_key_to_set() {
     let titled = "Sales,2024\nid,name,price\n1,a,2\n";
     read(titled, json!({})).failed_with(&["line 2 looks like the header", "skipLines to 1"]);
     assert_eq!(printed(read(titled, json!({"skipLines": 1}))), ["1|a|2"]);
+    for titled in
+        ["Sales,2024\nid,name\n1,a\n", "Sales,Ann\n\nid,name\n1,a\n", "Sales,Ann,\n,,\nland,2023,2024\nNO,1,2\n"]
+    {
+        read(titled, json!({})).failed_with(&["looks like the header", "skipLines"]);
+    }
     read("name\nSmith; John\nDoe; Jane\n", json!({})).failed_with(&["skipLines", "fieldDelimiter"]);
 }
 
@@ -72,6 +77,21 @@ fn sparks_dialect_is_read_and_written() {
     assert_eq!(text_of(&drover, "plain.csv"), "a,b\n\"say \"\"hi\"\"\",C:\\dir\n\"C:\\dir,x\",\n");
     copy(&drover, from("plain.csv", json!({})), to("out.csv", dialect)).succeeded();
     assert_eq!(text_of(&drover, "out.csv"), spark);
+}
+
+#[test]
+fn a_comma_in_hives_only_column_cuts_no_value() {
+    let read = |contents: &str, column: Value| {
+        let drover = with_files(&[("out/000000_0", contents)]);
+        print(
+            &drover,
+            Place::local(&drover.home).reader("hdfsreader", json!({"fileType": "text", "column": column})),
+            json!({}),
+        )
+    };
+    assert_eq!(printed(read("a,b\nc\n", json!([{"index": 0}]))), ["a,b", "c"]);
+    read("a,b\nc,d\n", json!([{"index": 0}])).failed_with(&["each line has a comma", "fieldDelimiter"]);
+    assert_eq!(printed(read("a,b\nc,d\n", json!([{"index": 1}]))), ["b", "d"]);
 }
 
 #[test]

@@ -125,6 +125,13 @@ fn many_files_become_one_on_each_store_even_if_the_run_is_killed() {
 }
 
 #[test]
+fn a_file_of_an_unknown_kind_is_read_only_if_the_path_asks_for_its_kind() {
+    let drover = with_files(&[("in/1.dat", "id\n1\n"), ("in/README.md", "Notes\nby Ann\n")]);
+    print(&drover, from("in/", json!({})), json!({})).failed_with(&["names no format", "fileType"]);
+    assert_eq!(printed(print(&drover, from("in/*.dat", json!({})), json!({}))), ["1"]);
+}
+
+#[test]
 fn a_cluster_writes_one_file_and_has_no_standard_input() {
     let drover = with_files(&[("in/1.jsonl", "{\"id\": 1}\n"), ("in/2.jsonl", "{\"id\": 2}\n")]);
     let mut cluster = Cluster::start_with(1, &[]);

@@ -118,3 +118,12 @@ fn a_password_in_a_url_is_refused_and_not_shown() {
         print(&Drover::default(), from(&format!("ftp://etl:{PASSWORD}@127.0.0.1:1/in.csv"), json!({})), json!({}));
     assert!(!run.failed_with(&["must not hold a password"]).stderr.contains(PASSWORD));
 }
+
+#[test]
+fn a_job_cannot_send_a_datasources_password_to_a_server_of_its_own() {
+    let drover =
+        with_files(&[("sources.json", &json!({"shop": {"username": "etl", "password": PASSWORD}}).to_string())]);
+    let reader = from("FTP://127.0.0.1:1/in.csv", json!({"datasource": "shop"}));
+    let job = drover.save(&job(reader, to("out.csv", json!({})), json!({})));
+    drover.call(&["run", job, "--datasources", "sources.json"]).failed_with(&["file system of the datasource shop"]);
+}
