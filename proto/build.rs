@@ -6,7 +6,7 @@ const READ: &[&str] = &[
     "Counts", "SubmitJobRequest", "GetJobRequest", "ListJobsRequest", "CancelJobRequest", "ResumeJobRequest",
     "ListSplitsRequest", "ListDirtyRowsRequest", "ListWorkersRequest", "GetSplitMapRequest", "GetThroughputRequest",
     "ListDatasourcesRequest", "Database", "ListTablesRequest", "DescribeTableRequest", "PreviewRowsRequest",
-    "MatchColumnsRequest", "Mapping", "CheckJobRequest",
+    "MatchColumnsRequest", "Mapping", "CheckJobRequest", "TableCounts",
 ];
 
 /// What is written as JSON: by `--json`, or to the console.
@@ -16,7 +16,7 @@ const WRITTEN: &[&str] = &[
     "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading", "Verification",
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
     "PreviewRowsResponse", "PreviewRow", "PreviewValue", "MatchColumnsResponse", "ColumnPair", "CheckJobResponse",
-    "Excerpt", "Watermark", "TableWatermark", "Following",
+    "Excerpt", "Watermark", "TableWatermark", "Following", "TableCounts",
 ];
 
 const WITH_PASSWORDS: [&str; 4] = ["Lease", "SubmitJobRequest", "Database", "CheckJobRequest"];
@@ -28,6 +28,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .file_descriptor_set_path(descriptors)
         .btree_map(".")
         .skip_debug(WITH_PASSWORDS.map(path))
+        .field_attribute(
+            path("Counts.tables"),
+            r#"#[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]"#,
+        )
         .field_attribute(path("SubmitJobRequest.job"), "#[serde(skip)]");
     for (messages, derived) in [(READ, "Deserialize"), (WRITTEN, "Serialize")] {
         for message in messages {

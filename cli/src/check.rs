@@ -37,8 +37,8 @@ pub async fn check(arguments: Check) -> Result<ExitCode> {
 
 /// Prints the warnings. A mistake in the settings does not hide one in a plugin.
 fn read(arguments: &Check) -> Result<(Job, Route)> {
-    let options = arguments.file.options(&arguments.datasources)?;
-    let (job, warnings) = Job::parse_as_far_as_possible(&arguments.file.text()?, &options);
+    let text = arguments.file.text()?;
+    let (job, warnings) = Job::parse_as_far_as_possible(&text, &arguments.file.options(&text, &arguments.datasources)?);
     let route = job.as_ref().map(|job| Route::new(job, ALL, FileAccess::Anywhere)).transpose();
     let route_warnings = route.iter().flatten().flat_map(|route| &route.warnings);
     warnings.iter().flatten().chain(route_warnings).for_each(|warning| eprintln!("warning: {warning}"));

@@ -18,6 +18,8 @@ pub enum Command {
     Run(Run),
     /// Validate a job and show its plan; writes nothing
     Check(Check),
+    /// Copy tables, a query or files, with no job file
+    Copy(Box<crate::copy::Copying>),
     /// Copy a whole database, with its schema
     Migrate(crate::migrate::Migrate),
     /// Compare a job's target with its source, and name the rows that differ

@@ -1,5 +1,6 @@
 //! Reads the job file that a command names.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -8,6 +9,7 @@ use drover_common::{Error, Result};
 use drover_proto::SubmitJobRequest;
 
 use crate::arguments::{DatasourceFile, JobFile, Resuming, assumption};
+use crate::passwords::with_secrets;
 
 /// Well past what the parser takes, so that it is the parser that names the limit.
 const MOST_BYTES: u64 = 3 * 1024 * 1024;
@@ -32,14 +34,19 @@ impl JobFile {
         }
     }
 
-    pub fn options(&self, datasources: &DatasourceFile) -> Result<ParseOptions> {
-        Ok(ParseOptions { variables: self.params.iter().cloned().collect(), datasources: datasources.load()? })
+    /// Those of the flags, and the secrets that the job leaves to its user's environment.
+    pub fn variables(&self, job_text: &str) -> BTreeMap<String, String> {
+        with_secrets(job_text, self.params.iter().cloned().collect())
+    }
+
+    pub fn options(&self, job_text: &str, datasources: &DatasourceFile) -> Result<ParseOptions> {
+        Ok(ParseOptions { variables: self.variables(job_text), datasources: datasources.load()? })
     }
 
     pub fn request(&self, job_text: String, resuming: &Resuming) -> SubmitJobRequest {
         SubmitJobRequest {
+            params: self.variables(&job_text),
             job_text,
-            params: self.params.iter().cloned().collect(),
             name: self.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             resume: resuming.resume,
             assume: assumption(resuming.assume),

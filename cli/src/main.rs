@@ -11,6 +11,7 @@ mod arguments;
 mod check;
 mod client;
 mod commands;
+mod copy;
 mod differences;
 mod follow;
 mod job_file;
@@ -18,6 +19,7 @@ mod leftovers;
 mod local;
 mod migrate;
 mod output;
+mod passwords;
 mod place;
 mod progress;
 mod redaction;
@@ -64,6 +66,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(arguments) => local::run(arguments).await,
         Command::Check(arguments) => check::check(arguments).await,
+        Command::Copy(arguments) => copy::copy(*arguments).await,
         Command::Migrate(arguments) => migrate::migrate(arguments).await,
         Command::Verify(arguments) => verify::verify(arguments).await,
         Command::Coordinator(arguments) => servers::coordinator(*arguments).await,

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use drover_common::{Error, Result};
-use drover_proto::{Job, JobState, Split, Worker};
+use drover_proto::{Counts, Job, JobState, Split, TableCounts, Worker};
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
@@ -97,6 +97,7 @@ fn summary(job: &Job) -> String {
         let retries = if splits.retries > 0 { format!(", {} retried", splits.retries) } else { String::new() };
         add("splits", &format!("{} of {} done{retries}, at most {} at once", splits.done, splits.total, job.channels));
     }
+    table_lines(&counts).iter().for_each(|line| add("table", line));
     let is_following = job.state() == JobState::Running && job.stage == "follow";
     job.following.iter().for_each(|following| add("follow", &crate::follow::summary(following, is_following)));
     job.verification.iter().for_each(|found| add("verified", &crate::differences::summary(found)));
@@ -120,6 +121,24 @@ fn summary(job: &Job) -> String {
         }
     }
     lines.join("\n")
+}
+
+/// One for each table of a sync file, in aligned columns.
+fn table_lines(counts: &Counts) -> Vec<String> {
+    let name = |(target, table): (&String, &TableCounts)| match *target == table.source {
+        true => target.clone(),
+        false => format!("{} -> {target}", table.source),
+    };
+    let names: Vec<String> = counts.tables.iter().map(name).collect();
+    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    let line = |(name, table): (&String, &TableCounts)| {
+        let mode = if table.mode == "none" { "copy" } else { &table.mode };
+        let dirty =
+            if table.rows_dirty > 0 { format!(", {} dirty", HumanCount(table.rows_dirty)) } else { String::new() };
+        let (read, written) = (HumanCount(table.rows_read), HumanCount(table.rows_written));
+        format!("{name:<width$}  {mode:<11}  {read} read, {written} written{dirty}")
+    };
+    names.iter().zip(counts.tables.values()).map(line).collect()
 }
 
 fn seconds(job: &Job) -> f64 {

@@ -21,6 +21,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn prints_json(&self) -> bool {
+        self.client.json
+    }
+
     pub async fn run(&self, request: SubmitJobRequest, datasources: Datasources) -> Result<ExitCode> {
         match self.on_cluster {
             true => client::submit_and_wait(&self.client, request).await,

@@ -58,9 +58,13 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         return print(&all(&arguments).await?, arguments.client.json);
     };
     let file = JobFile { path: given.into(), params: arguments.params.clone() };
-    let (mut name, job) = match is_name(given) && given != "-" && !file.path.is_file() && !given.ends_with(".json") {
+    let is_file = file.path.is_file() || [".json", ".yaml", ".yml"].iter().any(|extension| given.ends_with(extension));
+    let (mut name, job) = match is_name(given) && given != "-" && !is_file {
         true => (given.clone(), None),
-        false => (String::new(), Some(JobText { text: file.text()?, params: file.params.into_iter().collect() })),
+        false => {
+            let text = file.text()?;
+            (String::new(), Some(JobText { params: file.variables(&text), text }))
+        }
     };
     if let Some(job) = job.as_ref().filter(|_| arguments.is_here()) {
         name = local::name_of(job, &arguments.datasources.load()?).await?;

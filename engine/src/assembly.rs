@@ -10,6 +10,7 @@ use crate::follow::Follower;
 use crate::incremental::Incremental;
 use crate::refresh::Refreshing;
 use crate::route::{Checked, Planner, Route};
+use crate::sync::{self, SyncJob};
 use crate::verify::{self, Verifier};
 use crate::{migrate, new_table};
 
@@ -20,6 +21,7 @@ pub struct Parts {
     pub planner: Box<dyn Planner>,
     pub incremental: Option<Incremental>,
     pub follower: Option<Follower>,
+    pub sync: Option<SyncJob>,
     pub verifier: Option<Verifier>,
     pub written: Destination,
 }
@@ -33,6 +35,7 @@ impl Parts {
             planner: Box::new(Copying),
             incremental: None,
             follower: None,
+            sync: None,
             verifier: None,
             written: Destination::Other,
         }
@@ -58,9 +61,10 @@ impl Planner for Copying {
 
 /// `None` if there are problems. All of them are noted in `findings`.
 pub fn assemble(job: &Job, connectors: Connectors, context: &Context, findings: &Findings) -> Option<Parts> {
-    let mut parts = match migrate::is_migration(job) {
-        true => noted(migrate::assemble(job, connectors, context, findings), findings)?,
-        false => assemble_copy(job, connectors, context, findings)?,
+    let mut parts = match &job.sync {
+        Some(tables) => noted(sync::assemble(job, tables, connectors, context, findings), findings)?,
+        None if migrate::is_migration(job) => noted(migrate::assemble(job, connectors, context, findings), findings)?,
+        None => assemble_copy(job, connectors, context, findings)?,
     };
     if job.settings.verify == Verify::Only {
         parts.sink = verify::untouched(parts.sink);

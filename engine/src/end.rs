@@ -30,6 +30,8 @@ pub enum Destination {
     Tables(Box<WrittenDatabase>),
     /// The tables that a migration's splits name. `None` if they are folders.
     Migrated(Option<Access>),
+    /// The tables that the splits of a sync file name.
+    Synced(Access),
     Other,
 }
 

@@ -12,7 +12,7 @@ use drover_connector_api::migration::bundle_label;
 use drover_connector_api::{Moment, joined};
 
 use crate::end::{Destination, WrittenDatabase};
-use crate::{Checked, Route, migrate};
+use crate::{Checked, Route, migrate, sync};
 
 impl Route {
     /// `None` for a migration, which keeps its schema as it was planned.
@@ -92,6 +92,15 @@ impl Route {
             Destination::Migrated(Some(access)) => {
                 for (split, rows) in committed {
                     *expected.entry((0, migrate::target_tables(split)?)).or_default() += rows;
+                }
+                (access, true)
+            }
+            Destination::Synced(access) => {
+                for (split, rows) in committed {
+                    let tables = sync::target_tables(split)?;
+                    if !tables.is_empty() {
+                        *expected.entry((0, tables)).or_default() += rows;
+                    }
                 }
                 (access, true)
             }

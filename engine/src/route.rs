@@ -3,15 +3,18 @@
 use async_trait::async_trait;
 use drover_common::footprint::Footprint;
 use drover_common::job::{Findings, Settings};
+use drover_common::work::Split;
 use drover_common::{Error, Job, Result};
 use drover_connector_api::{Connectors, Context, FileAccess, Moment, Plan, Sink, Source, Table, Target, columns};
+use drover_proto::TableCounts;
 use tokio::sync::OnceCell;
 
 use crate::assembly::{Parts, assemble};
 use crate::end::Destination;
 use crate::follow::Follower;
-use crate::incremental::Incremental;
+use crate::incremental::{Claim, Incremental, Watermark};
 use crate::locate::{Located, Outline};
+use crate::sync::{self, SyncJob};
 use crate::transform::Transformers;
 use crate::verify::Verifier;
 
@@ -24,6 +27,8 @@ pub struct Route {
     pub incremental: Option<Incremental>,
     /// If the job follows a change log: it plans the job, and runs its streams.
     pub follower: Option<Follower>,
+    /// If the job is a sync file's: the same source, which knows its tables.
+    sync: Option<SyncJob>,
     /// Runs the job's comparisons, if it has any.
     pub verifier: Option<Verifier>,
     /// The database whose tables the writer names.
@@ -63,11 +68,12 @@ impl Route {
         let parts = assemble(job, connectors, &context, &findings);
         let transformers = Transformers::new(&job.transformers, &findings, &context);
         let warnings = findings.finish()?;
-        let Parts { source, sink, planner, incremental, follower, verifier, written } =
+        let Parts { source, sink, planner, incremental, follower, sync, verifier, written } =
             parts.ok_or_else(|| Error::internal("a plugin failed without a message"))?;
         Ok(Self {
             planner,
             follower,
+            sync,
             verifier,
             written,
             reader_lists_no_columns: context.reader_lists_no_columns,
@@ -85,9 +91,31 @@ impl Route {
 
     /// The name that an incremental job gives its watermark. Without one, it is found by the job's footprint.
     pub fn stated_watermark(&self) -> Result<Option<String>> {
+        if let Some(sync) = &self.sync {
+            return sync.claim().map(|_| sync.stated_watermark()).ok_or_else(|| Error::user("no table is incremental"));
+        }
         let incremental =
             self.incremental.as_ref().ok_or_else(|| Error::user("the job's reader has no key incremental"))?;
         Ok(Some(incremental.increment()).filter(|increment| increment.is_named).map(|increment| increment.name))
+    }
+
+    /// `None` unless the job, or one of its tables, is incremental.
+    pub fn watermark_claim(&self) -> Option<&Claim> {
+        self.incremental.as_ref().map(Incremental::claim).or_else(|| self.sync.as_ref()?.claim())
+    }
+
+    /// Plans such a job from the watermark `name`, and returns the watermark that holds once it has succeeded.
+    pub async fn plan_from(&self, name: &str, watermark: &Watermark, checked: &Checked) -> Result<(Plan, Watermark)> {
+        match (&self.incremental, &self.sync) {
+            (Some(incremental), _) => incremental.plan_from(name, watermark, checked).await,
+            (None, Some(sync)) => sync.plan_from(name, watermark, checked).await,
+            (None, None) => Err(Error::internal("a watermark for a job that is not incremental")),
+        }
+    }
+
+    /// The line of the report to which a part's rows count, and its name, if the job has a line for each table.
+    pub fn table_line(&self, part: &Split) -> Result<Option<(String, TableCounts)>> {
+        self.sync.as_ref().map(|_| sync::table_line(part)).transpose()
     }
 
     /// Asks the servers what the job's names resolve to, once. Changes nothing.
@@ -99,7 +127,13 @@ impl Route {
         let locate = async || {
             // An end that can be reached is checked even so, so that the user hears of both at once.
             let errors = match tokio::join!(self.source.locate(), self.sink.locate()) {
-                (Ok(reads), Ok(writes)) => return Ok(self.outline.resolved(reads, writes)),
+                (Ok(reads), Ok(writes)) => {
+                    let mut located = self.outline.resolved(reads, writes);
+                    if let Some(sync) = &self.sync {
+                        sync.complete(&mut located.footprint).await?;
+                    }
+                    return Ok(located);
+                }
                 (Err(source), Err(sink)) => [Some(source), Some(sink)],
                 (Err(source), Ok(_)) => [Some(source), self.sink.check(&[], Moment::BeforePreparing).await.err()],
                 (Ok(_), Err(sink)) => [self.source.check().await.err(), Some(sink)],

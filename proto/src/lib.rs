@@ -34,6 +34,14 @@ impl AddAssign<&Counts> for Counts {
         for (name, count) in &other.tallies {
             *self.tallies.entry(name.clone()).or_default() += count;
         }
+        for (name, table) in &other.tables {
+            let named =
+                || TableCounts { source: table.source.clone(), mode: table.mode.clone(), ..TableCounts::default() };
+            let sum = self.tables.entry(name.clone()).or_insert_with(named);
+            sum.rows_read += table.rows_read;
+            sum.rows_written += table.rows_written;
+            sum.rows_dirty += table.rows_dirty;
+        }
     }
 }
 

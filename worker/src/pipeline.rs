@@ -10,7 +10,7 @@ use drover_connector_api::{
     Batch, BatchLimit, Layout, ReadRequest, Reader, Rejects, SourceSession, WriteRequest, Writer,
 };
 use drover_engine::Route;
-use drover_proto::{Counts, ThrottleRequest};
+use drover_proto::{Counts, TableCounts, ThrottleRequest};
 use tokio::sync::watch;
 
 use crate::dirty_files::DirtyFiles;
@@ -53,7 +53,7 @@ pub async fn copy(
     };
     let mut result = task.unless_stopped(flow.pump(reader, writer.as_mut())).await;
     if result.is_ok() {
-        result = task.unless_stopped(flow.finish(later, source.as_mut(), writer.as_mut(), &files)).await;
+        result = task.unless_stopped(flow.finish((first, later), source.as_mut(), writer.as_mut(), &files)).await;
     }
     if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::TooManyDirtyRows) {
         files.publish(&mut flow.rejects)?;
@@ -133,15 +133,17 @@ impl Flow<'_> {
     /// Moves the split's later parts, and returns with permission to commit.
     async fn finish(
         &mut self,
-        later: &[Split],
+        (first, later): (&Split, &[Split]),
         source: &mut dyn SourceSession,
         writer: &mut dyn Writer,
         files: &DirtyFiles,
     ) -> Result<()> {
+        let mut last = first;
         for split in later {
             let reader = source.open(split).await?;
             let request = WriteRequest { attempt: &self.task.attempt, split, layout: &reader.layout() };
             writer.next_part(request, &mut self.rejects).await?;
+            self.count_table(std::mem::replace(&mut last, split))?;
             self.pump(reader, writer).await?;
         }
         if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
@@ -154,6 +156,7 @@ impl Flow<'_> {
         }
         let prepared = writer.prepare(&mut self.rejects).await?;
         self.spend(|counts| &mut counts.target_micros);
+        self.count_table(last)?;
         self.publish_progress();
         if prepared.rows != self.counts.rows_written {
             let (taken, sent) = (prepared.rows, self.counts.rows_written);
@@ -170,6 +173,24 @@ impl Flow<'_> {
             }
             granted?;
         }
+        Ok(())
+    }
+
+    /// Puts the rows that no table has yet down to that of a part which has just been written.
+    fn count_table(&mut self, part: &Split) -> Result<()> {
+        let Some((name, line)) = self.route.table_line(part)? else { return Ok(()) };
+        self.publish_progress();
+        let Counts { rows_read, rows_written, rows_dirty, tables, .. } = &mut self.counts;
+        let rest = |all: u64, of: fn(&TableCounts) -> u64| all.saturating_sub(tables.values().map(of).sum());
+        let (read, written, dirty) = (
+            rest(*rows_read, |table| table.rows_read),
+            rest(*rows_written, |table| table.rows_written),
+            rest(*rows_dirty, |table| table.rows_dirty),
+        );
+        let line = tables.entry(name).or_insert(line);
+        line.rows_read += read;
+        line.rows_written += written;
+        line.rows_dirty += dirty;
         Ok(())
     }
 

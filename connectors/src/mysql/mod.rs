@@ -35,6 +35,7 @@ pub const MYSQL: Connector = Connector {
     schema_target: Some(&Mysql),
     change_log: Some(&Mysql),
     change_target: Some(&Mysql),
+    table_catalog: Some(&Mysql),
     browser: Some(Browsing { example_url: "jdbc:mysql://host:3306/database", open: browser::open }),
     ..Connector::named("mysql", "MySQL")
 };

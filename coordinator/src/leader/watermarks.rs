@@ -10,7 +10,7 @@ use drover_engine::incremental::Watermark;
 
 /// `None` unless the job is incremental.
 pub fn claim(route: &Route) -> Option<CheckpointClaim> {
-    let claim = route.incremental.as_ref()?.claim();
+    let claim = route.watermark_claim()?;
     Some(CheckpointClaim { name: claim.name.clone(), is_read_only: claim.test })
 }
 
@@ -39,11 +39,11 @@ pub async fn plan(
     checked: &Checked,
     start: Option<&StartingPoint>,
 ) -> Result<(Plan, Option<Checkpoint>)> {
-    let Some((incremental, start)) = route.incremental.as_ref().zip(start) else {
+    let Some(start) = start.filter(|_| route.watermark_claim().is_some()) else {
         return Ok((route.plan_to_run(checked).await?, None));
     };
     let stored = read(start)?;
-    let (plan, mut next) = incremental.plan_from(&start.claim.name, &as_own(&stored, start), checked).await?;
+    let (plan, mut next) = route.plan_from(&start.claim.name, &as_own(&stored, start), checked).await?;
     if let Some(names) = &start.stored_names {
         // The positions of other tables stay as they are.
         let moved = std::mem::replace(&mut next.tables, stored.tables);

@@ -9,6 +9,7 @@ mod column;
 mod continuity;
 mod filters;
 mod listing;
+mod one_table;
 mod options;
 mod relation;
 mod session;
@@ -32,6 +33,7 @@ use drover_connector_api::{
 };
 
 use self::continuity::CreatedTarget;
+pub(crate) use self::one_table::TableRun;
 pub use self::options::{Claim, is_name};
 use self::options::{Options, derived_name};
 pub(crate) use self::options::{TARGET_KEYS, spelling};

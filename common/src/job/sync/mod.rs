@@ -1,6 +1,7 @@
 //! Reads a sync file: a source, a target, and what is to become of each table.
 
 mod address;
+mod follow;
 mod masks;
 mod tables;
 
@@ -69,7 +70,7 @@ pub(super) fn parse(document: Document, options: &ParseOptions) -> Result<Job> {
 }
 
 pub(super) fn read(root: &Params, options: &ParseOptions) -> Job {
-    let [mut reader, writer] = [(READER, SIDES[0]), (WRITER, SIDES[1])].map(|(name, side)| {
+    let [mut reader, mut writer] = [(READER, SIDES[0]), (WRITER, SIDES[1])].map(|(name, side)| {
         let mut end = Plugin { name: name.to_owned(), key: side.to_owned(), parameter: address::read(root, side) };
         address::connect(&mut end, root, options);
         end
@@ -86,7 +87,8 @@ pub(super) fn read(root: &Params, options: &ParseOptions) -> Job {
             reader.parameter.entry("inferTypes").or_insert(true.into());
         }
     }
-    let (sync, settings) = (Some(sync), read_settings(root));
+    let (sync, settings) =
+        (Some(sync).filter(|sync| !follow::convert(sync, &mut reader, &mut writer, root)), read_settings(root));
     Job { reader, writer, transformers: Vec::new(), sync, settings, positions: BTreeMap::new() }
 }
 

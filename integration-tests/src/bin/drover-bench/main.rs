@@ -4,6 +4,7 @@
 mod coordinator;
 mod dolphindb;
 mod files;
+mod json_lines;
 mod mariadb;
 mod migrate;
 mod operations;
@@ -12,6 +13,7 @@ mod postgres_writes;
 mod race;
 mod refresh;
 mod shapes;
+mod sync;
 mod transformers;
 
 use std::cell::OnceCell;
@@ -30,6 +32,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("postgres-delay", postgres::delayed_link),
     ("csv", files::csv),
     ("parquet", files::parquet),
+    ("json-lines", json_lines::into_postgres),
     ("mariadb-postgres", mariadb::to_postgres),
     ("into-mariadb", mariadb::into_mariadb),
     ("postgres-upserts", postgres_writes::upserts),
@@ -42,6 +45,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("dolphindb", dolphindb::against_the_makers_client),
     ("migrate-postgres", migrate::from_postgres),
     ("migrate-mariadb", migrate::from_mariadb),
+    ("sync-small-tables", sync::small_tables),
     ("coordinator", coordinator::grants),
     ("scaling-out", operations::scaling_out),
     ("rate-limits", operations::rate_limits),

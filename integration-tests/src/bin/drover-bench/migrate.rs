@@ -18,7 +18,7 @@ fn tables(bench: &Bench) -> impl Iterator<Item = (String, u64)> {
 }
 
 /// In SQL that both databases take. `numbers` is a table whose column `seq` counts the rows.
-fn seed(table: &str, numbers: &str, moment: &str) -> String {
+pub fn seed(table: &str, numbers: &str, moment: &str) -> String {
     let mut sql = format!(
         "create table {table} (id bigint primary key, account int not null, amount decimal(12,2), made {moment}, \
            code varchar(32), note text); \
@@ -37,16 +37,16 @@ fn title(bench: &Bench, route: &str) -> String {
     format!("{route}: {LARGE_TABLES} tables of {} rows, and {SMALL_TABLES} small ones", bench.rows / LARGE_TABLES)
 }
 
+pub fn recreate(database: &Database) {
+    let (server, name) = (Database { name: "postgres".to_owned(), ..database.clone() }, &database.name);
+    for sql in [&format!("drop database {name}"), &format!("create database {name}"), "checkpoint"] {
+        server.sql(sql);
+    }
+}
+
 /// A race into a database that is made anew for each run, and must then have every row and index.
 fn race_into<'a>(bench: &'a Bench, title: &str, target: &'a Database) -> Race<'a> {
-    let server = Database { name: "postgres".to_owned(), ..target.clone() };
-    let reset = move || {
-        for sql in
-            [&format!("drop database {}", target.name), &format!("create database {}", target.name), "checkpoint"]
-        {
-            server.sql(sql);
-        }
-    };
+    let reset = move || recreate(target);
     Race::new(bench, title, reset, move |name| {
         // pgloader makes a schema of the database's name.
         let schema = target.sql("select schemaname from pg_tables where tablename = 'large_0'");

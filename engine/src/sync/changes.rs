@@ -1,0 +1,113 @@
+//! The stages that make a target's missing tables, and add to and widen the others.
+
+use drover_common::job::sync::Mode;
+use drover_common::work::{Stage, StageKind};
+use drover_common::{Error, Result};
+use drover_connector_api::database::{Probe, Script};
+use drover_connector_api::migration::{NewTable, notes_on};
+use drover_connector_api::schema::{Column, TableSchema, Type};
+use drover_connector_api::{Table, Target, infer};
+
+use super::Shared;
+use super::ends::{Origin, TargetDatabase};
+use super::reading::ReadTable;
+use super::survey::Pair;
+
+/// Each may take a few of the server's locks until its transaction ends.
+const TABLES_PER_STEP: usize = 50;
+/// More are only counted in the report.
+const MOST_NAMED: usize = 24;
+
+/// Whether rows are matched with those that the target has.
+pub fn needs_key(table: &ReadTable) -> bool {
+    match table.choice.mode() {
+        Mode::Upsert | Mode::Mirror => true,
+        Mode::Incremental => !table.schema().key.is_empty() || table.choice.options.deletes == Some(true),
+        _ => false,
+    }
+}
+
+impl Shared {
+    /// Adds the stages, and notes on them. All new tables are rehearsed first.
+    pub async fn add_changes(
+        &self,
+        target: &TargetDatabase,
+        pairs: &[(&ReadTable, &Pair)],
+        found: &mut Target,
+    ) -> Result<()> {
+        let (access, schema_target) = (&target.access, target.access.schema_target()?);
+        let mut session = access.session(&[])?;
+        let mut probe = Probe::new(&mut session, 0);
+        let (mut alterations, mut new_tables, mut names) = (Vec::new(), Vec::new(), Vec::new());
+        for (table, pair) in pairs {
+            let at_table = |error: Error| error.context(&pair.target.shown).context(&table.choice.place);
+            if pair.found.is_none() {
+                let schema = self.definition(table).await.map_err(at_table)?;
+                new_tables.push(NewTable { sql: pair.target.address.clone(), schema });
+                names.push(pair.target.shown.clone());
+            } else if !pair.changes.added.is_empty() || !pair.changes.widened.is_empty() {
+                let statements = target.catalog.alter_statements(&mut probe, &pair.target.address, &pair.changes);
+                alterations.push(statements.await.map_err(at_table)?);
+            }
+            let orphans = pair.orphans.iter().map(|column| format!("{}.{}", pair.target.shown, column.name));
+            found.notes.extend(notes_on("not in the source, and so NULL in new rows", &orphans.collect::<Vec<_>>()));
+        }
+        let creations = match new_tables.is_empty() {
+            true => Vec::new(),
+            false => schema_target.create_statements(&mut probe, &new_tables).await?,
+        };
+        drop(session);
+
+        let create_schema = |name: &String| format!("CREATE SCHEMA {}", access.database.quote(name));
+        let schemas: Vec<String> = self.names().await?.new_schemas.iter().map(create_schema).collect();
+        for statements in creations.chunks(TABLES_PER_STEP) {
+            let script = Script::new([&schemas[..], statements].concat());
+            schema_target.rehearse(access, &script).await.map_err(|error| error.context("making a table"))?;
+        }
+        alterations.retain(|statements| !statements.is_empty());
+        found.notes.extend(alterations.iter().flatten().map(|sql| format!("the target is changed: {sql}")));
+        found.notes.extend(match names.len() {
+            ..=MOST_NAMED => notes_on("new in the target", &names),
+            count => vec![format!("new in the target: {count} tables")],
+        });
+        // A table's lock is held until its script ends, and so while the next table waits for its own.
+        let alter = |statements: Vec<String>| Script::new([target.catalog.alter_preamble(), statements].concat());
+        let create = |statements: &[String]| Script::new(statements.to_vec());
+        let stages: [Option<Stage>; 3] = [
+            Script::stage(StageKind::Prepare, alterations.into_iter().map(alter))?,
+            Script::stage(StageKind::Prepare, [Script::new(schemas)])?,
+            Script::stage(StageKind::CreateTable, creations.chunks(TABLES_PER_STEP).map(create))?,
+        ];
+        found.before.extend(stages.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Only its key's columns refuse NULL, so that it takes whatever the source comes to hold.
+    async fn definition(&self, table: &ReadTable) -> Result<TableSchema> {
+        let read = table.schema();
+        if needs_key(table) && read.key.is_empty() {
+            let mode = table.choice.mode().name();
+            return Err(Error::user(format!(
+                "the mode {mode} needs a key, and the source gives none; name one in `key`"
+            )));
+        }
+        let narrowed: Vec<Table> = match &self.origin {
+            Origin::Files(source) => infer::narrowed(&**source, &source.check().await?).await?,
+            Origin::Database(_) => Vec::new(),
+        };
+        let defined = |column: &Column| {
+            let field = narrowed.first().and_then(|narrowed| narrowed.schema.field_with_name(&column.name).ok());
+            let field = field.filter(|_| !table.masks.contains_key(&column.name));
+            Column {
+                name: column.name.clone(),
+                type_: field.map_or_else(|| column.type_.clone(), Type::of_field),
+                declared: column.declared.clone(),
+                // A row with NULL in its key could never be found again.
+                is_nullable: !read.key.contains(&column.name) || column.is_nullable && !needs_key(table),
+                has_trailing_spaces: needs_key(table),
+                ..Column::default()
+            }
+        };
+        Ok(TableSchema { columns: read.columns.iter().map(defined).collect(), ..read.clone() })
+    }
+}

@@ -1,0 +1,118 @@
+//! A sync file's job: many tables under one snapshot, each with a mode of its own.
+//!
+//! 1. `choice` finds the tables that the entries name, and `reading` what is read of each.
+//! 2. `naming` finds their targets. `survey` compares the two, and `changes` makes or alters the targets, before the plan.
+//! 3. `plan` takes the snapshot and makes the splits. Each `part` of one says all that a worker needs for one table.
+
+mod changes;
+mod choice;
+mod comparisons;
+mod ends;
+mod files;
+mod increments;
+mod locate;
+mod naming;
+mod order;
+mod part;
+mod plan;
+mod reading;
+mod sink;
+mod source;
+mod survey;
+mod validation;
+mod widening;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use drover_common::job::sync::{Mask, Mode, SyncTables};
+use drover_common::job::{Findings, Verify};
+use drover_common::{Error, Job, Result};
+use drover_connector_api::{Connectors, Context};
+use tokio::sync::OnceCell;
+
+use self::choice::Choice;
+use self::ends::{Origin, Receiver};
+use self::naming::Names;
+pub(crate) use self::part::{table_line, target_tables};
+use self::reading::ReadTable;
+use self::survey::Pair;
+use crate::assembly::Parts;
+use crate::end::Destination;
+use crate::incremental::Claim;
+use crate::mask::Hasher;
+use crate::verify::{Verifier, Written};
+
+/// The job's source. What it learns of both ends is kept for the route's life, in which neither is changed.
+#[derive(Clone)]
+pub(crate) struct SyncJob(Arc<Shared>);
+
+struct Shared {
+    tables: SyncTables,
+    /// Where each entry stands in the job's file.
+    places: Vec<String>,
+    origin: Origin,
+    receiver: Receiver,
+    hasher: Option<Hasher>,
+    verify: Verify,
+    channels: u32,
+    /// If any table is incremental.
+    claim: Option<Claim>,
+    choices: OnceCell<Vec<Choice>>,
+    read_tables: OnceCell<Vec<ReadTable>>,
+    names: OnceCell<Names>,
+    pairs: OnceCell<Vec<Pair>>,
+    /// The source has failed its check, and says so itself.
+    source_failed: AtomicBool,
+    /// Set if the stages that make and alter the target's tables have run.
+    is_prepared: OnceLock<()>,
+}
+
+/// Problems with single keys are noted in `findings`.
+pub(crate) fn assemble(
+    job: &Job,
+    tables: &SyncTables,
+    connectors: Connectors,
+    context: &Context,
+    findings: &Findings,
+) -> Result<Parts> {
+    let [reader, writer] = [&job.reader, &job.writer].map(|end| findings.params(&end.key, &end.parameter));
+    let hashes = tables.all_options().any(|options| options.masks.values().any(|mask| *mask == Mask::Hash));
+    let hasher = Hasher::read(&reader, hashes);
+    let origin = Origin::read(&reader, connectors, context);
+    let receiver = Receiver::read(&job.writer, &writer, tables, connectors, context);
+    Error::join(origin.as_ref().err().into_iter().chain(receiver.as_ref().err()).cloned())?;
+    let (origin, receiver, verify) = (origin?, receiver?, job.settings.verify);
+    let places: Vec<String> =
+        tables.entries.iter().map(|entry| findings.place(&format!("tables.{}", entry.name))).collect();
+    validation::check_entries(tables, &places, &origin, &receiver)?;
+    let verifier = match &receiver {
+        _ if verify == Verify::No => None,
+        Receiver::Database(target) => Some(Verifier::of_migration(Written::Database(target.access.clone(), None))),
+        Receiver::Files(_) => {
+            return Err(Error::user("a copy to files cannot be verified here; `drover migrate --verify` can"));
+        }
+    };
+    let is_incremental = tables.all_options().any(|options| options.mode() == Mode::Incremental);
+    let claim = (is_incremental && verify != Verify::Only).then(|| increments::claim(job, tables)).transpose()?;
+    let sync = SyncJob(Arc::new(Shared {
+        tables: tables.clone(),
+        places,
+        origin,
+        receiver,
+        hasher,
+        verify,
+        channels: job.settings.channels,
+        claim,
+        choices: OnceCell::new(),
+        read_tables: OnceCell::new(),
+        names: OnceCell::new(),
+        pairs: OnceCell::new(),
+        source_failed: AtomicBool::new(false),
+        is_prepared: OnceLock::new(),
+    }));
+    let parts = Parts::new(Box::new(sync.clone()), Box::new(sink::SyncSink(sync.0.clone())));
+    let written =
+        sync.0.receiver.database().map_or(Destination::Other, |target| Destination::Synced(target.access.clone()));
+    Ok(Parts { verifier, written, sync: Some(sync), ..parts })
+}

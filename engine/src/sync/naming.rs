@@ -1,0 +1,120 @@
+//! What each table is called in the target.
+
+use std::collections::{BTreeSet, HashMap};
+
+use drover_common::{Error, Result};
+use drover_connector_api::database::Probe;
+use drover_connector_api::database::tables::{ListedTable, Listing};
+
+use super::Shared;
+use super::choice::{Choice, Finder, shown_name, table_sql};
+use super::ends::{Receiver, TargetDatabase};
+
+pub struct Names {
+    /// One for each choice.
+    pub targets: Vec<TargetName>,
+    /// The schemas that new tables need, and the target lacks.
+    pub new_schemas: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub struct TargetName {
+    /// For people.
+    pub shown: String,
+    /// What its splits have as `into.table`: SQL for a database.
+    pub address: String,
+    /// If it is a table that exists.
+    pub listed: Option<ListedTable>,
+}
+
+/// The schema, if there is one, and the name that a table is to have. A star in `to` stands for the table's own name.
+fn wanted(choice: &Choice, has_schemas: bool) -> (Option<String>, String) {
+    let own = choice.listed.as_ref().map_or(&choice.name, |table| &table.name);
+    let written = choice.options.to.as_ref().or(choice.listed.is_none().then_some(&choice.name));
+    let schema = choice.listed.as_ref().filter(|table| !table.is_visible).and_then(|table| table.schema.clone());
+    match (written, schema) {
+        (Some(to), _) => match to.split_once('.').filter(|_| has_schemas) {
+            Some((schema, name)) => (Some(schema.to_owned()), name.replace('*', own)),
+            None => (None, to.replace('*', own)),
+        },
+        (None, Some(schema)) if !has_schemas => (None, format!("{schema}_{own}")),
+        (None, schema) => (schema, own.clone()),
+    }
+}
+
+fn joined((schema, name): &(Option<String>, String)) -> String {
+    schema.as_ref().map_or_else(|| name.clone(), |schema| format!("{schema}.{name}"))
+}
+
+impl Shared {
+    pub async fn names(&self) -> Result<&Names> {
+        let name = async {
+            let choices = self.choices().await?;
+            let names = match &self.receiver {
+                Receiver::Database(target) => {
+                    let listing = target.list().await.map_err(|error| error.context("the target"))?;
+                    in_database(target, &listing, choices)?
+                }
+                Receiver::Files(files) => {
+                    let named = |choice: &Choice| {
+                        let shown = Some(joined(&wanted(choice, true))).filter(|_| !files.is_one_path());
+                        let shown = shown.unwrap_or_else(|| choice.name.clone());
+                        Ok(TargetName { address: files.address(&shown, &choice.options)?, shown, listed: None })
+                    };
+                    Names { targets: choices.iter().map(named).collect::<Result<_>>()?, new_schemas: BTreeSet::new() }
+                }
+            };
+            refuse_shared_targets(choices, &names.targets)?;
+            Ok::<_, Error>(names)
+        };
+        self.names.get_or_try_init(|| name).await
+    }
+}
+
+impl TargetDatabase {
+    pub async fn list(&self) -> Result<Listing> {
+        self.catalog.list(&mut Probe::new(&mut self.access.session(&[])?, 0)).await
+    }
+}
+
+fn in_database(target: &TargetDatabase, listing: &Listing, choices: &[Choice]) -> Result<Names> {
+    let (finder, database) = (Finder::new(&listing.tables), target.access.database);
+    let mut names = Names { targets: Vec::new(), new_schemas: BTreeSet::new() };
+    for choice in choices {
+        let wanted = wanted(choice, listing.current_schema.is_some());
+        let shown = joined(&wanted);
+        if let Some(table) = finder.find(&shown) {
+            let address = table_sql(database, table.schema.as_ref(), &table.name);
+            names.targets.push(TargetName { shown: shown_name(table), address, listed: Some(table.clone()) });
+            continue;
+        }
+        let refuse = |why: &str| Err(Error::user(format!("{shown} cannot be made: {why}")).context(&choice.place));
+        let schema = wanted.0.or(listing.current_schema.clone());
+        match &schema {
+            None if shown.contains('.') => return refuse("the target has no schemas; give it a name without a dot"),
+            Some(schema) if schema.is_empty() => return refuse("the user has no current schema; name one in `to`"),
+            Some(schema) if !listing.schemas.contains(schema) => _ = names.new_schemas.insert(schema.clone()),
+            _ => {}
+        }
+        names.targets.push(TargetName {
+            shown,
+            address: table_sql(database, schema.as_ref(), &wanted.1),
+            listed: None,
+        });
+    }
+    Ok(names)
+}
+
+fn refuse_shared_targets(choices: &[Choice], targets: &[TargetName]) -> Result<()> {
+    let mut owners = HashMap::new();
+    for (choice, target) in choices.iter().zip(targets) {
+        if let Some(other) = [&target.shown, &target.address]
+            .into_iter()
+            .find_map(|key| owners.insert(key, choice).filter(|other: &&Choice| !std::ptr::eq(*other, choice)))
+        {
+            let problem = format!("{} and {} would both go to {}", other.name, choice.name, target.shown);
+            return Err(Error::user(format!("{problem}; give each a `to` of its own")).context(&choice.place));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! Pairs each table's columns with its target's by name, and finds what the target lacks.
+
+use std::collections::HashSet;
+
+use drover_common::job::sync::Mode;
+use drover_common::{Error, Result};
+use drover_connector_api::database::tables::{Changes, Description, ListedTable};
+use drover_connector_api::database::{Access, Probe};
+use drover_connector_api::schema::Column;
+
+use super::Shared;
+use super::ends::TargetDatabase;
+use super::naming::TargetName;
+use super::reading::{ReadTable, find_column};
+use super::widening::{Verdict, compare};
+use crate::mask::names_column;
+
+const QUESTIONS_PER_QUERY: usize = 100;
+
+/// A table and its target.
+pub struct Pair {
+    pub target: TargetName,
+    /// `None` for a table that is yet to be made, and for files.
+    pub found: Option<Description>,
+    /// The source's columns that are copied, and the target's that take them.
+    pub read: Vec<String>,
+    pub written: Vec<String>,
+    pub changes: Changes,
+    /// The target's columns that the source lacks, and that nothing else fills.
+    pub orphans: Vec<Column>,
+    /// Known only where the table's mode depends on it.
+    pub has_rows: bool,
+    pub problems: Vec<String>,
+}
+
+impl Pair {
+    /// The target's names for some of the source's columns.
+    pub fn written_as(&self, names: &[String]) -> Vec<String> {
+        let place = |name: &String| self.read.iter().position(|read| read == name);
+        names.iter().map(|name| place(name).map_or(name, |place| &self.written[place]).clone()).collect()
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.found.as_ref().is_none_or(|found| found.is_plain)
+    }
+}
+
+impl Shared {
+    /// Each table that is read, with its target.
+    pub async fn pairs(&self) -> Result<Vec<(&ReadTable, &Pair)>> {
+        let tables = self.read_tables().await?;
+        let pairs = self.pairs.get_or_try_init(|| self.survey(tables)).await?;
+        Ok(tables.iter().zip(pairs).collect())
+    }
+
+    async fn survey(&self, tables: &[ReadTable]) -> Result<Vec<Pair>> {
+        let targets = &self.names().await?.targets[..tables.len()];
+        let unmatched = |(table, target): (&ReadTable, &TargetName)| {
+            let read: Vec<String> = table.schema().columns.iter().map(|column| column.name.clone()).collect();
+            let changes = Changes { dialect: table.schema().dialect, ..Changes::default() };
+            let (written, target, orphans, problems) = (read.clone(), target.clone(), Vec::new(), Vec::new());
+            Pair { target, found: None, read, written, changes, orphans, has_rows: false, problems }
+        };
+        let mut pairs: Vec<Pair> = tables.iter().zip(targets).map(unmatched).collect();
+        if let Some(target) = self.receiver.database() {
+            let listed: Vec<&ListedTable> = targets.iter().filter_map(|target| target.listed.as_ref()).collect();
+            let mut session = target.access.session(&[])?;
+            let mut probe = Probe::new(&mut session, 0);
+            let mut found = target.catalog.describe(&mut probe, &listed).await?.into_iter();
+            for (table, pair) in tables.iter().zip(&mut pairs).filter(|(_, pair)| pair.target.listed.is_some()) {
+                let found = found.next().ok_or_else(|| Error::internal("a table was not described"))?;
+                match_columns(target, table, &found, self.origin.is_files(), pair);
+                pair.found = Some(found);
+            }
+            let asks = |table: &ReadTable, pair: &Pair| {
+                pair.found.is_some() && matches!(table.choice.mode(), Mode::None | Mode::Incremental)
+            };
+            let mut asked: Vec<&mut Pair> =
+                tables.iter().zip(&mut pairs).filter(|(table, pair)| asks(table, pair)).map(|(_, pair)| pair).collect();
+            let addresses: Vec<String> = asked.iter().map(|pair| pair.target.address.clone()).collect();
+            for place in with_rows(&mut probe, &addresses).await? {
+                asked[place].has_rows = true;
+            }
+        }
+        let columns = tables.iter().zip(&pairs).map(|(table, pair)| {
+            let theirs = pair.found.iter().flat_map(|found| &found.schema.columns).map(|column| column.name.clone());
+            (&table.choice, theirs.chain(table.all_columns.clone()).collect())
+        });
+        self.refuse_idle_names("exclude", columns, |options| options.exclude.iter().collect())?;
+        Ok(pairs)
+    }
+}
+
+/// The places of those that have a row. Each is what follows `FROM`.
+pub async fn with_rows(probe: &mut Probe<'_>, relations: &[String]) -> Result<Vec<usize>> {
+    let question =
+        |(place, from): (usize, &String)| format!("SELECT {place} FROM (SELECT 1 FROM {from} LIMIT 1) drover");
+    let (questions, mut places): (Vec<String>, Vec<usize>) =
+        (relations.iter().enumerate().map(question).collect(), Vec::new());
+    for questions in questions.chunks(QUESTIONS_PER_QUERY) {
+        let answers = probe.column(questions.join(" UNION ALL ")).await.map_err(|error| error.context("the target"))?;
+        places.extend(answers.iter().filter_map(|place| place.parse::<usize>().ok()));
+    }
+    Ok(places)
+}
+
+/// Refuses to overwrite values that only the target has, such as those of a column that the source has dropped.
+pub async fn refuse_to_erase(target: &Access, pairs: &[(&ReadTable, &Pair)]) -> Result<()> {
+    let overwritten = pairs.iter().filter(|(table, _)| table.choice.mode() == Mode::Overwrite);
+    let (mut refusals, mut relations) = (Vec::new(), Vec::new());
+    for (table, pair) in overwritten {
+        for Column { name, .. } in &pair.orphans {
+            relations.push(format!("{} WHERE {} IS NOT NULL", pair.target.address, target.database.quote(name)));
+            let problem = format!(
+                "{}.{name} has values that an overwrite would erase, since the source has no such column. Drop or \
+                 rename it in the target, or list it in exclude to let its values go",
+                pair.target.shown
+            );
+            refusals.push(Error::user(problem).context(&table.choice.place));
+        }
+    }
+    let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), &relations).await?;
+    Error::join(places.into_iter().map(|place| refusals[place].clone()))
+}
+
+fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description, is_file: bool, pair: &mut Pair) {
+    let (ours, theirs) = (table.schema(), &found.schema);
+    let is_same_dialect = ours.dialect == theirs.dialect;
+    // A name that the source has too is not left to another case of it.
+    let free = || theirs.columns.iter().map(|column| &column.name).filter(|name| ours.column(name).is_none());
+    let mut taken = HashSet::new();
+    (pair.read, pair.written) = (Vec::new(), Vec::new());
+    for column in &ours.columns {
+        let by_any_case = || theirs.column(find_column(&column.name, free())?);
+        let counterpart = theirs.column(&column.name).or_else(by_any_case).filter(|other| taken.insert(&other.name));
+        if counterpart.is_some_and(|other| other.is_generated) {
+            continue;
+        }
+        pair.read.push(column.name.clone());
+        pair.written.push(counterpart.unwrap_or(column).name.clone());
+        let Some(other) = counterpart else {
+            pair.changes.added.push(Column { is_nullable: true, is_generated: false, ..column.clone() });
+            continue;
+        };
+        // A file's text says nothing of what it holds.
+        let is_untyped = is_file && matches!(column.type_, drover_connector_api::schema::Type::Text(_));
+        let type_ = match compare(&column.type_, &other.type_, is_same_dialect) {
+            _ if is_untyped => continue,
+            Verdict::Holds if is_same_dialect && target.catalog.outgrows(column, other) => column.type_.clone(),
+            Verdict::Holds => continue,
+            Verdict::WidenTo(type_) => type_,
+            Verdict::Loses => {
+                let given = table.table.schema.field_with_name(&column.name).map(crate::inspection::type_of);
+                pair.problems.push(format!(
+                    "{} is {} in the source, which {} in the target cannot hold unchanged. Alter the target's column, \
+                     or list it in exclude",
+                    column.name,
+                    given.unwrap_or_default(),
+                    other.declared
+                ));
+                continue;
+            }
+        };
+        let declared = if type_ == column.type_ { column.declared.clone() } else { String::new() };
+        pair.changes.widened.push((other.clone(), Column { type_, declared, ..other.clone() }));
+    }
+    let is_left = |column: &&Column| {
+        !taken.contains(&column.name) && !column.is_generated && !found.defaulted.contains(&column.name)
+    };
+    for column in theirs.columns.iter().filter(is_left) {
+        if !column.is_nullable && found.is_plain {
+            pair.problems.push(format!("{} is NOT NULL in the target, and is not copied from the source", column.name));
+        } else if !table.choice.options.exclude.iter().any(|written| names_column(written, &column.name)) {
+            pair.orphans.push(column.clone());
+        }
+    }
+    let names = |columns: &[Column]| columns.iter().map(|column| &*column.name).collect::<Vec<_>>().join(", ");
+    if taken.is_empty() || is_file && !pair.orphans.is_empty() && !pair.changes.added.is_empty() {
+        pair.problems.push(format!(
+            "columns go by name, and the target lacks {:.200} but has {:.200}. Rename them, or list some in exclude",
+            names(&pair.changes.added),
+            names(if taken.is_empty() { &theirs.columns } else { &pair.orphans })
+        ));
+    }
+}
