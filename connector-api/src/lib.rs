@@ -21,6 +21,7 @@ pub mod rejects;
 pub mod schema;
 pub mod sink;
 pub mod source;
+pub mod sizing;
 pub mod sql;
 pub mod staging;
 pub mod untyped;

@@ -65,6 +65,8 @@ pub struct Target {
     pub columns: Vec<(String, String)>,
     /// Those of `columns` that it can describe as a source would, to warn of types that do not fit.
     pub fields: Vec<arrow::datatypes::Field>,
+    /// The columns of numbers that it wants measured, each with the fewest decimals that it should get.
+    pub least_scales: crate::sizing::Scales,
     /// For the report.
     pub notes: Vec<String>,
 }
