@@ -83,6 +83,10 @@ pub enum StepKind {
     Script,
     /// Only the connector that planned it knows.
     Own,
+    /// Works on staging tables, or puts them in place. A job that stops before the last of these may start over.
+    Staging,
+    /// Drops staging tables: after the last of those steps, or when the job stops before it.
+    Discarding,
 }
 
 /// The first steps were stored without their kind.
@@ -191,6 +195,8 @@ pub enum StageKind {
     Verify,
     /// As `Verify`, but only in a job that has resumed its copy under a new snapshot.
     Reverify,
+    /// Gets tables that were loaded beside the old ones ready to take their place.
+    Staging,
     /// Puts tables that were loaded beside the old ones in their place.
     Swap,
     /// Makes views and routines.
@@ -246,6 +252,7 @@ impl StageKind {
             Self::Statistics => "statistics",
             Self::Finish => "finish",
             Self::Verify | Self::Reverify => "verify",
+            Self::Staging => "staging",
             Self::Swap => "swap",
             Self::Programs => "programs",
             Self::Triggers => "triggers",

@@ -63,6 +63,8 @@ pub struct PlanRequest<'a> {
 pub struct Plan {
     /// They are leased in this order.
     pub splits: Vec<Split>,
+    /// How many of them, from the first, are written only to staging tables.
+    pub staged_splits: usize,
     pub snapshot: Option<Box<dyn Snapshot>>,
     /// Work on the target that follows from what the snapshot holds: before the splits, and after them.
     pub before: Vec<Stage>,

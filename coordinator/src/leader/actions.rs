@@ -118,6 +118,7 @@ impl Actions {
         let span = match action {
             LeaderAction::Locate => info_span!("locate", %job),
             LeaderAction::Check | LeaderAction::Recheck => info_span!("check", %job),
+            LeaderAction::Discard => info_span!("discard", %job),
             LeaderAction::Plan => info_span!("plan", %job),
             LeaderAction::TakeSnapshot | LeaderAction::HoldSnapshot => info_span!("snapshot", %job),
         };
@@ -158,6 +159,10 @@ impl Runner {
             LeaderAction::Recheck => {
                 let notes = with_retries(|| self.recheck()).await;
                 self.leader.call(move |leader, _| leader.scheduler.rechecked(&job, run, notes)).await
+            }
+            LeaderAction::Discard => {
+                let result = catching_panics(self.discard()).await;
+                self.leader.call(move |leader, _| leader.scheduler.discarded(&job, run, result)).await
             }
             LeaderAction::TakeSnapshot => {
                 let take = || async { Ok(self.keep(self.route()?.source.hold(&[]).await?)) };
@@ -228,6 +233,7 @@ impl Runner {
         Ok(PlanReport {
             shape: route.shape(&checked),
             splits: plan.splits,
+            staged_splits: plan.staged_splits,
             before: plan.before,
             after: plan.after,
             target_channels: checked.target.max_channels,
@@ -258,6 +264,12 @@ impl Runner {
         let mut notes = route.recheck_source(&planned, premises.has_copied).await?;
         notes.extend(route.recheck_rows(&splits, premises.has_copied).await?);
         Ok(notes)
+    }
+
+    async fn discard(&self) -> Result<()> {
+        let job = self.job.clone();
+        let steps = self.leader.call(move |leader, _| leader.scheduler.discarding_steps(&job)).await?;
+        drover_engine::refresh::discard(&*self.route()?.sink, &self.job, &steps).await
     }
 
     fn keep(&self, snapshot: Option<Box<dyn Snapshot>>) -> Option<String> {

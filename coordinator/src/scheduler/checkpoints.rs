@@ -147,6 +147,7 @@ impl Scheduler {
         let resumed = if self.jobs[id].has_resumed_earlier || !unfinished.status.has_ended() {
             Err(Error::user(unfinished.error.as_deref().unwrap_or("it was cancelled")))
         } else if self.jobs.contains_key(&earlier) {
+            self.skip_staged_work(&earlier);
             self.resume_for(&earlier, id, Assumption::Unspecified)
         } else {
             return Ok(Readiness::AfterLoading(earlier));

@@ -23,9 +23,10 @@ const MOST_PLAN_BYTES: usize = 256 << 20;
 const MOST_LABEL_BYTES: usize = 500;
 
 /// Whether the job has an action that must wait until its try is counted. Holding a snapshot is never counted, since
-/// it must last through any number of failovers.
+/// it must last through any number of failovers, and nor is discarding, whose job has stopped already.
 fn has_uncounted_try(job: &Job) -> bool {
-    !job.has_begun_action && due_action(job).is_some_and(|action| action != LeaderAction::HoldSnapshot)
+    !job.has_begun_action
+        && due_action(job).is_some_and(|action| !matches!(action, LeaderAction::HoldSnapshot | LeaderAction::Discard))
 }
 
 impl Scheduler {

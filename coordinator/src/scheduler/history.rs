@@ -40,6 +40,9 @@ pub struct Run {
     /// Its streams have yet to end, and only it knows how far they have come. So it does not expire.
     #[serde(default)]
     pub holds_position: bool,
+    /// It stopped with only staged work to go on with, and has lost that. A new run takes its place.
+    #[serde(default)]
+    pub must_start_over: bool,
     /// When it last removed rows, if it has.
     pub erased_at: Option<Timestamp>,
     /// `None` if its names were never resolved.
@@ -87,7 +90,7 @@ impl History {
         let last_writer = same().filter(|run| run.has_written).max_by_key(|run| run.last_active());
         // A run that stopped before it wrote anything must not hide one that is half done.
         let is_hidden = |writer: &&Run| writer.is_stopped() && latest.is_some_and(Run::is_stopped);
-        let mut chosen = last_writer.filter(is_hidden).or(latest);
+        let mut chosen = last_writer.filter(is_hidden).or(latest).filter(|run| !run.must_start_over);
         if let Some(run) = chosen
             && let changed @ [_, ..] =
                 &run.footprint.iter().flat_map(|own| own.changed_options(footprint)).collect::<Vec<_>>()[..]
@@ -116,7 +119,9 @@ impl History {
 
     /// Runs that stopped with part of their work in the target.
     pub fn unfinished(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter().filter(|run| run.is_stopped() && run.has_written && self.replacement(run).is_none())
+        self.runs.iter().filter(|run| {
+            run.is_stopped() && run.has_written && !run.must_start_over && self.replacement(run).is_none()
+        })
     }
 
     /// The name of an incremental job's checkpoint.
@@ -192,6 +197,7 @@ impl Summary<'_> {
             ended_at: record.ended_at,
             has_written: tasks.has_begun_copying || erased_early || has_copied || record.is_damaged,
             rows_written: tasks.rows_written,
+            must_start_over: tasks.must_start_over,
             holds_position: record.limits.has_streams && record.plan.is_some() && record.status != Status::Succeeded,
             erased_at: erased_late
                 .then(|| record.ended_at.unwrap_or(Timestamp::MAX))

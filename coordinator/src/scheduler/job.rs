@@ -244,6 +244,7 @@ impl Job {
             has_begun_copying: self.sums.granted_splits > 0,
             has_begun_finishing: is_planned && (after_copy.any(is_granted) || self.position(u32::MAX).is_some()),
             has_open_grant: self.parked.iter().chain(&self.leased).copied().any(is_granted),
+            must_start_over: self.record.status.has_ended() && self.must_start_over(),
         };
         Summary { record: &self.record, footprint: self.footprint.as_ref(), tasks }
     }

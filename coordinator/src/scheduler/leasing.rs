@@ -180,6 +180,8 @@ impl Scheduler {
             }
             (_, Work::Step(step)) if step.wants_receipts => {
                 let grants = job.splits.clone().filter_map(|split| job.task(split).record.state.grant());
+                // A staged split that was skipped has none.
+                let grants = grants.filter(|grant| job.record.staged_splits == 0 || !grant.receipt.0.is_empty());
                 lease.receipts = grants.map(|grant| grant.receipt.0.clone()).collect();
             }
             (_, Work::Step(_)) => {}

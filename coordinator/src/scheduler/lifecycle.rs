@@ -84,6 +84,9 @@ impl Scheduler {
             return;
         }
         let can_settle = self.policy.single_run || !self.workers.is_empty();
+        if can_settle && job.awaits_discard() {
+            return;
+        }
         let mut errors: Vec<String> = job.record.error.iter().cloned().collect();
         for &number in &job.parked {
             let task = job.task(number);

@@ -22,6 +22,7 @@ mod reverifying;
 mod set_aside;
 #[cfg(test)]
 mod simulation;
+mod staging;
 mod streams;
 mod summary;
 mod unloading;

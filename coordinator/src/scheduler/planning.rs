@@ -1,6 +1,7 @@
 //! What the coordinator itself must do for a job, and what comes of it.
 //!
-//! The action that is due follows from the job's state, so a new leader finds the same one. No action changes a target.
+//! The action that is due follows from the job's state, so a new leader finds the same one. No action changes a target,
+//! though one drops the staging tables of a job that has stopped.
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ pub enum LeaderAction {
     Recheck,
     TakeSnapshot,
     HoldSnapshot,
+    Discard,
 }
 
 pub struct CheckReport {
@@ -37,6 +39,7 @@ pub struct PlanReport {
     /// Run before the splits, while the snapshot is held.
     pub before: Vec<Stage>,
     pub splits: Vec<Split>,
+    pub staged_splits: usize,
     pub after: Vec<Stage>,
     pub target_channels: Option<u32>,
     pub snapshot: Option<String>,
@@ -52,6 +55,7 @@ pub(super) fn due_action(job: &Job) -> Option<LeaderAction> {
     let record = &job.record;
     match &record.snapshot {
         _ if record.status == Status::Queued && job.footprint.is_none() => Some(LeaderAction::Locate),
+        _ if job.awaits_discard() => Some(LeaderAction::Discard),
         _ if record.status != Status::Running => None,
         _ if record.preparation.is_none() => Some(LeaderAction::Check),
         _ if record.plan.is_none() => job.stage().is_none().then_some(LeaderAction::Plan),
@@ -88,6 +92,7 @@ impl Scheduler {
         job.record.target_channels = report.target_channels;
         job.record.snapshot = taken(report.snapshot, now);
         job.record.rows_stay_put = report.rows_stay_put;
+        job.record.staged_splits = report.staged_splits as u32;
         job.record.shape = report.shape;
         job.record.leftovers = report.leftovers;
         job.record.stages_before_copy = report.before.len();

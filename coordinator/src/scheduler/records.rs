@@ -100,6 +100,12 @@ pub struct JobRecord {
     #[serde(default)]
     pub has_mixed_snapshots: bool,
     pub rows_stay_put: bool,
+    /// How many of the splits, from the first, are written only to staging tables.
+    #[serde(default)]
+    pub staged_splits: u32,
+    /// It has stopped, and its staging tables have been dropped.
+    #[serde(default)]
+    pub is_discarded: bool,
     #[serde(default)]
     pub shape: Option<Shape>,
     /// Due from a resume on. No task starts meanwhile.
@@ -138,6 +144,8 @@ impl JobRecord {
             snapshot: SnapshotRecord::None,
             has_mixed_snapshots: false,
             rows_stay_put: false,
+            staged_splits: 0,
+            is_discarded: false,
             shape: None,
             recheck: None,
             is_paused: false,

@@ -124,6 +124,12 @@ impl Scheduler {
             return Err(Error::user(format!("job {id} cannot resume: {cause}")));
         }
         self.refuse_if_replaced(id)?;
+        if job.must_start_over() {
+            return Err(Error::user(format!(
+                "job {id} cannot resume, since what it had staged is gone or out of date. Its tables are as they were: \
+                 run it again"
+            )));
+        }
         job.refuse_if_start_is_lost()?;
         if let Some(error) = unknown_outcomes(job).filter(|_| assume == Assumption::Unspecified) {
             return Err(Error::user(error));

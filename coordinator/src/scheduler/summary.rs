@@ -25,4 +25,5 @@ pub struct TaskSummary {
     pub has_begun_finishing: bool,
     /// Whether some task has a grant, but is not known to be done.
     pub has_open_grant: bool,
+    pub must_start_over: bool,
 }

@@ -272,7 +272,7 @@ impl Shared {
         plan.before.extend(planned.before);
         plan.after.splice(..0, planned.after);
         plan.notes.extend(planned.notes);
-        Ok(Plan { splits, ..plan })
+        Ok(Plan { staged_splits: splits.len(), splits, ..plan })
     }
 }
 

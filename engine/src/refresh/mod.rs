@@ -19,7 +19,7 @@ use drover_connector_api::staging::Staging;
 pub use self::comparing::Comparing;
 pub(crate) use self::job::{Refreshing, ask_for_reader_keys, ask_for_writer_keys};
 pub use self::plan::{check, plan};
-pub use self::sink::sink;
+pub use self::sink::{discard, sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

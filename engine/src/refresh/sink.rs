@@ -1,11 +1,12 @@
 //! A sink that compares the splits of a mirror, and runs the steps that apply staged tables.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_common::work::{Attempt, Outcome, Receipt, Spec, Step, StepKind};
+use drover_common::work::{Attempt, JobId, Outcome, Receipt, Spec, Step, StepKind, Work};
 use drover_common::{Error, Result};
-use drover_connector_api::database::Access;
+use drover_connector_api::database::{Access, Script};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::staging::Staged;
 use drover_connector_api::{
@@ -16,10 +17,16 @@ use serde::{Deserialize, Serialize};
 use super::comparing::{Comparing, ComparingWriter, next, not_dirty, rows_of, split_into};
 use super::staging_of;
 
+/// For each step that drops the staging tables of a job which has stopped.
+const DISCARDING_TIME: Duration = Duration::from_secs(30);
+
 /// The spec of a step. It is stored.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum RefreshStep {
+    /// Makes or finishes staging tables.
+    Build(Script),
+    Drop(Script),
     CompareKeys(Box<KeyRange>),
     ApplyStaged(Staged),
 }
@@ -38,12 +45,13 @@ pub(super) struct KeyRange {
 impl RefreshStep {
     pub fn step(&self, label: String) -> Result<Step> {
         let wants_receipts = matches!(self, Self::ApplyStaged(_));
-        Ok(Step { kind: StepKind::Own, label, wants_receipts, spec: Spec::new(self)? })
+        let kind = if matches!(self, Self::Drop(_)) { StepKind::Discarding } else { StepKind::Staging };
+        Ok(Step { kind, label, wants_receipts, spec: Spec::new(self)? })
     }
 
-    /// `None` for a step of the connector's own.
-    fn of(step: &Step) -> Option<Self> {
-        step.spec.decode().ok().filter(|_| step.kind == StepKind::Own)
+    /// `None` for any other step.
+    fn of(step: &Step) -> Result<Option<Self>> {
+        matches!(step.kind, StepKind::Staging | StepKind::Discarding).then(|| step.spec.decode()).transpose()
     }
 }
 
@@ -103,7 +111,10 @@ impl SinkSession for Session {
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
-        match RefreshStep::of(step) {
+        match RefreshStep::of(step)? {
+            Some(RefreshStep::Build(script) | RefreshStep::Drop(script)) => {
+                self.inner.step(attempt, &script.step(step.label.clone())?, receipts, gate).await
+            }
             Some(RefreshStep::ApplyStaged(staged)) => {
                 staging_of(&*self.shared.inner)?.apply(attempt, &staged, receipts, gate).await
             }
@@ -136,4 +147,25 @@ impl Session {
         gate.pass(writer.prepare(rejects).await?.receipt).await?;
         writer.commit().await
     }
+}
+
+/// Runs a stopped job's steps that drop its staging tables, each given with its task's number.
+pub async fn discard(sink: &dyn Sink, job: &JobId, steps: &[(u32, Arc<Work>)]) -> Result<()> {
+    /// To drop them twice, or late, does no harm.
+    struct Open;
+
+    #[async_trait]
+    impl Gate for Open {
+        async fn pass(&mut self, _: Receipt) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    for (task, work) in steps {
+        let Work::Step(step) = &**work else { continue };
+        let attempt = Attempt { job: job.clone(), task: *task, number: 0 };
+        let run = async { sink.session().await?.step(&attempt, step, &[], &mut Open).await };
+        tokio::time::timeout(DISCARDING_TIME, run).await.map_err(|_| Error::system("another session keeps them"))??;
+    }
+    Ok(())
 }

@@ -23,11 +23,12 @@ pub struct Prepared {
 /// What precedes the tables' splits, and what follows them. Those of a connection stand together.
 pub fn around_splits(tables: &[&Prepared]) -> Result<(Vec<Stage>, Vec<Stage>)> {
     let servers = || tables.chunk_by(|one, next| one.connection == next.connection);
-    let bundled = |what: &str, most: usize, statements: fn(&Setup) -> &Vec<String>| {
+    let bundled = |what: &str, most: usize, kind: fn(Script) -> RefreshStep, statements: fn(&Setup) -> &Vec<String>| {
         let mut steps = Vec::new();
         for bundle in servers().flat_map(|tables| tables.chunks(most)) {
             steps.extend(script(
                 what,
+                kind,
                 bundle,
                 bundle.iter().flat_map(|one| statements(&one.setup)).cloned().collect(),
             )?);
@@ -39,7 +40,7 @@ pub fn around_splits(tables: &[&Prepared]) -> Result<(Vec<Stage>, Vec<Stage>)> {
     let mut indexes = Vec::new();
     for one in largest_first {
         for statement in &one.setup.indexes {
-            indexes.extend(script("an index for", &[one], vec![statement.clone()])?);
+            indexes.extend(script("an index for", RefreshStep::Build, &[one], vec![statement.clone()])?);
         }
     }
     let apply = |tables: &[&Prepared]| {
@@ -47,15 +48,19 @@ pub fn around_splits(tables: &[&Prepared]) -> Result<(Vec<Stage>, Vec<Stage>)> {
         RefreshStep::ApplyStaged(Staged { version: 1, connection: tables[0].connection, tables: all })
             .step(label("refreshing", tables))
     };
-    let before = [(StageKind::Prepare, bundled("staging", TABLES_PER_STEP, |setup| &setup.create)?)];
+    let before =
+        [(StageKind::Prepare, bundled("staging", TABLES_PER_STEP, RefreshStep::Build, |setup| &setup.create)?)];
     let after = [
-        (StageKind::Check, tables.iter().flat_map(|one| &one.comparisons).cloned().collect()),
-        (StageKind::Indexes, indexes),
-        (StageKind::Statistics, bundled("finishing", 1, |setup| &setup.finish)?),
+        (StageKind::Staging, tables.iter().flat_map(|one| &one.comparisons).cloned().collect()),
+        (StageKind::Staging, indexes),
+        (StageKind::Staging, bundled("finishing", 1, RefreshStep::Build, |setup| &setup.finish)?),
         // Side by side, two of these could wait for each other's locks.
-        (StageKind::Constraints, bundled("the foreign keys of", usize::MAX, |setup| &setup.foreign_keys)?),
+        (
+            StageKind::Staging,
+            bundled("the foreign keys of", usize::MAX, RefreshStep::Build, |setup| &setup.foreign_keys)?,
+        ),
         (StageKind::Swap, servers().map(apply).collect::<Result<_>>()?),
-        (StageKind::Cleanup, bundled("cleaning up after", TABLES_PER_STEP, |setup| &setup.drop)?),
+        (StageKind::Cleanup, bundled("cleaning up after", TABLES_PER_STEP, RefreshStep::Drop, |setup| &setup.drop)?),
     ];
     Ok((stages(before), stages(after)))
 }
@@ -64,9 +69,14 @@ fn stages(all: impl IntoIterator<Item = (StageKind, Vec<Step>)>) -> Vec<Stage> {
     all.into_iter().filter(|(_, steps)| !steps.is_empty()).map(|(kind, steps)| Stage::of_steps(kind, steps)).collect()
 }
 
-fn script(what: &str, tables: &[&Prepared], statements: Vec<String>) -> Result<Option<Step>> {
+fn script(
+    what: &str,
+    kind: fn(Script) -> RefreshStep,
+    tables: &[&Prepared],
+    statements: Vec<String>,
+) -> Result<Option<Step>> {
     let script = Script { connection: tables[0].connection, ..Script::new(statements) };
-    (!script.statements.is_empty()).then(|| script.step(label(what, tables))).transpose()
+    (!script.statements.is_empty()).then(|| kind(script).step(label(what, tables))).transpose()
 }
 
 fn label(what: &str, tables: &[&Prepared]) -> String {

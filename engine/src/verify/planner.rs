@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range as Places;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
+use drover_common::job::Verify;
 use drover_common::work::{Comparison, Split};
 use drover_common::{Error, Result};
 use drover_connector_api::convert::source_type;
@@ -77,6 +78,13 @@ impl<'a> ComparisonPlanner<'a> {
             }
             let tables = &keys.tables;
             for (place, table) in tables.iter().enumerate() {
+                // Only `drover check` plans before the tables are made.
+                if keys.create_table && self.route.settings.verify != Verify::Only {
+                    let mut probe = Probe::new(&mut target.session, table.connection);
+                    if catalog.describe(&mut probe, &table.name).await?.columns.is_empty() {
+                        continue;
+                    }
+                }
                 let sources = if tables.len() == 1 { all.clone() } else { place..all.end.min(place + 1) };
                 let pairing = self.pair_with_table(&mut target, table, sources).await;
                 self.add(&pairing.map_err(|error| error.context(&table.place))?, &mut comparisons).await?;

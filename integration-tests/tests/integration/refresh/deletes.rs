@@ -51,3 +51,17 @@ fn a_target_without_a_key_is_refused() {
         .failed_with(&["deletes cannot be found for t"]);
     assert_eq!(target.sql("select count(*) from t"), "0");
 }
+
+#[test]
+fn deletes_that_were_refused_after_the_copy_do_not_hold_up_the_next_run() {
+    let (source, user) = (filled(5, "old"), Drover::default());
+    let target = Database::with(&format!("{TABLE}; create table child (id int references t)"));
+    let job = deleting_job(&source, target.writer("t", json!({"writeMode": "update"})));
+    user.run(&job).succeeded();
+    target.sql("insert into child values (2)");
+    source.sql("delete from t where id = 2; insert into t values (6, 'c6', 'new')");
+    user.run(&job).failed_with(&["child_id_fkey"]);
+    source.sql("insert into t values (2, 'c2', 'old'), (7, 'c7', 'new'); delete from t where id = 3");
+    user.run(&job).succeeded();
+    assert_equal(&source, &target, "t");
+}

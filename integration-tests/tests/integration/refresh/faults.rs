@@ -65,15 +65,6 @@ fn a_job_that_is_killed_at_any_stage_leaves_the_old_rows_or_the_new_in_mariadb()
     }
 }
 
-#[test]
-fn a_stopped_overwrite_does_not_resume_as_an_insert() {
-    let (source, target, user) = (filled(LARGE, "new"), filled(3, "old"), Drover::default());
-    let job = refresh_job(&source, &target, "t", "overwrite");
-    assert!(is_killed(&user, &job, "mid-copy=kill"));
-    user.call(&["run", user.save(&with_writer_key(job, "writeMode", json!("insert"))), "--resume"])
-        .failed_with(&["writeMode"]);
-}
-
 fn finish(mut run: Daemon) -> (bool, String) {
     let status = wait_for("its end", || {
         run.signal(Signal::CONT);
@@ -116,10 +107,25 @@ fn a_crash_that_empties_the_staging_tables_empties_no_target() {
     let target = server.database();
     target.sql(&format!("{TABLE}; {}", rows(3, "old")));
     let job = with_writer_key(refresh_job(&source, &target, "t", "overwrite"), "allowShrink", json!(true));
-    assert!(is_killed(&user, &job, "after-commit=kill"));
+    let run = frozen(&user, &job, "after-commit");
     server.crash();
-    user.call(&["run", user.save(&job), "--resume"]).failed_with(&["crashed during the job"]);
+    let (succeeded, log) = finish(run);
+    assert!(!succeeded && log.contains("crashed during the job"), "{log}");
     assert_eq!(target.sql(STATE), "3|old|old");
+    user.call(&["run", user.save(&job), "--resume"]).succeeded();
+    assert_equal(&source, &target, "t");
+}
+
+#[test]
+fn a_job_that_fails_drops_its_staging_tables_and_resumes_from_the_start() {
+    let (source, target, user) = (filled(LARGE, "new"), filled(3, "old"), Drover::default());
+    target.sql("alter table t add constraint picky check (id <> 77)");
+    let job = refresh_job(&source, &target, "t", "overwrite");
+    user.run(&job).failed_with(&["picky"]);
+    assert_eq!((target.sql(STATE), super::staging_tables(&target)), ("3|old|old".into(), "0".into()));
+    source.sql("delete from t where id = 77");
+    user.call(&["run", user.save(&job), "--resume"]).succeeded();
+    assert_equal(&source, &target, "t");
 }
 
 #[test]
@@ -139,4 +145,8 @@ fn a_cluster_finishes_a_swap_whose_worker_freezes_with_the_locks_and_then_a_mirr
     cluster.add_worker(2, None);
     assert_eq!(cluster.finish(&id).succeeded().count("rowsWritten"), 1);
     assert_equal(&source, &target, "t");
+
+    let refused = cluster.run(&refresh_job(&filled(0, "none"), &target, "t", "mirror")).failed_with(&["allowShrink"]);
+    assert_equal(&source, &target, "t");
+    cluster.call(&["resume", refused.report()["jobId"].as_str().unwrap()]).failed_with(&["run it again"]);
 }

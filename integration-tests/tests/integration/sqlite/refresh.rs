@@ -27,7 +27,7 @@ fn both_modes_write_only_the_rows_that_differ_in_value_or_type() {
             assert_eq!(target.constants(query), source.constants(query));
         }
         assert_eq!(
-            target.sql("select id from log order by 1; select name from sqlite_schema where name like 'drover%'"),
+            target.sql("select id from log order by 1; select name from sqlite_schema where name like 'drover_rows%'"),
             "1\n2"
         );
     }

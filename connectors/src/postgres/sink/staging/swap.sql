@@ -28,6 +28,10 @@ WITH tables AS (
   UNION ALL
   SELECT 2, format('ALTER SEQUENCE %s OWNED BY %s.%I', sequence::regclass, staging, attname) FROM sequences WHERE deptype = 'a'
   UNION ALL
+  -- LIKE makes each identity's sequence a bigint.
+  SELECT 1, format('ALTER SEQUENCE %s AS %s', successor, seqtypid::regtype)
+  FROM sequences JOIN pg_sequence ON seqrelid = sequence WHERE deptype = 'i'
+  UNION ALL
   SELECT 2, format('SELECT setval(%L, o.last_value, o.is_called) FROM %s o, %s n '
                    'WHERE NOT n.is_called OR o.is_called AND sign(o.last_value::numeric - n.last_value) = sign(%s)',
                    successor, sequence::regclass, successor, seqincrement)
