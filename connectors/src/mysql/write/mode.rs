@@ -36,7 +36,10 @@ impl Mode {
             ["replace", ..] => Self::Replace,
             ["update", ..] | ["on", "duplicate", "key", "update"] => Self::Update(changed),
             _ => {
-                params.refuse("writeMode", format!("{text:?} is not one of insert, insert ignore, replace, update"));
+                params.refuse(
+                    "writeMode",
+                    format!("{text:?} is not one of insert, insert ignore, replace, update, overwrite, mirror"),
+                );
                 Self::Insert
             }
         }

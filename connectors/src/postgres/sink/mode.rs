@@ -65,7 +65,7 @@ impl Mode {
             _ => {
                 params.refuse(
                     "writeMode",
-                    format!("{text:?} is not one of insert, copy, update, update (key, …), ignore"),
+                    format!("{text:?} is not one of insert, copy, update, update (key, …), ignore, overwrite, mirror"),
                 );
                 OnConflict::Refuse
             }

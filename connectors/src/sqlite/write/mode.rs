@@ -29,7 +29,10 @@ impl Mode {
             ["replace"] | ["insert", "or", "replace"] => Self::Replace,
             ["update"] => Self::Update(key.collect()),
             _ => {
-                params.refuse("writeMode", format!("{text:?} is not one of insert, ignore, replace, update"));
+                params.refuse(
+                    "writeMode",
+                    format!("{text:?} is not one of insert, ignore, replace, update, overwrite, mirror"),
+                );
                 Self::Insert
             }
         }
