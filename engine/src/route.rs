@@ -159,7 +159,7 @@ impl Route {
     }
 
     async fn check_ends(&self, moment: Moment) -> Result<Checked> {
-        let tables = match self.source.check().await {
+        let mut tables = match self.source.check().await {
             Ok(tables) => tables,
             Err(error) => {
                 // With no tables the sink checks what it can, so that the user hears of both ends at once.
@@ -172,6 +172,7 @@ impl Route {
         let written = tables.iter().map(transformed).collect::<Result<Vec<_>>>()?;
         let target = self.sink.check(&written, moment).await?;
         self.check_shards(&tables, &target)?;
+        drover_connector_api::sizing::ask(&mut tables, &target);
         let channels = self.settings.channels.min(target.max_channels.unwrap_or(u32::MAX));
         Ok(Checked { tables, target, channels })
     }
