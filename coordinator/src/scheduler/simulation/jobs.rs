@@ -7,11 +7,12 @@ use drover_common::checkpoint::{Checkpoint, CheckpointClaim, StartingPoint};
 use drover_common::footprint::{Footprint, Increment, Selection};
 use drover_common::job::{ErrorLimit, Rate};
 use drover_common::location::Location;
-use drover_common::work::{Comparison, JobId, Spec, Split, Stage, StageKind, Step, StepKind, Work};
+use drover_common::work::{Comparison, JobId, Spec, Split, Stage, StageKind, Step, StepKind, Stream, Work};
 use drover_proto::{Counts, Verification};
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
+use super::streams::StreamModel;
 use crate::scheduler::records::{Identity, Limits, Sealed};
 use crate::scheduler::{CheckReport, Compared, PlanReport, Submission, Verdict};
 
@@ -52,6 +53,7 @@ pub struct JobModel {
     pub has_warned: bool,
     /// By task and attempt.
     pub transactions: BTreeMap<(u32, u32), Transaction>,
+    pub stream: Option<StreamModel>,
 }
 
 /// A model comparison counts its differences as filtered rows, which shows that the scheduler gives them no meaning.
@@ -96,7 +98,15 @@ impl JobModel {
             found_equal: BTreeSet::new(),
             has_warned: false,
             transactions: BTreeMap::new(),
+            stream: None,
         }
+    }
+
+    /// As its last task.
+    pub fn add_stream(&mut self) {
+        self.stream.insert(StreamModel::default()).task = self.comparisons.end + 1;
+        (self.kind, self.dirty_per_split, self.differs, self.limits.has_streams) =
+            (Kind::ReservesTarget, 0, false, true);
     }
 
     fn claim(&self) -> Option<CheckpointClaim> {
@@ -154,14 +164,17 @@ impl JobModel {
         let comparison = Work::Compare(Comparison { label: String::new(), spec: spec() });
         let compare = Stage { tasks: vec![comparison; self.comparisons.len()], ..one_step() };
         let next = |start: StartingPoint| Checkpoint::new(&[movers(&start.checkpoint), vec![self.id.clone()]].concat());
+        let stream = Work::Stream(Stream { label: String::new(), spec: spec() });
+        let follow = self.stream.as_ref().map(|_| Stage { kind: StageKind::Follow, tasks: vec![stream] });
         PlanReport {
             before: vec![one_step()],
             splits: vec![split; self.splits.len()],
-            after: vec![compare, one_step()],
+            after: [compare, one_step()].into_iter().chain(follow).collect(),
             target_channels: None,
             snapshot: Some("token".to_owned()),
             rows_stay_put: true,
             shape: None,
+            staged_splits: 0,
             leftovers: String::new(),
             checkpoint: start.map(|start| next(start).unwrap()),
             notes: Vec::new(),

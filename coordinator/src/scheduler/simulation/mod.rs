@@ -11,6 +11,7 @@
 
 mod disk;
 mod jobs;
+mod streams;
 
 use drover_common::work::{JobId, Outcome};
 use drover_common::{Error, ErrorKind};
@@ -31,6 +32,7 @@ enum Phase {
     Leased,
     Written,
     Granted,
+    Streaming(streams::InBatch),
     Reporting(Reported, Counts),
 }
 
@@ -249,6 +251,8 @@ impl World {
         };
         if self.fault() && self.rng.random_bool(0.1 * self.jobs.len() as f64) {
             self.call(|scheduler, _| scheduler.cancel(&id).unwrap());
+        } else if status == Status::Running && self.jobs[place].stream.is_some() && self.fault() {
+            self.redirect(place);
         } else if matches!(status, Status::Failed | Status::Cancelled)
             && !self.given_up.contains(&id)
             && self.rng.random_bool(0.2)
@@ -267,6 +271,9 @@ impl World {
         }
         let resume = |scheduler: &mut Scheduler, _| scheduler.resume(&id, Assumption::Unspecified);
         if let Some(Err(refusal)) = self.call_with_jobs(|scheduler| scheduler.needed_to_resume(&id), resume) {
+            if refusal.to_string().contains("stopped during its copy") {
+                return self.given_up.push(id);
+            }
             assert!(refusal.to_string().contains("has gone on without it"), "{refusal}");
             assert_eq!(self.jobs[place].committed_splits(), 0, "the checkpoint went on without a job's rows");
             self.given_up.push(id);
@@ -297,6 +304,7 @@ impl World {
             LeaderAction::TakeSnapshot => {
                 self.call(|scheduler, now| scheduler.snapshot_taken(&id, run, Ok(Some("token".to_owned())), now))
             }
+            LeaderAction::Discard => self.call(|scheduler, _| scheduler.discarded(&id, run, Ok(()))),
             LeaderAction::HoldSnapshot => None,
         };
     }
@@ -333,6 +341,10 @@ impl World {
     fn work(&mut self, held: &Held) -> Option<Phase> {
         let lease = held.lease.lease.clone().unwrap();
         let (place, key) = (place(&lease.job_id), (lease.task, lease.number));
+        let is_stream = self.jobs[place].stream.as_ref().is_some_and(|stream| stream.task == lease.task);
+        if is_stream && !matches!(held.phase, Phase::Reporting(..)) {
+            return Some(self.stream(held));
+        }
         let (loses_snapshot, fails) = (self.fault(), self.fault());
         let job = &mut self.jobs[place];
         let counts = job.counts(lease.task);
@@ -344,6 +356,7 @@ impl World {
                 let report = ReportRequest { lease: Some(lease), counts, dirty_rows: Vec::new(), result };
                 self.send(Message::Report(report)).map_or(Some(held.phase.clone()), |_| None)
             }
+            (Phase::Streaming(_), _) => unreachable!(),
             (Phase::Leased | Phase::Written, _) if held.told_to_stop => failure(ErrorKind::Stopped),
             (Phase::Leased, _) if loses_snapshot => failure(ErrorKind::SnapshotLost),
             _ if fails => failure(ErrorKind::Transient),
