@@ -41,6 +41,12 @@ pub struct Migrate {
     /// Carry over neither owners nor privileges
     #[arg(long)]
     no_owner: bool,
+    /// Between two systems: put all names in lower case
+    #[arg(long)]
+    lowercase: bool,
+    /// Between two systems: choose a type, as in 'tinyint(1)=smallint' or 'people.born=date else null'
+    #[arg(long, value_name = "RULE")]
+    cast: Vec<String>,
     /// How many tasks run at once
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     channels: Option<u32>,
@@ -124,6 +130,13 @@ impl Migrate {
             _ => login("target", &self.target, migrate::can_be_target)?,
         };
         (writer["overwrite"], writer["keepOwners"]) = (self.overwrite.into(), (!self.no_owner).into());
+        // A job without them stays the job that an earlier release began.
+        if self.lowercase {
+            writer["lowercase"] = true.into();
+        }
+        if !self.cast.is_empty() {
+            writer["cast"] = json!(self.cast);
+        }
         let verify = if verify == Verify::Only { json!("only") } else { json!(verify == Verify::AfterCopying) };
         let content = json!({
             "reader": {"name": migrate::READER, "parameter": reader},

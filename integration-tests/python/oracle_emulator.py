@@ -33,6 +33,8 @@ MISSING_FROM_DICTIONARY = {
     "t.secondary": "'N'",
     "t.nested": "'NO'",
     "t.dropped": "'NO'",
+    "t.num_rows": "CAST(NULL AS NUMBER)",
+    "t.avg_row_len": "CAST(NULL AS NUMBER)",
 }
 
 mirror_execute = postgres.PostgresBackend.execute

@@ -4,18 +4,22 @@
 //! Between two systems, the source fills a [`TableSchema`] for each table, and the target plans from those.
 
 mod bundles;
+mod listing;
 mod notes;
 mod patterns;
+mod reshaping;
 
 use async_trait::async_trait;
 use drover_common::Result;
 use drover_common::work::{Split, Stage};
 
 pub use self::bundles::{BUNDLE_BYTES, bundle_label, bundles};
+pub use self::listing::list_tables;
 pub use self::notes::{Losses, not_carried_over, notes_on};
 pub use self::patterns::Patterns;
+pub use self::reshaping::{Conversion, Converting, Named, Reshaping};
 use crate::database::{Access, Probe, Script, Url};
-use crate::schema::TableSchema;
+use crate::schema::{Objects, TableSchema};
 use crate::sql::{Size, WriterKeys};
 use crate::{Context, Sink, Snapshot};
 
@@ -23,6 +27,11 @@ use crate::{Context, Sink, Snapshot};
 pub trait SchemaSource: Send + Sync {
     /// Lists the tables, under the snapshot that their rows will be read under. Changes nothing.
     async fn inventory(&self, migration: &Migration<'_>) -> Result<Inventory>;
+
+    /// Whether it plans the stages for a target of its own system. If not, that is a target like any other.
+    fn recreates_itself(&self) -> bool {
+        true
+    }
 
     /// As `Source::hold`, for all tables of the migration.
     async fn hold(&self, migration: &Migration<'_>, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>>;
@@ -50,6 +59,16 @@ pub trait SchemaTarget: Send + Sync {
     /// Whether an upsert on some columns is served by a unique key on only a part of them.
     fn matches_by_any_unique_key(&self) -> bool;
 
+    /// The nearest name that it takes, which is the name itself for one that it takes.
+    fn usable_name(&self, _: Named, name: &str) -> String {
+        name.to_owned()
+    }
+
+    /// Whether `a` and `A` are one column's name.
+    fn ignores_case_of_columns(&self) -> bool {
+        false
+    }
+
     /// For `createTable`: a statement for each table that makes it, with its columns and keys, unless it exists.
     async fn create_statements(&self, probe: &mut Probe<'_>, tables: &[NewTable]) -> Result<Vec<String>>;
 
@@ -64,6 +83,8 @@ pub trait SchemaTarget: Send + Sync {
 pub struct Migration<'a> {
     pub source: &'a Access,
     pub destination: Destination<'a>,
+    /// Whether another system's types are written as the source's are, so that it keeps those that it has.
+    pub shares_dialect: bool,
     pub patterns: &'a Patterns,
     /// False if the tables are only compared, or go to files. Their columns and keys are then all that is needed.
     pub makes_tables: bool,
@@ -84,6 +105,7 @@ pub enum Destination<'a> {
 #[derive(Default)]
 pub struct Inventory {
     pub tables: Vec<SourceTable>,
+    pub objects: Objects,
     pub snapshot: Option<Box<dyn Snapshot>>,
     pub before: Vec<Stage>,
     pub after: Vec<Stage>,

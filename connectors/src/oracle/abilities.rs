@@ -16,17 +16,20 @@ pub const ORACLE: Connector = Connector {
     reader: Some(super::source),
     database: Some(&OracleSql),
     cursors: Some(&OracleSql),
-    table_list: Some(TableList {
-        tables: "SELECT t.owner, t.table_name FROM all_tables t JOIN all_users u ON u.username = t.owner \
-            WHERE u.oracle_maintained = 'N' AND t.temporary = 'N' AND t.secondary = 'N' AND t.nested = 'NO' \
-              AND t.dropped = 'NO' AND t.iot_name IS NULL ORDER BY 1, 2",
-        others: None,
-        unseen: Some("not seen: any table on which the user has no right, since Oracle does not list those"),
-    }),
+    schema_source: Some(&OracleSql),
+    table_list: Some(TABLES),
     ..Connector::named("oracle", "Oracle")
 };
 
-struct OracleSql;
+pub const TABLES: TableList = TableList {
+    tables: "SELECT t.owner, t.table_name FROM all_tables t JOIN all_users u ON u.username = t.owner \
+        WHERE u.oracle_maintained = 'N' AND t.temporary = 'N' AND t.secondary = 'N' AND t.nested = 'NO' \
+          AND t.dropped = 'NO' AND t.iot_name IS NULL ORDER BY 1, 2",
+    others: None,
+    unseen: Some("not seen: any table on which the user has no right, since Oracle does not list those"),
+};
+
+pub struct OracleSql;
 
 impl Database for OracleSql {
     fn syntax(&self) -> Syntax {

@@ -10,6 +10,7 @@ mod lobs;
 mod locate;
 mod planner;
 mod reader;
+mod schema;
 mod url;
 
 use std::collections::HashMap;

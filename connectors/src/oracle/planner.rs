@@ -14,7 +14,7 @@ use super::decode::{Kind, clock_text};
 /// Boundaries come from about this many rows of a larger table.
 const SAMPLE_ROWS: u64 = 200_000;
 /// For a table without statistics.
-const GUESSED_ROW_BYTES: u64 = 100;
+pub const GUESSED_ROW_BYTES: u64 = 100;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

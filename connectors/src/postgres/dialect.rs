@@ -1,5 +1,6 @@
 //! How PostgreSQL and GaussDB write names and text.
 
+use drover_connector_api::database::Access;
 use drover_connector_api::sql::unquote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,6 +8,12 @@ pub enum Dialect {
     Postgres,
     /// openGauss and GaussDB: forks of PostgreSQL 9.2, with logins and types of their own.
     Gauss,
+}
+
+impl Dialect {
+    pub fn of(access: &Access) -> Self {
+        if access.connector.name == super::GAUSS.name { Self::Gauss } else { Self::Postgres }
+    }
 }
 
 /// Text as an SQL constant, whatever `standard_conforming_strings` says.

@@ -48,6 +48,7 @@ pub const GAUSS: Connector = Connector {
     database: Some(&Dialect::Gauss),
     cursors: Some(&Dialect::Gauss),
     catalog: Some(&Dialect::Gauss),
+    schema_source: Some(&database::GaussSchemas),
     schema_target: Some(&Dialect::Gauss),
     table_catalog: Some(&Dialect::Gauss),
     table_list: Some(catalog::GAUSS_TABLES),

@@ -247,7 +247,8 @@ fn over_limit(limit: ErrorLimit) -> String {
             format!("the job has more dirty rows than errorLimit.record, {limit}")
         }
         _ => "the job allows no dirty row; set errorLimit.record or errorLimit.percentage, or give `drover migrate` \
-              --error-limit, to set such rows aside"
+              --error-limit, to set such rows aside. Between two systems, --cast 'TABLE.COLUMN=TYPE else null' keeps \
+              such a row without the value"
             .to_owned(),
     }
 }

@@ -89,6 +89,7 @@ impl Run<'_> {
     /// What a migration of only this table would run. It replaces a table that is empty.
     async fn translated(self, table: SourceTable) -> Result<Vec<Script>> {
         let (follower, mut inventory) = (self.follower, Inventory { tables: vec![table], ..Inventory::default() });
+        follower.ends.reshaping.apply(&mut inventory, follower.ends.schema_target())?;
         follower.target.schema_target()?.add_stages(&follower.target, false, &mut inventory).await?;
         inventory.losses.notes().for_each(|note| tracing::warn!("{note}"));
         let tasks = inventory.before.iter().chain(&inventory.after).flat_map(|stage| &stage.tasks);

@@ -30,12 +30,12 @@ impl Ends {
         }
         let mut comparisons = Comparisons::default();
         for table in tables {
-            comparisons.add(self.pairing(table, checksum).ranges(&mut source, channels).await?, table.size.bytes);
+            comparisons.add(self.pairing(table, checksum)?.ranges(&mut source, channels).await?, table.size.bytes);
         }
         comparisons.finish()
     }
 
-    fn pairing(&self, table: &SourceTable, checksum: Option<Checksum>) -> Pairing {
+    fn pairing(&self, table: &SourceTable, checksum: Option<Checksum>) -> Result<Pairing> {
         let columns: Vec<&Column> = self.copied(table).collect();
         let key = table.schema.key.iter().map(|name| columns.iter().position(|column| column.name == *name));
         let key = key.collect::<Option<Vec<usize>>>().unwrap_or_default();
@@ -59,12 +59,17 @@ impl Ends {
         }
         let target = self.target_database();
         let cut = |target| Cutting::new((&self.source, &key_columns), (target, &key_columns), key_columns.len());
-        Pairing {
+        // The rows of a table that has casts are read as the copy reads them, and a key that was cast sorts otherwise.
+        whole.source.extend(self.converted_rows(table)?.map(Rows::Split));
+        let is_plain = whole.source.is_empty();
+        let can_cut =
+            is_plain && !columns.iter().any(|column| column.is_retyped && table.schema.key.contains(&column.name));
+        Ok(Pairing {
             whole,
-            source: Some(selection(&self.source)),
-            cutting: target.and_then(cut),
+            source: is_plain.then(|| selection(&self.source)),
+            cutting: target.filter(|_| can_cut).and_then(cut),
             target: target.map(selection),
             estimated_rows: table.size.rows,
-        }
+        })
     }
 }

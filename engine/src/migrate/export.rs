@@ -2,14 +2,12 @@
 //!
 //! One query lists the tables. The database's own reader then plans and reads them, as it would for any job.
 
-use std::collections::BTreeSet;
-
 use async_trait::async_trait;
+use drover_common::Result;
 use drover_common::job::Verify;
 use drover_common::work::{Comparison, Spec, Split};
-use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Probe};
-use drover_connector_api::migration::{Inventory, Patterns, SourceTable, TableList, not_carried_over};
+use drover_connector_api::migration::{Inventory, Patterns, SourceTable, TableList, list_tables, not_carried_over};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{Plan, PlanRequest, Reader, Reads, Snapshot, Source, SourceSession, Table};
 use serde::{Deserialize, Serialize};
@@ -37,25 +35,7 @@ struct Part {
 
 impl Export {
     async fn tables(&self) -> Result<Vec<SourceTable>> {
-        let mut session = self.source.source()?.session(&[]).await?;
-        let rows = Probe::new(session.as_mut(), 0).rows(self.list.tables.to_owned()).await?;
-        let (mut names, mut tables) = (BTreeSet::new(), Vec::new());
-        for row in &rows {
-            let [schema, table, only] = [0, 1, 2].map(|place| row.get(place).cloned().flatten().unwrap_or_default());
-            let sql = format!("{only} {}.{}", self.source.database.quote(&schema), self.source.database.quote(&table))
-                .trim_start()
-                .to_owned();
-            let known_as = [format!("{schema}.{table}"), table];
-            if self.patterns.take(&known_as) {
-                tables.push(SourceTable { name: known_as[0].clone(), sql, ..SourceTable::default() });
-            }
-            names.extend(known_as);
-        }
-        self.patterns.check(names.iter())?;
-        if tables.is_empty() {
-            return Err(Error::user("the source has no table that the user may read and the patterns take"));
-        }
-        Ok(tables)
+        list_tables(&self.source, self.list, &self.patterns).await
     }
 
     async fn left_behind(&self) -> Result<Vec<String>> {
@@ -92,12 +72,12 @@ impl Source for Export {
 
     async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
         let mut inventory = Inventory { tables: self.tables().await?, ..Inventory::default() };
-        let source = self.source.source_of(inventory.tables.iter().map(|table| &table.sql))?;
+        let source = self.source.source_of(inventory.tables.iter().map(|table| &table.from))?;
         let mut plan = source.plan(&PlanRequest { tables: &source.check().await?, ..*request }).await?;
         for split in &mut plan.splits {
-            let SourceTable { name, sql, .. } = &inventory.tables[split.table];
+            let SourceTable { name, from, .. } = &inventory.tables[split.table];
             let into = NamedTarget { table: name.clone(), columns: Vec::new() };
-            split.spec = Spec::new(&Part { table: sql.clone(), split: Split { table: 0, ..split.clone() }, into })?;
+            split.spec = Spec::new(&Part { table: from.clone(), split: Split { table: 0, ..split.clone() }, into })?;
         }
         if self.verify != Verify::Only {
             self.folders.add_stages(&mut inventory).await?;
@@ -118,7 +98,7 @@ impl Source for Export {
     }
 
     async fn hold(&self, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
-        self.source.source_of(self.tables().await?.iter().map(|table| &table.sql))?.hold(tokens).await
+        self.source.source_of(self.tables().await?.iter().map(|table| &table.from))?.hold(tokens).await
     }
 
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {

@@ -15,7 +15,7 @@ mod source;
 use drover_common::job::{Findings, Plugin};
 use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::database::Access;
-use drover_connector_api::migration::Patterns;
+use drover_connector_api::migration::{Patterns, Reshaping};
 use drover_connector_api::{Connector, Connectors, Context, Sink, Source};
 
 pub(crate) use self::ends::Ends;
@@ -71,22 +71,25 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
     };
     let database = if let MigrationTarget::Database(to) = &target { Some(to.clone()) } else { None };
     let (goal, mut follower) = (Goal::read(&reader), None);
+    let reshaping = Reshaping::read(&writer);
+    let reshaping = if goal.is_some() { reshaping.for_following()? } else { reshaping };
     let source: Box<dyn Source> = match (source.connector.schema_source, source.connector.table_list, target) {
+        (_, Some(list), MigrationTarget::Folders(folders)) if goal.is_none() && !reshaping.is_asked_for() => {
+            Box::new(Export { source, list, patterns, folders, verify })
+        }
         (Some(schema), _, target) => {
-            let ends = Ends { source, schema, target, patterns, overwrite, keep_owners, verify };
+            let ends = Ends { source, schema, target, patterns, reshaping, overwrite, keep_owners, verify };
+            if ends.is_within_one_system() && ends.reshaping.is_asked_for() {
+                return Err(Error::user(
+                    "--lowercase and --cast are for a translated schema, but between two servers of one system the \
+                     server's own definitions are used",
+                ));
+            }
             follower = goal.map(|goal| Follower::new(&ends, goal, &job.settings, connectors)).transpose()?;
             Box::new(ends)
         }
-        (None, Some(list), MigrationTarget::Folders(folders)) if goal.is_none() => {
-            Box::new(Export { source, list, patterns, folders, verify })
-        }
-        _ => {
-            let lack = connectors.lacking(source.connector, "read a schema", |other| other.schema_source.is_some());
-            let advice = "It is migrated only to Parquet; copy its tables by jobs with createTable";
-            return Err(Error::user(format!("{lack}. {advice}")));
-        }
+        _ => return Err(connectors.lacking(source.connector, "read a schema", |other| other.schema_source.is_some())),
     };
-    // A resume may compare, even if the job does not ask for it.
     let verifier = Some(Verifier::of_migration(written));
     Ok(Parts { follower, verifier, written: Destination::Migrated(database), ..Parts::new(source, sink) })
 }
@@ -147,5 +150,6 @@ pub(crate) fn lone_reader(params: &Params) -> Error {
 
 pub(crate) fn lone_writer(params: &Params) -> Error {
     writer_keys(params);
+    Reshaping::read(params);
     Error::user(format!("{WRITER} works only with {READER}"))
 }

@@ -3,12 +3,12 @@
 use drover_common::Result;
 use drover_common::job::Verify;
 use drover_common::work::{Spec, Split, Stage, StageKind};
-use drover_connector_api::migration::{BUNDLE_BYTES, Inventory, SourceTable, bundle_label, bundles};
+use drover_connector_api::migration::{BUNDLE_BYTES, Conversion, Inventory, SourceTable, bundle_label, bundles};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{Plan, PlanRequest};
 use serde::{Deserialize, Serialize};
 
-use super::ends::{Ends, MigrationTarget};
+use super::ends::{Ends, MigrationTarget, conversions};
 use crate::verify;
 
 /// The readers' planners split no smaller table.
@@ -23,6 +23,9 @@ pub struct Part {
     /// Locks all the split's tables, and lists those whose rows the snapshot no longer sees.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guard: Option<String>,
+    /// Each with its column's place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conversions: Vec<(usize, Conversion)>,
 }
 
 /// The tables that a split writes, as SQL for the target.
@@ -43,10 +46,16 @@ impl Ends {
     }
 
     pub(crate) async fn plan_from(&self, mut inventory: Inventory, channels: u32) -> Result<Plan> {
+        let is_translated = self.target_database().is_some() && !self.is_within_one_system();
+        if is_translated || self.reshaping.is_asked_for() {
+            self.reshaping.apply(&mut inventory, self.schema_target())?;
+        }
         if self.verify != Verify::Only {
             self.add_stages(&mut inventory).await?;
         }
-        let Inventory { mut tables, snapshot, before, mut after, losses, mut notes } = inventory;
+        let Inventory { mut tables, snapshot, before, mut after, losses, mut notes, .. } = inventory;
+        let losses = if self.verify == Verify::Only { Default::default() } else { losses };
+        let leftovers = if is_translated { losses.leftovers() } else { String::new() };
         tables.sort_by_key(|table| std::cmp::Reverse(table.size.bytes));
         let consistency = match snapshot {
             Some(_) => "all under one snapshot",
@@ -56,7 +65,7 @@ impl Ends {
         notes.splice(1..1, snapshot.iter().flat_map(|snapshot| snapshot.notes()));
         notes.extend(losses.notes());
         let after_verifying = take_late_stages(&mut after);
-        let mut plan = Plan { snapshot, before, after, notes, rows_stay_put: true, ..Plan::default() };
+        let mut plan = Plan { snapshot, before, after, notes, leftovers, rows_stay_put: true, ..Plan::default() };
         let tables: Vec<&SourceTable> = tables.iter().filter(|table| self.copied(table).next().is_some()).collect();
         if self.verify != Verify::Only {
             self.add_splits(&tables, channels, &mut plan).await?;
@@ -76,12 +85,6 @@ impl Ends {
             MigrationTarget::Database(_) if self.is_within_one_system() => return Ok(()),
             MigrationTarget::Database(target) => target,
         };
-        for SourceTable { schema, .. } in &inventory.tables {
-            schema.checks.iter().for_each(|check| inventory.losses.add("checks", &schema.name, check));
-        }
-        if inventory.tables.iter().flat_map(|table| &table.schema.columns).any(|column| column.ignores_case) {
-            inventory.notes.push("not carried over: collations, so text is compared with regard to case".to_owned());
-        }
         target.schema_target()?.add_stages(target, self.overwrite, inventory).await
     }
 
@@ -95,15 +98,27 @@ impl Ends {
         let mut guard = self.schema.guard(tables);
         let filter = range.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
         let part = |table: &&SourceTable| Part {
-            sql: self.select(&self.source, table) + &filter,
+            sql: self.select_of(&self.source, table, self.written(table)) + &filter,
             into: NamedTarget {
                 table: self.loaded_table(table),
-                columns: self.copied(table).map(|column| target.quote(&self.target_column(table, column))).collect(),
+                columns: self.written(table).map(|column| target.quote(&self.target_column(table, column))).collect(),
             },
             guard: table.guard.clone().or_else(|| guard.take()),
+            conversions: conversions(self.written(table)),
         };
         let spec = Spec::new(&tables.iter().map(part).collect::<Vec<_>>())?;
         Ok(Split { table: place, label, estimated_rows: rows, spec })
+    }
+
+    /// For verifying a table that has casts: all its rows, converted as the copy converts them.
+    pub(super) fn converted_rows(&self, table: &SourceTable) -> Result<Option<Split>> {
+        let (sql, conversions) = (self.select(&self.source, table), conversions(self.copied(table)));
+        if conversions.is_empty() {
+            return Ok(None);
+        }
+        let into = NamedTarget { table: self.loaded_table(table), columns: Vec::new() };
+        let spec = Spec::new(&Part { sql, into, guard: None, conversions })?;
+        Ok(Some(Split { table: 0, label: table.name.clone(), estimated_rows: table.size.rows, spec }))
     }
 
     async fn add_splits(&self, tables: &[&SourceTable], channels: u32, plan: &mut Plan) -> Result<()> {
@@ -118,8 +133,7 @@ impl Ends {
                 plan.splits.push(self.split((split.table, split.label, split.estimated_rows), table, range)?);
             }
         }
-        let schema_target = self.target_database().and_then(|target| target.connector.schema_target);
-        let is_bundled = schema_target.is_some_and(|target| target.takes_tables_together());
+        let is_bundled = self.schema_target().is_some_and(|target| target.takes_tables_together());
         // An unlogged table needs a receipt of its own.
         let bytes =
             |table: &&SourceTable| table.size.bytes + if is_bundled && !table.is_unlogged { 0 } else { BUNDLE_BYTES };

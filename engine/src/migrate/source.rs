@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use drover_common::work::{Spec, Split};
 use drover_common::{Error, ErrorKind, Result};
+use drover_connector_api::convert::Rules;
 use drover_connector_api::database::{Probe, RenewingSession};
+use drover_connector_api::migration::Converting;
 use drover_connector_api::{Plan, PlanRequest, Query, Reader, Reads, Snapshot, Source, SourceSession, Table};
 
 use super::ends::Ends;
@@ -29,7 +31,10 @@ impl Source for Ends {
     }
 
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
-        Ok(Box::new(Session(self.source.session(tokens)?)))
+        Ok(Box::new(Session {
+            queries: self.source.session(tokens)?,
+            rules: Rules::new(&self.source.context.settings.column)?,
+        }))
     }
 
     fn parts(&self, split: &Split) -> Result<Vec<Split>> {
@@ -40,24 +45,27 @@ impl Source for Ends {
     }
 }
 
-struct Session(RenewingSession);
+struct Session {
+    queries: RenewingSession,
+    rules: Rules,
+}
 
 #[async_trait]
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
-        let Part { sql, guard, .. } = split.spec.decode()?;
+        let Part { sql, guard, conversions, .. } = split.spec.decode()?;
         // A split's later parts need the locks that its first one took.
-        let session = self.0.session(guard.is_some()).await?;
+        let session = self.queries.session(guard.is_some()).await?;
         if let Some(guard) = guard
             && let Some(table) = Probe::new(session, 0).value(guard).await?
         {
             let message = format!("{table} was truncated or changed after the snapshot was taken");
             return Err(Error::new(ErrorKind::SnapshotLost, message));
         }
-        session.query(0, sql.into()).await
+        Ok(Converting::around(session.query(0, sql.into()).await?, conversions, self.rules.clone()))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
-        self.0.query(table, query).await
+        self.queries.query(table, query).await
     }
 }

@@ -5,7 +5,7 @@ use drover_common::Result;
 use drover_common::work::Split;
 use drover_connector_api::database::{Access, Probe, Script, Url};
 use drover_connector_api::migration::{
-    Destination, Inventory, Migration, NewTable, SchemaSource, SchemaTarget, SourceTable,
+    Destination, Inventory, Migration, Named, NewTable, SchemaSource, SchemaTarget, SourceTable,
 };
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{Context, Sink, Snapshot};
@@ -54,6 +54,14 @@ impl SchemaTarget for Mysql {
     }
 
     fn matches_by_any_unique_key(&self) -> bool {
+        true
+    }
+
+    fn usable_name(&self, _: Named, name: &str) -> String {
+        translate::usable_name(name)
+    }
+
+    fn ignores_case_of_columns(&self) -> bool {
         true
     }
 

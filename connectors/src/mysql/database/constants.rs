@@ -32,6 +32,10 @@ pub fn quoted_texts(sql: &str) -> Vec<String> {
 pub enum Mapped {
     None,
     Value(DefaultValue),
+    /// It is SQL, and no constant.
+    Expression,
+    /// Other systems have NULL for it.
+    ZeroDate,
     Lost,
 }
 
@@ -59,7 +63,7 @@ pub fn default(column: &ColumnDefinition, type_: &Type, is_mariadb: bool) -> Map
         (_, Some(bits)) if column.type_name() == "bit" => bits.to_string(),
         _ if !is_sql || Number::scan(written.as_bytes()).is_some() => written.to_owned(),
         _ if LITERAL.is_match(written) => quoted_texts(written).concat(),
-        _ => return Mapped::Lost,
+        _ => return Mapped::Expression,
     };
     match (type_, value.as_str()) {
         (Type::Boolean, "0" | "1") => Mapped::Value(DefaultValue::Boolean(value == "1")),
@@ -69,6 +73,7 @@ pub fn default(column: &ColumnDefinition, type_: &Type, is_mariadb: bool) -> Map
         }
         (Type::Bytes, _) => Mapped::Value(DefaultValue::Bytes(value.into_bytes())),
         (Type::Boolean, _) => Mapped::Lost,
+        _ if is_dated && value.starts_with("0000-00-00") => Mapped::ZeroDate,
         _ if is_dated && ZERO_DATE.is_match(&value) => Mapped::Lost,
         _ => Mapped::Value(DefaultValue::Text(value)),
     }
@@ -94,7 +99,7 @@ mod tests {
             Mapped::Value(DefaultValue::CurrentTimestamp)
         );
         assert_eq!(of("bit(1)", "b'1'", ""), Mapped::Value(DefaultValue::Boolean(true)));
-        assert_eq!(of("int", "(rand() * 9)", "default_generated"), Mapped::Lost);
-        assert_eq!(of("date", "0000-00-00", ""), Mapped::Lost);
+        assert_eq!(of("int", "(rand() * 9)", "default_generated"), Mapped::Expression);
+        assert_eq!(of("date", "0000-00-00", ""), Mapped::ZeroDate);
     }
 }

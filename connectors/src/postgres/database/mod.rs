@@ -22,12 +22,13 @@ use drover_common::Result;
 use drover_common::work::Split;
 use drover_connector_api::database::{Access, Probe, Script, Url};
 use drover_connector_api::migration::{
-    Destination, Inventory, Migration, NewTable, SchemaSource, SchemaTarget, SourceTable,
+    Destination, Inventory, Migration, Named, NewTable, SchemaSource, SchemaTarget, SourceTable,
 };
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{Context, Sink, Snapshot};
 
 use self::catalog::Catalog;
+pub use self::neutral::GaussSchemas;
 use super::Dialect;
 use super::sink::PostgresSink;
 use super::source::{self, Whole};
@@ -56,7 +57,7 @@ impl SchemaSource for PostgresSchemas {
             }
             Destination::SameSystem(_) => {}
             Destination::OtherSystem => {
-                neutral::complete(connection, &catalog, &mut tables, migration.makes_tables, &mut inventory).await?;
+                neutral::complete(connection, migration, &mut tables, &mut inventory).await?;
             }
             Destination::Files => notes.extend(catalog::other_relations(connection).await?),
         }
@@ -92,6 +93,10 @@ impl SchemaTarget for Dialect {
 
     fn matches_by_any_unique_key(&self) -> bool {
         false
+    }
+
+    fn usable_name(&self, named: Named, name: &str) -> String {
+        translate::usable_name(*self, named, name)
     }
 
     async fn create_statements(&self, probe: &mut Probe<'_>, tables: &[NewTable]) -> Result<Vec<String>> {

@@ -15,8 +15,9 @@ use super::target::{column, text_array};
 use crate::postgres::literal;
 use crate::postgres::net::Connection;
 
-/// Other sessions queue behind a rehearsal that waits for a table.
-const LIMIT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '5s'";
+/// Other sessions queue behind a rehearsal that waits for a table. GaussDB lacks the setting, and has a limit of its own.
+const LIMIT_LOCK_WAIT: &str =
+    "SELECT pg_catalog.set_config(name, '5s', true) FROM pg_catalog.pg_settings WHERE name = 'lock_timeout'";
 const RELATIONS: [&str; 5] = ["TABLE", "SEQUENCE", "VIEW", "MATERIALIZED VIEW", "FOREIGN TABLE"];
 
 /// Half of what the server's shared table of locks is made for. It can borrow about as much again.
@@ -93,7 +94,7 @@ impl Rehearsal<'_> {
 
     /// What dropping by force passes over: a relation that stays, and needs something that goes.
     async fn refuse_dependents(&self, target: &mut Connection) -> Result<()> {
-        if self.drops.is_empty() {
+        if self.drops.is_empty() || !target.is_at_least(11) {
             return Ok(());
         }
         let relations: Vec<String> = self.entries.iter().filter_map(|entry| Some(self.relation(entry)?.1)).collect();

@@ -7,10 +7,9 @@ use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Script};
 
 use super::entries::Address;
-use super::staging::Dependents;
-use crate::postgres::literal;
 use crate::postgres::net::{Connection, Record};
 use crate::postgres::source::Whole;
+use crate::postgres::{Dialect, literal};
 
 /// Each takes a few of the server's locks until its transaction ends.
 pub const STATEMENTS_PER_STEP: usize = 50;
@@ -31,8 +30,15 @@ pub async fn clashing(target: &mut Connection, tables: &[&str], overwrite: bool)
         return Err(Error::user("the target is a standby, and takes no writes"));
     }
     let names = text_array(tables.iter().copied());
-    let found =
-        column(target, &format!("SELECT name FROM unnest({names}) name WHERE to_regclass(name) IS NOT NULL")).await?;
+    let is_there = match target.endpoint().dialect() {
+        Dialect::Postgres => "to_regclass(name) IS NOT NULL",
+        // Only a `Room` asks there, and this is how it writes names.
+        Dialect::Gauss => {
+            r#"name IN (SELECT quote_ident(nspname) || '."' || replace(relname, '"', '""') || '"'
+               FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace)"#
+        }
+    };
+    let found = column(target, &format!("SELECT name FROM unnest({names}) AS tables(name) WHERE {is_there}")).await?;
     if !overwrite && !found.is_empty() {
         let if_filled = |table: &String| format!("SELECT {} FROM {table} LIMIT 1;", literal(table));
         let mut filled = Vec::new();
@@ -99,9 +105,6 @@ impl Room {
         );
         let mut drops = column(target, &sql).await?;
         drops.extend(found.iter().map(|table| format!("{DROP_TABLE}{table}")));
-        if overwrite && target.is_at_least(11) {
-            drops = [Dependents::find(target, &drops).await?.releases, drops].concat();
-        }
         Ok(Self { target: whole, schema, drops })
     }
 }

@@ -16,7 +16,7 @@ pub struct Whole(View);
 impl Whole {
     /// Joins the snapshot of any of `tokens`, or takes a new one if there are none.
     pub async fn hold(access: &Access, tokens: &[String]) -> Result<Self> {
-        let source = PostgresSource::of_keys(Dialect::Postgres, access.keys_for_queries(), &access.context)?;
+        let source = PostgresSource::of_keys(Dialect::of(access), access.keys_for_queries(), &access.context)?;
         View::hold(&source.0, 0, tokens).await.map(Self)
     }
 

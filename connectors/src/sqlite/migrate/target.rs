@@ -7,6 +7,7 @@ use drover_common::Result;
 use drover_common::work::StageKind;
 use drover_connector_api::database::{Access, Probe, Script, Url};
 use drover_connector_api::migration::{Inventory, Losses, NewTable, SchemaTarget};
+use drover_connector_api::schema::translation::leave_all;
 use drover_connector_api::schema::{Index, TableSchema};
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{Context, Sink};
@@ -56,6 +57,10 @@ impl SchemaTarget for Sqlite {
         write::sink_for_features(keys, context)
     }
 
+    fn ignores_case_of_columns(&self) -> bool {
+        true
+    }
+
     fn max_channels(&self) -> Option<u32> {
         Some(1)
     }
@@ -103,6 +108,7 @@ impl SchemaTarget for Sqlite {
             work.tables.push(sql);
             note_losses(table, &mut inventory.losses);
         }
+        leave_all(&inventory.tables, &inventory.objects, &mut inventory.losses);
         work.add_stages(target, overwrite, inventory).await
     }
 }

@@ -3,7 +3,7 @@
 use drover_common::Result;
 use drover_connector_api::convert::Number;
 use drover_connector_api::migration::{Inventory, Losses, SourceTable, notes_on};
-use drover_connector_api::schema::{Column, DefaultValue, ForeignKey, Index, TableSchema, Type};
+use drover_connector_api::schema::{Check, Column, DefaultValue, ForeignKey, Index, TableSchema, Type};
 use drover_connector_api::sql::TokenKind;
 
 use super::recreate::counters;
@@ -36,7 +36,9 @@ pub async fn add_details(file: &mut File, definitions: &[Definition], inventory:
             column.ignores_case = ignores_case(file, &definition.name, &given.name).await?;
         }
         add_indexes(definition, schema, losses);
-        schema.checks = (1..=definition.count_of("check")).map(|number| format!("check {number}")).collect();
+        schema.checks = (1..=definition.count_of("check"))
+            .map(|number| Check { name: format!("check {number}"), ..Check::default() })
+            .collect();
     }
     for place in 0..tables.len() {
         tables[place].schema.foreign_keys = foreign_keys(file, &tables[place].schema, tables, losses).await?;

@@ -52,7 +52,6 @@ fn a_cluster_exports_gaussdb_under_one_snapshot_and_verifies_it() {
     assert!(!user.home.join("out/public.skipped").exists());
     source.sql("delete from heir");
     user.call(&["migrate", &url, "out", "--exclude", "skip*", "--verify-only"]).failed_with(&["extra in public.heir"]);
-    user.call(&["migrate", &url, &Database::with("").url()]).failed_with(&["only to Parquet"]);
     source.sql(r#"create table "t[1-2]" (id int); insert into "t[1-2]" values (7)"#);
     user.call(&["migrate", &url, "out", "--include", "t?1-2?"]).succeeded();
     assert_eq!(load(user, "public.t%5B1-2%5D", "id int").sql("table t"), "7");

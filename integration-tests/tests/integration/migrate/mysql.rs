@@ -39,7 +39,7 @@ pub fn url(database: &Database) -> String {
 fn to_postgres(flavor: Flavor) {
     let (source, target) = (flavor.with(SHOP), Postgres::shared().database());
     let run = migrate(&url(&source), &target.url(), &["--verify"]).succeeded();
-    for lost in ["view recent", "trigger logged", "Cust`omers.words", "Cust`omers.sane", "ON UPDATE: Cust`omers.seen"] {
+    for lost in ["trigger logged", "Cust`omers.words"] {
         assert!(run.stderr.contains(lost), "{lost} is not in {}", run.stderr);
     }
     let types = r#"select string_agg(format_type(atttypid, atttypmod), ', ' order by attnum) from pg_attribute

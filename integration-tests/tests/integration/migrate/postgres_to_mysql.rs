@@ -34,16 +34,9 @@ fn shop_arrives(release: Release, flavor: Flavor) {
     source.sql(SHOP);
     let (from, to) = (source.select_only().url(), url(&target));
     let run = migrate(&from, &to, &["--verify"]).succeeded();
-    let lost = [
-        "view recent",
-        "function stamp()",
-        "trigger stamped",
-        "sequence tickets",
-        "customers.only_big",
-        "customers.sane",
-    ];
+    let lost = ["views: recent", "function stamp()", "trigger stamped", "sequences: tickets", "customers.only_big"];
     assert_named(&run.stderr, &lost);
-    assert_named(&run.stderr, &["defaults: customers.token", "copied as text: odd.day", "DEFERRABLE: orders.buyer"]);
+    assert_named(&run.stderr, &["copied as text: odd.day", "DEFERRABLE: orders.buyer"]);
     assert_eq!(tables(&target), "audit_log customers events heir odd orders parent tags usual");
 
     assert_eq!(
@@ -160,14 +153,16 @@ fn names_that_the_target_cannot_have_are_refused_before_anything_is_dropped() {
     let long = "s".repeat(40);
     for (setup, why) in [
         ("create schema a; create table a.b (id int); create table a_b (id int)".to_owned(), "would both be a_b"),
-        (r#"create table t (id int, "ID" int)"#.to_owned(), r#"in t, the name "ID" differs from "id" only in case"#),
         (r#"create table t (id int); create table "T" (id int)"#.to_owned(), "only in case"),
-        (r#"create table t ("id " int)"#.to_owned(), "ends in a space"),
-        (format!("create schema {long}; create table {long}.{long} (id int)"), "longer than MySQL's 64 characters"),
     ] {
         let source = Database::with(&format!("create table kept (id int); {setup}"));
         migrate(&source.url(), &url(&target), &["--overwrite"]).failed_with(&[why, "--exclude"]);
     }
+    let source =
+        Database::with(&format!(r#"create schema {long}; create table {long}.{long} as select 1 id, 2 "ID", 3 "id ""#));
+    let settled = server.database();
+    migrate(&source.url(), &url(&settled), &["--verify"]).succeeded();
+    assert_eq!(settled.sql(&format!("select ID, id_2, id_3 from {long}_{}", &long[..23])), "2|1|3");
     let source = Database::with(r#"create table "Kept" as select 2 as id"#);
     migrate(&source.url(), &url(&target), &["--dry-run"]).failed_with(&["already has rows in `kept`"]);
     assert_eq!(target.sql("show tables; select * from kept"), "kept\n1");

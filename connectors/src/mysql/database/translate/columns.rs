@@ -3,9 +3,10 @@
 use drover_connector_api::migration::Losses;
 use drover_connector_api::schema::{Column, DefaultValue, TableSchema, Type};
 
-use super::Server;
+use super::formulas::Formulas;
 use super::layout::{Field, Layout, Stored, can_be_enum};
 use super::names::is_in_catalog;
+use super::{Server, spelling};
 use crate::mysql::database::collation;
 use crate::mysql::database::target::Flavor;
 use crate::mysql::quote;
@@ -19,16 +20,36 @@ pub fn counter(table: &TableSchema) -> Option<&Column> {
     able.min_by_key(|column| table.key.first() != Some(&column.name))
 }
 
-pub fn definitions(layout: &Layout, server: &Server, losses: &mut Losses) -> Vec<String> {
+/// Also returns the columns that the server generates.
+pub fn definitions(
+    layout: &Layout,
+    server: &Server,
+    formulas: &Formulas,
+    losses: &mut Losses,
+) -> (Vec<String>, Vec<String>) {
+    let mut generated = Vec::new();
     let counter = counter(layout.table).map(|column| &column.name);
     let define = |field: &Field| {
         let column = field.column;
+        let generation = column.is_generated.then(|| formulas.generation(column, losses)).flatten();
+        let computed_default = formulas.default(column, losses);
         let mut lose = |what| losses.add(what, &layout.table.name, &column.name);
         let mut sql = format!("{} {}", quote::name(&column.name), type_sql(field, server));
         if column.ignores_trailing_spaces {
             sql += &format!(" COLLATE {}", collation::PADDING);
         }
-        sql += if column.is_nullable { " NULL" } else { " NOT NULL" };
+        match generation {
+            Some(expression) => {
+                generated.push(column.name.clone());
+                sql += &format!(" GENERATED ALWAYS AS ({expression}) STORED");
+                match (column.is_nullable, server.flavor) {
+                    (false, Flavor::MariaDb) => lose("NOT NULL of generated columns"),
+                    (false, _) => sql += " NOT NULL",
+                    (true, _) => {}
+                }
+            }
+            None => sql += if column.is_nullable { " NULL" } else { " NOT NULL" },
+        }
         match (column.counter, &column.default) {
             _ if counter == Some(&column.name) => sql += " AUTO_INCREMENT",
             (Some(_), _) => lose("counters beside a table's first, and those that may be NULL"),
@@ -36,14 +57,17 @@ pub fn definitions(layout: &Layout, server: &Server, losses: &mut Losses) -> Vec
                 Some(default) => sql += &format!(" DEFAULT {default}"),
                 None => lose("defaults"),
             },
-            (None, None) => {}
+            (None, None) => sql.extend(computed_default.map(|default| format!(" DEFAULT {default}"))),
+        }
+        if matches!(column.type_, Type::Decimal(_)) && !matches!(field.stored, Stored::Fixed(..)) {
+            lose("numbers of any size, which are copied as text");
         }
         if !column.labels.is_empty() && !can_be_enum(column) {
             lose("lists of allowed values");
         }
         sql + &comment(&column.comment, LONGEST_COMMENT, lose)
     };
-    layout.fields.iter().map(define).collect()
+    (layout.fields.iter().map(define).collect(), generated)
 }
 
 fn type_sql(field: &Field, server: &Server) -> String {
@@ -65,11 +89,7 @@ fn default_sql(default: &DefaultValue, field: &Field, flavor: Flavor) -> Option<
     let fits = |length: usize| !matches!(field.stored, Stored::Bounded(most) if length > most as usize);
     match (default, &field.column.type_) {
         (DefaultValue::Boolean(value), _) => Some(u8::from(*value).to_string()),
-        // The server keeps an expression as text, and garbles the escapes in that.
-        (DefaultValue::Text(text), _) if is_large && !quote::is_plain(text) => {
-            expression(format!("CONVERT(X'{}' USING utf8mb4)", hex::encode(text)))
-        }
-        (DefaultValue::Text(text), _) if is_large => expression(literal(text)),
+        (DefaultValue::Text(text), _) if is_large => expression(spelling::text(text)),
         (DefaultValue::Text(text), _) => fits(text.chars().count()).then(|| literal(text)),
         (DefaultValue::Bytes(bytes), _) if is_large => expression(format!("X'{}'", hex::encode(bytes))),
         (DefaultValue::Bytes(bytes), _) => fits(bytes.len()).then(|| format!("X'{}'", hex::encode(bytes))),

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use drover_connector_api::migration::{Losses, SourceTable};
-use drover_connector_api::schema::{self, Column, Index, IndexPart, Type};
+use drover_connector_api::migration::Losses;
+use drover_connector_api::schema::{self, Column, Index, IndexPart};
 
 use super::layout::{Field, Layout, MOST_KEY_PARTS, Stored};
 use super::names::{IndexNames, usable};
@@ -11,34 +11,6 @@ use crate::mysql::database::shown::ForeignKey;
 use crate::mysql::quote;
 
 const MOST_INDEXES: usize = 64;
-
-/// MySQL relates only integers of one size, so both ends of a foreign key get the wider one.
-pub fn widen_related_integers(tables: &mut [SourceTable]) {
-    let width = |type_: &Type| [Type::Int8, Type::Int16, Type::Int32, Type::Int64].iter().position(|one| one == type_);
-    let places: HashMap<&str, usize> = tables.iter().map(|table| table.schema.name.as_str()).zip(0..).collect();
-    let integer = |table: usize, name: &String| {
-        let mut columns = tables[table].schema.columns.iter();
-        Some((table, columns.position(|column| column.name == *name && width(&column.type_).is_some())?))
-    };
-    let mut pairs = Vec::new();
-    for (child, table) in tables.iter().enumerate() {
-        for key in &table.schema.foreign_keys {
-            let Some(&parent) = places.get(key.parent.as_str()) else { continue };
-            let names = key.columns.iter().zip(&key.parent_columns);
-            pairs.extend(names.filter_map(|(own, other)| integer(child, own).zip(integer(parent, other))));
-        }
-    }
-    let mut has_changed = true;
-    while std::mem::take(&mut has_changed) {
-        for (one, other) in pairs.iter().flat_map(|&(one, other)| [(one, other), (other, one)]) {
-            let wider = tables[other.0].schema.columns[other.1].type_.clone();
-            let own = &mut tables[one.0].schema.columns[one.1].type_;
-            if width(own) < width(&wider) {
-                (*own, has_changed) = (wider, true);
-            }
-        }
-    }
-}
 
 pub fn foreign_keys(layout: &Layout, all: &HashMap<&str, &Layout>, losses: &mut Losses) -> Vec<ForeignKey> {
     let carry = |key: &schema::ForeignKey| {

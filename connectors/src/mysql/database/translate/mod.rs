@@ -1,9 +1,11 @@
 //! Makes the tables of another system: their columns, defaults, keys, indexes and counters.
 
 mod columns;
+mod formulas;
 mod keys;
 mod layout;
 mod names;
+mod spelling;
 
 use std::collections::HashMap;
 
@@ -11,32 +13,51 @@ use drover_common::Result;
 use drover_connector_api::database::Access;
 use drover_connector_api::migration::{Inventory, Losses, SourceTable, notes_on};
 use drover_connector_api::schema::Type;
+use drover_connector_api::schema::translation::{Translator, leave_all_but_columns_and_checks};
 
+use self::formulas::Formulas;
 use self::layout::Layout;
+pub use self::names::usable as usable_name;
 use super::stages::NewTable;
 use super::target::{Flavor, Room};
 use super::{Shown, collation, value};
+use crate::mysql::wire::optional;
 
 /// What the tables' definitions depend on.
 struct Server {
     flavor: Flavor,
     collation: String,
+    has_random_bytes: bool,
 }
 
 pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
-    let mut sources = inventory.tables.clone();
-    keys::widen_related_integers(&mut sources);
+    let sources = inventory.tables.clone();
     let table_names: Vec<&str> = inventory.tables.iter().map(|table| table.schema.name.as_str()).collect();
     let mut room = Room::find(target, &table_names, overwrite).await?;
     names::check(&sources, room.folds_names)?;
-    let server = Server { flavor: room.flavor, collation: value(&mut room.connection, collation::MOST_EXACT).await? };
+    let server = Server {
+        flavor: room.flavor,
+        collation: value(&mut room.connection, collation::MOST_EXACT).await?,
+        has_random_bytes: optional(room.connection.client.execute("DO RANDOM_BYTES(1)").await)?.is_some(),
+    };
+    let translator = Translator::new(&sources, &inventory.objects, Some(&server));
 
     let losses = &mut inventory.losses;
     let layouts: Vec<Layout> = sources.iter().map(|table| Layout::new(&table.schema, &server, losses)).collect();
     let by_name: HashMap<&str, &Layout> = layouts.iter().map(|layout| (layout.table.name.as_str(), layout)).collect();
     let mut tables = Vec::new();
-    for (source, layout) in sources.iter().zip(&layouts) {
+    leave_all_but_columns_and_checks(&sources, &inventory.objects, losses);
+    for ((source, layout), listed) in sources.iter().zip(&layouts).zip(&mut inventory.tables) {
+        let formulas = Formulas { table: &source.schema, translator: &translator, flavor: server.flavor };
+        let (columns, generated) = columns::definitions(layout, &server, &formulas, losses);
+        for column in &mut listed.schema.columns {
+            column.is_generated_by_target = generated.contains(&column.name);
+        }
         let mut table = new_table(source, layout, &by_name, &server, losses);
+        (table.shown.columns, table.shown.checks) = (columns, formulas.checks(losses));
+        for (name, _) in &mut table.shown.checks {
+            room.constraints.make_unique("CHECK", table.name, name, losses);
+        }
         for key in &mut table.shown.foreign_keys {
             room.constraints.make_unique("FOREIGN KEY", table.name, &mut key.name, losses);
         }
@@ -48,6 +69,7 @@ pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Invent
     room.add_stages(tables, Vec::new(), inventory).await
 }
 
+/// Without its columns and checks.
 fn new_table<'a>(
     source: &'a SourceTable,
     layout: &Layout,
@@ -61,13 +83,8 @@ fn new_table<'a>(
     let mut options = format!(" ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE={}", server.collation);
     options.extend(counter.and_then(|column| column.counter).map(|next| format!(" AUTO_INCREMENT={next}")));
     options += &columns::comment(&table.comment, LONGEST_COMMENT, |what| losses.add(what, &table.name, ""));
-    let shown = Shown {
-        columns: columns::definitions(layout, server, losses),
-        keys: keys::definitions(layout, &foreign_keys, counter, losses),
-        checks: Vec::new(),
-        foreign_keys,
-        options,
-    };
+    let keys = keys::definitions(layout, &foreign_keys, counter, losses);
+    let shown = Shown { keys, foreign_keys, options, ..Shown::default() };
     NewTable { name: &table.name, bytes: source.size.bytes, counter: counter.map(|column| column.name.as_str()), shown }
 }
 

@@ -12,31 +12,18 @@ pub fn is_in_catalog(letter: char) -> bool {
     letter != '\0' && letter.len_utf8() <= 3
 }
 
-/// Tables and columns are never renamed, since applications know them by their names.
+/// Only the server knows whether it takes `a` and `A` for one table, so such names cannot be settled beforehand.
 pub fn check(tables: &[SourceTable], folds_table_names: bool) -> Result<()> {
-    let mut problems = problems_of(tables.iter().map(|table| &table.schema.name), folds_table_names);
-    for SourceTable { schema, .. } in tables {
-        let of_columns = problems_of(schema.columns.iter().map(|column| &column.name), true);
-        problems.extend(of_columns.into_iter().map(|problem| format!("in {}, {problem}", schema.name)));
-    }
-    let refuse = |problem| Error::user(format!("{problem}; rename it, or leave the table out with --exclude"));
-    Error::join(problems.into_iter().map(refuse))
-}
-
-fn problems_of<'a>(names: impl Iterator<Item = &'a String>, ignores_case: bool) -> Vec<String> {
     let mut seen = HashMap::new();
-    let problem = |name: &'a String| {
-        let why = match seen.insert(name.to_lowercase(), name).filter(|_| ignores_case) {
-            Some(other) => format!("differs from \"{other}\" only in case, which the target ignores"),
-            None if name.chars().count() > LONGEST_NAME => format!("is longer than MySQL's {LONGEST_NAME} characters"),
-            None if usable(name) != *name || name.is_empty() => {
-                "is empty, ends in a space or has a character such as an emoji, which MySQL does not allow".to_owned()
-            }
-            None => return None,
-        };
-        Some(format!("the name \"{name}\" {why}"))
+    let problem = |SourceTable { schema, .. }: &SourceTable| {
+        let other = seen.insert(schema.name.to_lowercase(), schema.name.clone()).filter(|_| folds_table_names)?;
+        Some(Error::user(format!(
+            "the name \"{}\" differs from \"{other}\" only in case, which the target ignores; use --lowercase, \
+             which numbers one of them, or leave a table out with --exclude",
+            schema.name
+        )))
     };
-    names.filter_map(problem).collect()
+    Error::join(tables.iter().filter_map(problem))
 }
 
 /// As much of a name as MySQL takes.

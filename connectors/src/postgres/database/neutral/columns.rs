@@ -36,7 +36,13 @@ impl Attribute {
 }
 
 /// The attributes come table by table, in the order of their columns.
-pub async fn complete(connection: &mut Connection, tables: &mut Tables, losses: &mut Losses) -> Result<Vec<Attribute>> {
+/// With `shares_dialect`, each column is declared by the type beneath its domains, which the target may keep.
+pub async fn complete(
+    connection: &mut Connection,
+    tables: &mut Tables,
+    shares_dialect: bool,
+    losses: &mut Losses,
+) -> Result<Vec<Attribute>> {
     let labels = labels(connection).await?;
     let sql = query(connection, tables);
     let mut attributes = Vec::new();
@@ -49,14 +55,21 @@ pub async fn complete(connection: &mut Connection, tables: &mut Tables, losses: 
             column.labels = labels.get(&row.number(2)).cloned().unwrap_or_default();
             column.type_ = if column.labels.is_empty() { usual_type(base) } else { Type::Text(None) };
             column.is_nullable |= is_unproven;
-            column.ignores_case = ignores_case;
+            column.ignores_case = ignores_case && matches!(column.type_, Type::Text(_));
             column.ignores_trailing_spaces = base == "bpchar" || base.starts_with("character(") && base.ends_with(')');
+            column.is_padded = column.ignores_trailing_spaces;
             column.comment = row.text(6).to_owned();
+            column.generation = column.is_generated.then(|| row.text(7).to_owned());
+            if shares_dialect && column.labels.is_empty() && !ignores_case {
+                base.clone_into(&mut column.declared);
+            }
             let lost = [
-                (column.type_ == Type::Other, "types that other systems lack, whose values are copied as text"),
+                (
+                    column.type_ == Type::Other && !shares_dialect,
+                    "types that other systems lack, whose values are copied as text",
+                ),
                 (is_domain, "domains and their constraints"),
                 (is_unproven, "NOT NULL that is NOT VALID"),
-                (column.is_generated, "generation, though the values are copied"),
             ];
             for (_, what) in lost.into_iter().filter(|(is_lost, _)| *is_lost) {
                 losses.add(what, &schema.name, &column.name);
@@ -76,42 +89,53 @@ pub async fn complete(connection: &mut Connection, tables: &mut Tables, losses: 
 }
 
 /// It agrees with what the reader makes of the values.
-fn usual_type(base: &str) -> Type {
-    match base {
+pub fn usual_type(base: &str) -> Type {
+    match base.strip_prefix("public.").unwrap_or(base) {
+        "citext" | "clob" => Type::Text(None),
+        "tinyint" | "int1" => Type::Int16,
+        "int16" => Type::Decimal(None),
+        "blob" | "raw" => Type::Bytes,
+        "smalldatetime" => Type::Timestamp(Some(0)),
         "oid" => Type::Int64,
         "money" => Type::Decimal(None),
         "bit(1)" => Type::Boolean,
         // Unlike jsonb, it keeps its spacing and repeated keys.
         "json" => Type::Text(None),
         "name" => Type::Text(Some(63)),
-        _ => neutral_type(base),
+        _ => neutral_type(&base.replace("nvarchar2", "varchar")),
     }
 }
 
 fn query(connection: &Connection, tables: &Tables) -> String {
     let is_inexact = if connection.is_at_least(12) { "NOT collisdeterministic" } else { "false" };
+    let identity = match connection.is_at_least(10) {
+        true => {
+            "WHEN attidentity <> '' THEN ( \
+               SELECT min(objid) FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = classid \
+                 AND refobjid = relation AND refobjsubid = place AND deptype = 'i' \
+                 AND objid IN (SELECT seqrelid FROM pg_sequence))"
+        }
+        false => "",
+    };
     format!(
-        "WITH RECURSIVE layers(relation, number, type, modifier) AS ( \
+        "WITH RECURSIVE layers(relation, place, type_id, modifier) AS ( \
            SELECT attrelid, attnum, atttypid, atttypmod FROM pg_attribute \
            WHERE attrelid IN (SELECT unnest({})) AND attnum > 0 AND NOT attisdropped \
-           UNION ALL SELECT relation, number, typbasetype, typtypmod \
-           FROM layers JOIN pg_type t ON t.oid = type WHERE typtype = 'd') \
-         SELECT relation, format_type(type, modifier), type, type <> atttypid, \
-           EXISTS (SELECT FROM pg_constraint \
-             WHERE conrelid = relation AND contype = 'n' AND NOT convalidated AND conkey[1] = number), \
+           UNION ALL SELECT relation, place, typbasetype, typtypmod \
+           FROM layers JOIN pg_type t ON t.oid = type_id WHERE typtype = 'd') \
+         SELECT relation, format_type(type_id, modifier), type_id, type_id <> atttypid, \
+           EXISTS (SELECT 1 FROM pg_constraint \
+             WHERE conrelid = relation AND contype = 'n' AND NOT convalidated AND conkey[1] = place), \
            base.typname = 'citext' OR attcollation IN (SELECT oid FROM pg_collation WHERE {is_inexact}), \
-           col_description(relation, number), pg_get_expr(coalesce(adbin, own.typdefaultbin), relation), \
-           CASE WHEN attidentity <> '' THEN ( \
-               SELECT min(objid) FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = classid \
-                 AND refobjid = relation AND refobjsubid = number AND deptype = 'i' \
-                 AND objid IN (SELECT seqrelid FROM pg_sequence)) \
-             WHEN pg_get_expr(adbin, relation) ~ '^nextval[(]''([^'']|'''')*''::regclass[)]$' THEN ( \
-               SELECT min(refobjid) FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid \
+           col_description(relation, place), pg_get_expr(coalesce(adbin, own.typdefaultbin), relation), \
+           CASE {identity} \
+             WHEN pg_get_expr(adbin, relation) ~ '^(nextval[(].*::regclass[)]|AUTO_INCREMENT)$' THEN ( \
+               SELECT min(refobjid::int8)::oid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid \
                  AND refclassid = 'pg_class'::regclass AND refobjid <> relation) END \
-         FROM layers JOIN pg_type base ON base.oid = type AND base.typtype <> 'd' \
-           JOIN pg_attribute ON attrelid = relation AND attnum = number JOIN pg_type own ON own.oid = atttypid \
-           LEFT JOIN pg_attrdef d ON adrelid = relation AND adnum = number \
-         ORDER BY relation, number",
+         FROM layers JOIN pg_type base ON base.oid = type_id AND base.typtype <> 'd' \
+           JOIN pg_attribute ON attrelid = relation AND attnum = place JOIN pg_type own ON own.oid = atttypid \
+           LEFT JOIN pg_attrdef d ON adrelid = relation AND adnum = place \
+         ORDER BY relation, place",
         oid_array(tables.keys())
     )
 }

@@ -38,7 +38,7 @@ impl Findings {
         let aggregates = [
             misfit(connection, &column.usual, value).map(|condition| format!("bool_or({condition})")),
             is_unsized.then(|| format!("length(trunc(max(abs({number})))::text)")),
-            is_unsized.then(|| format!("max(scale({number}))")),
+            is_unsized.then(|| format!("max({})", scale(connection, &number))),
             (is_in_key && (is_text || column.usual == Type::Bytes)).then(|| format!("coalesce(max({length}), 0)")),
             (is_in_key && is_text).then(|| format!("bool_or(right(concat({value}), 1) = ' ' COLLATE \"C\")")),
         ];
@@ -60,6 +60,13 @@ impl Findings {
     }
 }
 
+fn scale(connection: &Connection, number: &str) -> String {
+    match connection.is_at_least(10) {
+        true => format!("scale({number})"),
+        false => format!("coalesce(length(split_part({number}::text, '.', 2)), 0)"),
+    }
+}
+
 fn is_unsized(type_: &Type) -> bool {
     matches!(*type_, Type::Decimal(size) if size.is_none_or(|(all, decimals)| all > MOST_DIGITS || decimals > MOST_DECIMALS))
 }
@@ -73,7 +80,10 @@ fn misfit(connection: &Connection, type_: &Type, value: &str) -> Option<String> 
         Type::Time(_) => format!("{value} = '24:00'"),
         Type::Float32 | Type::Float64 => format!("abs({value}) >= 'Infinity'"),
         // NaN and the infinities have no scale.
-        Type::Decimal(_) => format!("{value} IS NOT NULL AND scale({value}::numeric) IS NULL"),
+        Type::Decimal(_) if connection.is_at_least(10) => {
+            format!("{value} IS NOT NULL AND scale({value}::numeric) IS NULL")
+        }
+        Type::Decimal(_) => format!("{value}::numeric = 'NaN'"),
         Type::Json => {
             let is_deep = match connection.is_at_least(12) {
                 true => format!("jsonb_path_exists({value}, 'strict $.**{{{DEEPEST_DOCUMENT}}}')"),
@@ -124,6 +134,7 @@ pub async fn choose_types(
                 None => "types of which a row holds what other systems lack, so the values are copied as text",
             };
             losses.add(what, table, &column.name);
+            column.is_retyped = chosen.is_none();
             column.type_ = chosen.unwrap_or(Type::Text(None));
         }
     }

@@ -38,9 +38,10 @@ impl Dependents {
         );
         let mut dependents = Self::default();
         for row in target.query(&sql).await.map_err(|fault| fault.at("checking the target"))?.rows {
-            let start = format!("CREATE OR REPLACE VIEW {}{} AS", row.text(0), row.text(1));
-            dependents.releases.push(format!("{start} SELECT {}", row.text(2)));
-            dependents.restorations.push(format!("{start} {}", row.text(3)));
+            // A view that reads no table cannot have a check option.
+            let start = format!("CREATE OR REPLACE VIEW {}", row.text(0));
+            dependents.releases.push(format!("{start} AS SELECT {}", row.text(2)));
+            dependents.restorations.push(format!("{start}{} AS {}", row.text(1), row.text(3)));
         }
         Ok(dependents)
     }

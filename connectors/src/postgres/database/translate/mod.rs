@@ -1,47 +1,79 @@
-//! Makes the tables of another system: their columns, defaults, keys, indexes and counters.
+//! Makes the schema of another system: its tables with all that they do, its sequences and its views.
 
+mod computing;
 mod keys;
+mod objects;
+mod partitions;
+mod server;
+mod spelling;
 mod table;
+mod trial;
 
 use std::collections::HashMap;
 
+use drover_common::Result;
 use drover_common::work::StageKind;
-use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Script};
-use drover_connector_api::migration::{BUNDLE_BYTES, Inventory, bundles};
+use drover_connector_api::migration::{BUNDLE_BYTES, Inventory, Named, bundles};
 use drover_connector_api::schema::TableSchema;
+use drover_connector_api::schema::translation::Translator;
 
-use self::table::{LONGEST_NAME, Names, Statements};
-use super::entries::Entry;
-use super::rehearsal::Rehearsal;
+use self::server::Server;
+use self::table::{LONGEST_NAME, Names, Statements, Writing};
+use self::trial::Schema;
 use super::target::{Room, drop_stages};
-use crate::postgres::identifier;
+use crate::postgres::{Dialect, identifier};
 
 const FOREIGN_KEYS_PER_STEP: usize = 100;
 
-pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
-    let Inventory { tables: sources, before, after, losses, .. } = inventory;
-    let schemas = || sources.iter().map(|table| &table.schema);
-    let names = schemas().flat_map(|table| table.columns.iter().map(|column| &column.name).chain([&table.name]));
-    let too_long = |name| Error::user(format!("the name {name} is longer than PostgreSQL's {LONGEST_NAME} bytes"));
-    Error::join(names.filter(|name| name.len() > LONGEST_NAME).map(too_long))?;
-    let quoted: Vec<String> = schemas().map(|table| identifier(&table.name)).collect();
-    let mut room = Room::find(target, &quoted, overwrite).await?;
-    *before = drop_stages(&room.drops, overwrite, false)?;
+/// A long name is cut as the server would cut it in a query. One that the server has for itself gets a `_`.
+pub fn usable_name(dialect: Dialect, named: Named, name: &str) -> String {
+    const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
+    const GAUSS_COLUMNS: [&str; 3] = ["xc_node_id", "tablebucketid", "gs_tuple_uid"];
+    let is_gauss = dialect == Dialect::Gauss;
+    let name = match named {
+        Named::Column if SYSTEM_COLUMNS.contains(&name) || is_gauss && GAUSS_COLUMNS.contains(&name) => {
+            format!("{name}_")
+        }
+        // The catalog comes first in every search path, and would hide the table.
+        Named::Table if name.starts_with("pg_") || is_gauss && name.starts_with("gs_") => format!("_{name}"),
+        _ => name.to_owned(),
+    };
+    name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
+}
 
-    let by_name: HashMap<&str, &TableSchema> = schemas().map(|table| (table.name.as_str(), table)).collect();
-    let (mut names, mut tables) = (Names::beside(schemas().map(|table| &table.name)), Vec::new());
+pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
+    let Inventory { tables: sources, objects, before, after, losses, .. } = inventory;
+    let quoted: Vec<String> = sources.iter().map(|table| identifier(&table.schema.name)).collect();
+    let mut room = Room::find(target, &quoted, overwrite).await?;
+    let server = Server::ask(target, &mut room, sources, losses).await?;
+    let mut translator = Translator::new(sources, objects, Some(&server));
+    let views = translator.views(losses);
+
+    let by_name: HashMap<&str, &TableSchema> =
+        sources.iter().map(|table| (&*table.schema.name, &table.schema)).collect();
+    let others = objects.views.iter().map(|view| &view.name).chain(objects.sequences.iter().map(|one| &one.name));
+    let names = Names::beside(sources.iter().map(|table| &table.schema.name).chain(others));
+    let (mut writing, mut tables) = (Writing { server: &server, translator: &translator, names, losses }, Vec::new());
     for source in sources.iter() {
-        let mut statements = table::create(source, &mut names, losses);
-        keys::add_indexes(&source.schema, &mut names, &mut statements);
-        keys::add_foreign_keys(&source.schema, &by_name, &mut statements, losses);
+        let mut statements = writing.create(source);
+        writing.add_indexes(&source.schema, &mut statements);
+        keys::add_foreign_keys(&source.schema, &by_name, &mut statements, writing.losses);
         tables.push(statements);
     }
-    let entries = entries(&tables);
-    let (drops, schema) = (&room.drops, Some(room.schema.as_str()));
-    let rehearsal = Rehearsal { drops, replaced: Vec::new(), entries: entries.iter().collect(), schema };
-    rehearsal.run(target, room.target.connection()).await?;
+    for (source, statements) in sources.iter_mut().zip(&tables) {
+        for column in &mut source.schema.columns {
+            column.is_generated_by_target = statements.generated.contains(&column.name);
+        }
+    }
+    let (preparation, sequences) = (&server.preparation, &objects.sequences);
+    let mut schema = Schema { preparation, sequences, tables: &tables, views, overwrite };
+    schema.rehearse(target, &mut room, losses).await?;
 
+    *before = drop_stages(&schema.drops(&mut room).await?, overwrite, false)?;
+    let first = preparation.iter().cloned().chain(sequences.iter().map(objects::create_sequence));
+    before.extend(Script::stage(StageKind::Create, [Script::new(first.collect())])?);
+    let views = Script::new(schema.views.iter().map(objects::create_view).collect());
     let bundles = bundles(tables, |table| table.bytes);
     let scripts = |phase: fn(&Statements) -> Vec<String>| {
         bundles.iter().map(move |bundle| Script::new(bundle.iter().flat_map(phase).collect()))
@@ -58,22 +90,9 @@ pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Invent
     let foreign_keys: Vec<String> = foreign_keys.map(|(_, sql)| sql.clone()).collect();
     let foreign_keys = foreign_keys.chunks(FOREIGN_KEYS_PER_STEP).map(|statements| Script::new(statements.to_vec()));
     after.extend(Script::series(StageKind::Constraints, foreign_keys)?);
+    after.extend(Script::stage(StageKind::Constraints, scripts(|table| table.checks.clone()))?);
     after.extend(Script::stage(StageKind::Statistics, scripts(|table| table.last.clone()))?);
+    after.extend(Script::stage(StageKind::Programs, [views])?);
+    after.extend(Script::stage(StageKind::Triggers, scripts(|table| table.triggers.clone()))?);
     Ok(())
-}
-
-/// The statements as a dump would list them. A table's id is its place, and nothing needs the other entries.
-fn entries(tables: &[Statements]) -> Vec<Entry> {
-    let ids: HashMap<&str, u32> = tables.iter().map(|table| table.table.as_str()).zip(0..).collect();
-    let entry = |id, kind: &str, needs, sql| Entry { id, kind: kind.to_owned(), needs, sql, ..Entry::default() };
-    let (mut entries, mut foreign_keys) = (Vec::new(), Vec::new());
-    for (table, id) in tables.iter().zip(0..) {
-        entries.push(entry(id, "TABLE", Vec::new(), table.create.join(";\n")));
-        let indexes = table.primary_key.iter().chain(&table.indexes);
-        entries.extend(indexes.map(|sql| entry(u32::MAX, "INDEX", vec![id], sql.clone())));
-        for (parent, sql) in &table.foreign_keys {
-            foreign_keys.push(entry(u32::MAX, "FK CONSTRAINT", vec![id, ids[parent.as_str()]], sql.clone()));
-        }
-    }
-    [entries, foreign_keys].concat()
 }

@@ -1,13 +1,17 @@
 //! Reads MySQL's tables into schemas for another system, with a list of all that those cannot say.
 
+mod clauses;
+mod columns;
+mod language;
+mod objects;
+mod partitions;
+
 use std::collections::HashSet;
 
 use drover_common::Result;
 use drover_connector_api::migration::{Inventory, Losses};
-use drover_connector_api::schema::{self, Column, ForeignKey, TableSchema, Type};
+use drover_connector_api::schema::{self, Check, ForeignKey, TableSchema, Type};
 
-use super::constants::{self, Mapped};
-use super::types::is_spatial;
 use super::{Catalog, ColumnDefinition, Index, TableDefinition};
 use crate::mysql::quote;
 
@@ -20,7 +24,7 @@ enum Question {
 }
 
 /// Adds all but columns and keys to the inventory's tables, which are those of `Catalog::listed`.
-pub async fn complete(source: &mut Catalog, Inventory { tables, losses, .. }: &mut Inventory) -> Result<()> {
+pub async fn complete(source: &mut Catalog, Inventory { tables, objects, losses, .. }: &mut Inventory) -> Result<()> {
     source.read_definitions().await?;
     let counters = source.tables.iter().flat_map(|(name, table)| {
         let counted = table.columns.iter().filter(|column| column.is_auto_increment());
@@ -37,33 +41,55 @@ pub async fn complete(source: &mut Catalog, Inventory { tables, losses, .. }: &m
             let column = &mut schema.columns[place];
             match (question, is_so) {
                 (Question::Misfits(usual), false) => column.type_ = usual,
+                (Question::Misfits(Type::Json), true) => {
+                    losses.add("JSON with \\u0000 or a repeated key, which stays text", &schema.name, &column.name);
+                }
                 (Question::ZeroDates, true) => {
-                    column.is_nullable = true;
-                    losses.add("NOT NULL, since zero dates become NULL", &schema.name, &column.name);
+                    column.has_replaced_values = true;
+                    if !std::mem::replace(&mut column.is_nullable, true) {
+                        losses.add("NOT NULL, since zero dates become NULL", &schema.name, &column.name);
+                    }
                 }
                 (Question::BadLabels, true) => drop(with_bad_labels.insert(place)),
                 _ => {}
             }
         }
         for (place, (column, definition)) in schema.columns.iter_mut().zip(&table.columns).enumerate() {
-            let lost = complete_column(column, definition, table, source.is_mariadb, with_bad_labels.contains(&place));
-            lost.into_iter().for_each(|what| losses.add(what, &schema.name, &column.name));
+            let (table_name, has_bad_labels) = (&schema.name, with_bad_labels.contains(&place));
+            let source =
+                columns::Source { table_name, table, definition, is_mariadb: source.is_mariadb, has_bad_labels };
+            columns::complete(column, &source, losses);
         }
         add_indexes(schema, table, losses);
         add_foreign_keys(schema, table, source, losses);
-        schema.checks = table.shown.checks.iter().map(|(name, _)| name.clone()).collect();
+        add_checks(schema, table, losses);
         schema.comment.clone_from(&table.comment);
         if table.is_partitioned {
-            losses.add("partitioning", &schema.name, "");
+            partitions::add(source, schema, losses).await?;
         }
     }
+    *objects = objects::read(source, losses).await?;
     Ok(())
+}
+
+/// The check by which MariaDB's text is JSON.
+fn json_check(column: &str) -> String {
+    format!("json_valid({})", quote::name(column))
 }
 
 /// Each with its column's place, and the condition that a row meets if the answer is yes.
 fn questions(table: &TableDefinition, counters: &HashSet<(String, String)>) -> Vec<((usize, Question), String)> {
+    let computes = table.columns.iter().any(ColumnDefinition::is_generated);
     let ask = |(place, column): (usize, &ColumnDefinition)| {
         let sql = quote::name(&column.name);
+        let is_json = || {
+            clauses::check(columns::shown(table, &column.name)) == Some(json_check(&column.name))
+                && table.indexes.values().flat_map(|index| &index.parts).all(|part| part.column != column.name)
+        };
+        let is_default_a_bit = column
+            .default
+            .as_deref()
+            .is_none_or(|default| default.parse().is_ok_and(|n: u8| n < 2) || default.parse::<i16>().is_err());
         let mut parents = table.shown.foreign_keys.iter().flat_map(|key| {
             let parents = key.columns.iter().zip(&key.parent_columns).filter(|(own, _)| **own == column.name);
             parents.filter_map(|(_, parent)| Some((key.local_parent()?.clone(), parent.clone())))
@@ -72,12 +98,16 @@ fn questions(table: &TableDefinition, counters: &HashSet<(String, String)>) -> V
         let (question, condition) = match (column.type_name(), column.neutral_type()) {
             // A counter is a signed integer elsewhere, and so must be what refers to one.
             ("bigint", Type::UInt64) if is_counted => (Question::Misfits(Type::Int64), format!("{sql} > {}", i64::MAX)),
-            ("date" | "datetime" | "timestamp", _) if !column.is_nullable => {
+            ("date" | "datetime" | "timestamp", _) if !column.is_nullable || computes => {
                 (Question::ZeroDates, format!("{sql} = 0"))
             }
             ("enum", _) => (Question::BadLabels, format!("{sql} = 0")),
+            ("longtext", _) if is_json() => (
+                Question::Misfits(Type::Json),
+                format!(r"(INSTR({sql}, '\\u0000') > 0 OR JSON_LENGTH({sql}) <> JSON_LENGTH(JSON_KEYS({sql})))"),
+            ),
             _ if is_counted => return None,
-            _ if column.declared.starts_with("tinyint(1)") => {
+            _ if column.declared.starts_with("tinyint(1)") && is_default_a_bit => {
                 (Question::Misfits(Type::Boolean), format!("{sql} NOT IN (0, 1)"))
             }
             (_, Type::Duration(digits)) => (
@@ -91,34 +121,28 @@ fn questions(table: &TableDefinition, counters: &HashSet<(String, String)>) -> V
     table.columns.iter().enumerate().filter_map(ask).collect()
 }
 
-/// Returns what is lost.
-fn complete_column(
-    column: &mut Column,
-    definition: &ColumnDefinition,
-    table: &TableDefinition,
-    is_mariadb: bool,
-    has_bad_labels: bool,
-) -> Vec<&'static str> {
-    let default = constants::default(definition, &column.type_, is_mariadb);
-    let labels =
-        if definition.type_name() == "enum" { constants::quoted_texts(&definition.declared) } else { Vec::new() };
-    // The catalog shows a character beyond three bytes as a question mark.
-    let are_labels_lost = has_bad_labels || labels.iter().any(|label| label.contains('?'));
-    let losses = [
-        (default == Mapped::Lost, "defaults"),
-        (are_labels_lost || definition.type_name() == "set", "lists of allowed values"),
-        (definition.is_generated(), "generation, though the values are copied"),
-        (definition.extra.contains("on update"), "ON UPDATE"),
-        (is_spatial(definition.type_name()), "spatial types, whose bytes are copied"),
-    ];
-    if let Mapped::Value(value) = default {
-        column.default = Some(value);
+fn add_checks(schema: &mut TableSchema, table: &TableDefinition, losses: &mut Losses) {
+    let mut checks = Vec::new();
+    for column in &mut schema.columns {
+        match clauses::check(columns::shown(table, &column.name)) {
+            Some(_) if column.type_ == Type::Json => "json".clone_into(&mut column.declared),
+            condition => checks.extend(condition.map(|condition| (column.name.clone(), condition))),
+        }
     }
-    column.labels = if are_labels_lost { Vec::new() } else { labels };
-    column.counter = definition.is_auto_increment().then(|| table.shown.next_auto_increment().unwrap_or(1));
-    column.ignores_case = definition.collation.ends_with("_ci");
-    column.comment.clone_from(&definition.comment);
-    losses.into_iter().filter_map(|(is_lost, what)| is_lost.then_some(what)).collect()
+    for (name, sql) in &table.shown.checks {
+        match clauses::inside(sql) {
+            Some((_, rest)) if rest.contains("NOT ENFORCED") => {
+                losses.leave("checks", (&schema.name, name), sql, "the source does not enforce it");
+            }
+            found => checks.push((name.clone(), found.map_or(sql.clone(), |(condition, _)| condition))),
+        }
+    }
+    for (name, condition) in checks {
+        match clauses::is_garbled(&condition) {
+            true => losses.leave("checks", (&schema.name, &name), &condition, clauses::GARBLED),
+            false => schema.checks.push(Check { name, condition }),
+        }
+    }
 }
 
 fn add_indexes(schema: &mut TableSchema, table: &TableDefinition, losses: &mut Losses) {
@@ -127,7 +151,12 @@ fn add_indexes(schema: &mut TableSchema, table: &TableDefinition, losses: &mut L
     };
     for (name, index) in &table.indexes {
         if !is_plain(index) {
-            losses.add("full-text, spatial and functional indexes", &schema.name, name);
+            let start = format!("KEY {} ", quote::name(name));
+            let key = table.shown.keys.iter().find(|key| key.contains(&start)).map_or("", String::as_str);
+            match clauses::expression_index(name, key).filter(|_| !clauses::is_garbled(key)) {
+                Some(index) => schema.expression_indexes.push(index),
+                None => losses.leave("special indexes", (&schema.name, name), key, "other systems search otherwise"),
+            }
         } else if name != "PRIMARY" {
             schema.indexes.push(schema::Index {
                 name: name.clone(),
