@@ -20,6 +20,7 @@ pub const ALL: Connectors = Connectors(&[
     dolphindb::DOLPHINDB,
     files::BY_PATH,
     files::FTP,
+    files::delta::DELTA,
     files::HDFS,
     files::PARQUET,
     files::TEXT,

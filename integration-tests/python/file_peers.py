@@ -21,6 +21,8 @@ def main(task: str, url: str, table: str, folder: str) -> None:
     if task in ("duckdb-csv", "duckdb-parquet"):
         options = "csv, header false" if task == "duckdb-csv" else "parquet"
         duckdb_on(url).execute(f"copy pg.{table} to '{folder}/duckdb' (format {options})")
+    elif task == "duckdb-partitions":
+        duckdb_on(url).execute(f"copy pg.{table} to '{folder}' (format parquet, partition_by dt)")
     elif task == "duckdb-load":
         duckdb_on(url).execute(f"insert into pg.{table} select * from read_parquet('{folder}/*')")
     elif task == "connectorx":

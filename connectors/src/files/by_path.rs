@@ -18,7 +18,7 @@ use super::source::FileSource;
 use super::store::{Input, Location, STANDARD_STREAM, read_error};
 use super::text::{Compression, Dialect, Storage, TextIn, TextOut};
 use super::workbook::{WorkbookIn, WorkbookOut};
-use super::{declared, parquet_in};
+use super::{declared, delta, parquet_in};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FileType {
@@ -28,13 +28,21 @@ enum FileType {
     Workbook,
     Parquet,
     Orc,
+    Delta,
 }
 
 impl FileType {
     fn stated(params: &Params) -> Option<Self> {
-        use FileType::{Csv, JsonLines, Orc, Parquet, Tsv, Workbook};
-        let types =
-            [("csv", Csv), ("tsv", Tsv), ("jsonl", JsonLines), ("xlsx", Workbook), ("parquet", Parquet), ("orc", Orc)];
+        use FileType::{Csv, Delta, JsonLines, Orc, Parquet, Tsv, Workbook};
+        let types = [
+            ("csv", Csv),
+            ("tsv", Tsv),
+            ("jsonl", JsonLines),
+            ("xlsx", Workbook),
+            ("parquet", Parquet),
+            ("orc", Orc),
+            ("delta", Delta),
+        ];
         params.choice("fileType", &types)
     }
 
@@ -95,6 +103,9 @@ impl AnyIn {
             FileType::Tsv => &self.tsv,
             FileType::JsonLines => &self.json,
             FileType::Workbook => &self.workbook,
+            FileType::Delta => {
+                return Err(Error::user("fileType is delta, but path is not the folder of one Delta table"));
+            }
             FileType::Parquet => &self.parquet,
             FileType::Orc => &self.orc,
         })
@@ -171,14 +182,18 @@ pub fn sink_at(target: &FileTarget, params: &Params, context: &Context) -> Resul
         }
     };
     let form = sink::form(write_format(params, file_type, path)?, declared::columns(params), context)?;
+    let mode = match existing {
+        Existing::Refuse => WriteMode::NonConflict,
+        Existing::Replace => WriteMode::Truncate,
+        Existing::AddTo => WriteMode::Append,
+    };
     match existing {
         _ if path.contains(['*', '?']) => refuse("a target takes no wildcards"),
+        _ if file_type == FileType::Delta && (is_printed || !form.declared.is_empty()) => {
+            refuse("a Delta table is a folder, and takes its columns from itself or from the reader")
+        }
+        _ if file_type == FileType::Delta => delta::sink_at(params, context, location, mode, partition_by),
         _ if is_folder => {
-            let mode = match existing {
-                Existing::Refuse => WriteMode::NonConflict,
-                Existing::Replace => WriteMode::Truncate,
-                Existing::AddTo => WriteMode::Append,
-            };
             let file_name = file_name.unwrap_or_else(|| "part".to_owned());
             Ok(FileSink::in_folder(params, location, form, file_name, mode, partition_by))
         }
@@ -213,7 +228,7 @@ fn write_format(params: &Params, file_type: FileType, path: &str) -> Result<Box<
         FileType::Tsv => Box::new(TextOut::exact(params, "\t", compression())),
         FileType::JsonLines => Box::new(JsonOut { compression: compression() }),
         FileType::Workbook => Box::new(WorkbookOut::new(params)),
-        FileType::Parquet => Box::new(ParquetOut::new(params, Audience::Anyone)),
+        FileType::Parquet | FileType::Delta => Box::new(ParquetOut::new(params, Audience::Anyone)),
         FileType::Orc => Box::new(OrcOut::new(params)),
     })
 }

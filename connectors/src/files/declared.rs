@@ -1,11 +1,9 @@
 //! A writer's `column`: names with Hive types.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::DataType;
 use drover_common::Params;
-use drover_connector_api::convert::{self, Faults};
+use drover_connector_api::convert::{self, Faults, nested};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -53,14 +51,13 @@ pub fn columns(params: &Params) -> Vec<Declared> {
 }
 
 const HIVE_TYPES: &str = "tinyint, smallint, int, bigint, float, double, decimal(p,s), string, varchar(n), char(n), \
-                          boolean, date, timestamp, binary, or array<one of those>";
+                          boolean, date, timestamp, binary, array<type>, map<type,type> or struct<name:type,…>";
 
 pub fn hive_type(text: &str) -> Option<(DataType, Option<Length>)> {
-    let text: String = text.split_whitespace().collect::<String>().to_ascii_lowercase();
-    if let Some(item) = text.strip_prefix("array<").and_then(|rest| rest.strip_suffix('>')) {
-        let (item, _) = hive_type(item).filter(|(item, length)| !item.is_nested() && length.is_none())?;
-        return Some((DataType::List(Arc::new(Field::new_list_field(item, true))), None));
+    if let Some((kind, rest)) = text.split_once('<') {
+        return Some((nested_type(&kind.trim().to_ascii_lowercase(), rest.trim_end().strip_suffix('>')?)?, None));
     }
+    let text: String = text.split_whitespace().collect::<String>().to_ascii_lowercase();
     let (name, sizes) = match text.split_once('(') {
         Some((name, rest)) => {
             (name, rest.strip_suffix(')')?.split(',').map(|size| size.parse().ok()).collect::<Option<Vec<u32>>>()?)
@@ -90,9 +87,38 @@ pub fn hive_type(text: &str) -> Option<(DataType, Option<Length>)> {
     Some((data_type, None))
 }
 
+/// `within` is what stands between the angle brackets.
+fn nested_type(kind: &str, within: &str) -> Option<DataType> {
+    let (mut depth, mut deepest) = (0_usize, 0);
+    let parts = within.split(|sign: char| {
+        depth = match sign {
+            '<' | '(' => depth + 1,
+            '>' | ')' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        deepest = depth.max(deepest);
+        sign == ',' && depth == 0
+    });
+    let parts: Vec<&str> = parts.collect();
+    let child = |text: &str| hive_type(text).filter(|(_, length)| length.is_none()).map(|(data_type, _)| data_type);
+    match (kind, &parts[..]) {
+        _ if deepest >= super::limits::DEEPEST_NESTING => None,
+        ("array", [item]) => Some(DataType::new_list(child(item)?, true)),
+        ("map", [key, value]) => Some(nested::map_type(child(key)?, child(value)?)),
+        ("struct", fields) => {
+            let field = |text: &&str| {
+                let (name, data_type) = text.split_once(':')?;
+                Some((name.trim().trim_matches('`').to_owned(), child(data_type)?))
+            };
+            Some(nested::struct_type(fields.iter().map(field).collect::<Option<Vec<_>>>()?))
+        }
+        _ => None,
+    }
+}
+
 /// The Hive type that holds every value of a source's type.
 pub fn nearest_hive_type(source: &DataType) -> DataType {
-    match source {
+    nested::map_leaf_types(source, &mut |leaf| match leaf {
         DataType::UInt8 => DataType::Int16,
         DataType::UInt16 => DataType::Int32,
         DataType::UInt32 => DataType::Int64,
@@ -101,9 +127,6 @@ pub fn nearest_hive_type(source: &DataType) -> DataType {
         DataType::Null | DataType::Decimal256(..) | DataType::Time64(_) | DataType::FixedSizeBinary(_) => {
             DataType::Utf8
         }
-        DataType::List(item) => {
-            DataType::List(Arc::new(Field::new_list_field(nearest_hive_type(item.data_type()), true)))
-        }
         other => other.clone(),
-    }
+    })
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use drover_common::{Error, Result};
-use drover_connector_api::convert::{self, Caster, Faults, Rules, type_name};
+use drover_connector_api::convert::{self, Caster, Faults, Number, Rules, nested, type_name};
+use drover_connector_api::sizing::{self, Scales};
 use drover_connector_api::{Rejects, Table, columns};
 
 use super::declared::Declared;
-use super::format::{Encoder, WriteFormat, value_type};
+use super::format::{Encoder, WriteFormat};
 use super::{limits, nanoseconds};
 
 /// What a job says of its files' contents.
@@ -40,6 +41,13 @@ impl Form {
         })
     }
 
+    /// Asks for each of the source's numbers of no declared size to be measured, if the files could hold decimals.
+    pub fn least_scales(&self, source: &Schema, scale: u8) -> Scales {
+        let is_wanted = self.declared.is_empty() && self.format.typed_reader().is_some();
+        let numbers = source.fields().iter().filter(|field| is_wanted && sizing::is_unsized(field));
+        numbers.map(|field| (field.name().clone(), scale)).collect()
+    }
+
     fn columns(&self, source: &Schema) -> Vec<Declared> {
         if !self.declared.is_empty() {
             return self.declared.clone();
@@ -51,13 +59,19 @@ impl Form {
             while !taken.insert(name.to_lowercase()) {
                 if name.ends_with("____") { name += &place.to_string() } else { name.push('_') }
             }
-            Declared { name, data_type: self.format.natural_type(field.data_type()), length: None }
+            let measured =
+                sizing::scale(field).map(|scale| DataType::Decimal128(sizing::PRECISION, scale.cast_signed()));
+            Declared {
+                name,
+                data_type: measured.unwrap_or_else(|| self.format.natural_type(field.data_type())),
+                length: None,
+            }
         });
         natural.collect()
     }
 
     /// For each of the source's columns, its place in the file.
-    fn places(&self, source: &Schema) -> Result<Vec<usize>> {
+    pub fn places(&self, source: &Schema) -> Result<Vec<usize>> {
         let (key, names): (_, Vec<&str>) = match self.format.header() {
             Some(header) if self.declared.is_empty() => ("header", header.iter().map(String::as_str).collect()),
             _ => ("column", self.declared.iter().map(|column| column.name.as_str()).collect()),
@@ -67,10 +81,17 @@ impl Form {
     }
 
     pub fn encoding(&self, source: &SchemaRef) -> Result<Encoding> {
+        self.encoding_without(source, &[])
+    }
+
+    /// For files that lack the source's columns at these places, since their folders have the values.
+    pub fn encoding_without(&self, source: &SchemaRef, left_out: &[usize]) -> Result<Encoding> {
         limits::check_columns(source.fields().len())?;
-        let places = self.places(source)?;
+        let kept: Vec<usize> = (0..source.fields().len()).filter(|place| !left_out.contains(place)).collect();
+        let places = self.places(&source.project(&kept).map_err(Error::internal)?)?;
         let mut origins: Vec<usize> = (0..places.len()).collect();
         origins.sort_by_key(|&origin| places[origin]);
+        let origins: Vec<usize> = origins.into_iter().map(|origin| kept[origin]).collect();
         let source = Arc::new(source.project(&origins).map_err(Error::internal)?);
         let columns = self.columns(&source);
         let types: Vec<DataType> = columns.iter().map(|column| column.data_type.clone()).collect();
@@ -124,22 +145,55 @@ impl Encoding {
         Ok((batch.num_rows() - faults.len()) as u64)
     }
 
-    fn cast(&self, field: &FieldRef, array: &ArrayRef, column: &Declared, faults: &mut Faults) -> Result<ArrayRef> {
-        let Form { format, rules, .. } = &self.form;
-        let wanted = &column.data_type;
-        let is_coarse = matches!(value_type(wanted), DataType::Timestamp(TimeUnit::Microsecond, _));
-        let Some(cut) = is_coarse.then(|| nanoseconds::cut(field, array)).transpose()?.flatten() else {
-            let cast = convert::cast(field, array, wanted, rules, faults)?;
-            column.refuse_long_texts(&cast, faults);
-            return Ok(cast);
+    fn cast(&self, field: &Field, array: &ArrayRef, column: &Declared, faults: &mut Faults) -> Result<ArrayRef> {
+        let (rules, wanted) = (&self.form.rules, &column.data_type);
+        let cast = if nested::are_alike(array.data_type(), wanted) {
+            let rules = rules.exact_in_zone();
+            let cast_leaf = |leaf: &Field, values: &ArrayRef, wanted: &DataType, faults: &mut Faults| {
+                self.cast_values(leaf, values, wanted, &rules, faults)
+            };
+            nested::cast_leaves(field, array, wanted, faults, &cast_leaf)?
+        } else {
+            self.cast_values(field, array, wanted, rules, faults)?
+        };
+        column.refuse_long_texts(&cast, faults);
+        refuse_unmeasured(field, array, faults);
+        Ok(cast)
+    }
+
+    fn cast_values(
+        &self,
+        field: &Field,
+        array: &ArrayRef,
+        wanted: &DataType,
+        rules: &Rules,
+        faults: &mut Faults,
+    ) -> Result<ArrayRef> {
+        let is_coarse = |leaf: &&DataType| matches!(leaf, DataType::Timestamp(TimeUnit::Microsecond, _));
+        let leaves = nested::leaf_types(wanted);
+        let Some(cut) = leaves.iter().all(is_coarse).then(|| nanoseconds::cut(array)).flatten() else {
+            return convert::cast(field, array, wanted, rules, faults);
         };
         let micros = convert::cast(field, &cut.column, wanted, rules, faults)?;
-        if format.takes_nanoseconds() && !wanted.is_nested() {
+        if self.form.format.takes_nanoseconds() && !wanted.is_nested() {
             return Ok(nanoseconds::joined(&micros, &cut.nanos));
         }
         for (row, _) in cut.nanos.iter().enumerate().filter(|(_, nanos)| **nanos != 0) {
-            faults.add(row, &column.name, "the column holds microseconds, not nanoseconds; declare it string");
+            faults.add(row, field.name(), "the column holds microseconds, not nanoseconds; declare it string");
         }
         Ok(micros)
+    }
+}
+
+/// A query may give other values than when it was measured, and the cast would round them.
+fn refuse_unmeasured(field: &Field, array: &ArrayRef, faults: &mut Faults) {
+    let (Some(scale), Some(texts)) = (sizing::scale(field), array.as_string_opt::<i32>()) else { return };
+    let is_finer = |text: &str| Number::scan(text.as_bytes()).is_some_and(|number| number.decimals() > scale.into());
+    for (row, _) in texts.iter().enumerate().filter(|(_, text)| text.is_some_and(is_finer)) {
+        faults.add(
+            row,
+            field.name(),
+            format!("the number has more than the {scale} decimals that were measured; cast it"),
+        );
     }
 }

@@ -3,6 +3,7 @@
 use drover_common::{Error, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
+use super::partitions::{self, Filter};
 use super::store::{Entry, Location, Store};
 use super::{limits, table_formats};
 
@@ -10,7 +11,8 @@ use super::{limits, table_formats};
 pub enum Wildcards {
     /// As in DataX's text reader: `*` and `?`, which match `/` too. Names that start with `.` are hidden.
     AcrossFolders,
-    /// As in Hadoop: `*`, `?`, `[0-9]` and `{a,b}`, within one name. Names that start with `.` or `_` are hidden.
+    /// As in Hadoop: `*`, `?`, `[0-9]` and `{a,b}`, within one name. Names that start with `.` or `_` are hidden,
+    /// but for partitions such as `_day=1`.
     Hadoop,
 }
 
@@ -20,7 +22,7 @@ impl Wildcards {
     }
 
     fn hides(self, name: &str) -> bool {
-        name.starts_with('.') || (self == Self::Hadoop && name.starts_with('_'))
+        name.starts_with('.') || (self == Self::Hadoop && name.starts_with('_') && !name.contains('='))
     }
 
     fn matcher(self, pattern: &str) -> Result<GlobMatcher> {
@@ -39,15 +41,34 @@ impl Wildcards {
     }
 }
 
-/// The files at a location or below it, but for hidden ones that it does not name outright.
-pub async fn files(store: &dyn Store, location: &Location, wildcards: Wildcards) -> Result<Vec<Entry>> {
-    let path = &location.path;
-    let first_sign = path.find(wildcards.signs());
-    let (base, pattern) = match first_sign.map(|sign| path[..sign].rfind('/')) {
-        None => (path.as_str(), ""),
-        Some(None) => (".", path.as_str()),
+/// The file or folder that a path names outright, and the pattern for what lies below it.
+pub fn base_and_pattern(path: &str, wildcards: Wildcards) -> (&str, &str) {
+    match path.find(wildcards.signs()).map(|sign| path[..sign].rfind('/')) {
+        None => (path, ""),
+        Some(None) => (".", path),
         Some(Some(slash)) => (&path[..slash.max(1)], &path[slash + 1..]),
-    };
+    }
+}
+
+/// The folder that a file lies in.
+pub fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+/// The files at a location or below it, but for hidden ones that it does not name outright. A folder that `filter`
+/// excludes is not listed.
+pub async fn files(
+    store: &dyn Store,
+    location: &Location,
+    wildcards: Wildcards,
+    filter: &Filter,
+) -> Result<Vec<Entry>> {
+    let path = &location.path;
+    // A name such as `report [1].csv` is no pattern if a file has it.
+    let is_literal = !path.contains(['*', '?'])
+        && path.contains(wildcards.signs())
+        && store.stat(path).await.is_ok_and(|found| found.is_some());
+    let (base, pattern) = if is_literal { (path.as_str(), "") } else { base_and_pattern(path, wildcards) };
     // What each level below the base must match. Everything below a match is taken.
     let levels: Vec<&str> = match wildcards {
         _ if pattern.is_empty() => Vec::new(),
@@ -63,9 +84,18 @@ pub async fn files(store: &dyn Store, location: &Location, wildcards: Wildcards)
     if may_be_table {
         table_formats::refuse_above(store, location, base).await?;
     }
+    let mut has_excluded = false;
     while let Some((entry, matched)) = pending.pop() {
+        let values = partitions::of_path(if entry.is_folder { &entry.path } else { folder_of(&entry.path) });
+        if !filter.may_match(&values)? {
+            has_excluded = true;
+            continue;
+        }
         if !entry.is_folder {
-            found.extend((matched == levels.len()).then_some(entry));
+            if matched == levels.len() {
+                filter.check_columns(&values).map_err(|error| error.context(location.show(&entry.path)))?;
+                found.push(entry);
+            }
             limits::check_splits(found.len() as u64, "each file is one, so narrow path")?;
             continue;
         }
@@ -86,7 +116,8 @@ pub async fn files(store: &dyn Store, location: &Location, wildcards: Wildcards)
             }
         }
     }
-    if found.is_empty() {
+    // Among several paths, it is no mistake if the filter leaves nothing of one.
+    if found.is_empty() && !has_excluded {
         let hint = if location.may_be_unshared() { "; a local path must be shared with the coordinators" } else { "" };
         return Err(Error::user(format!("there is no file at {}{hint}", location.show(path))));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use drover_common::{Error, Result};
-use drover_connector_api::convert::{self, Faults, Rules};
+use drover_connector_api::convert::{self, Faults, Rules, nested};
 use drover_connector_api::{BatchLimit, DirtyRow, Rejects};
 use serde::{Deserialize, Serialize};
 
@@ -53,8 +53,13 @@ pub trait Decoder: Send {
     /// Of all the file's columns.
     fn names(&self) -> Vec<String>;
 
-    /// The projected columns, in the types of [`drover_connector_api::convert`].
+    /// The projected columns, in the types of [`drover_connector_api::convert`]. One that can hold no value is `Null`.
     fn fields(&self) -> Fields;
+
+    /// How many of the file's rows lie before the part. Only Parquet, which Delta tables are made of, must know.
+    fn rows_before(&self) -> u64 {
+        0
+    }
 
     /// `None` at the end of the part.
     fn next(&mut self, limit: BatchLimit) -> Result<Option<Decoded>>;
@@ -83,6 +88,11 @@ pub trait WriteFormat: Send + Sync {
     /// Whether a column of timestamps may come as [`super::nanoseconds::joined`] makes it.
     fn takes_nanoseconds(&self) -> bool {
         false
+    }
+
+    /// Set for a format that stores decimals: how its files are read back.
+    fn typed_reader(&self) -> Option<Box<dyn ReadFormat>> {
+        None
     }
 
     /// The format's changes to the job's way of printing values.
@@ -141,47 +151,63 @@ pub fn project(all: &Fields, projection: Projection) -> Result<(Vec<usize>, Fiel
             Error::user(format!(
                 "Drover cannot read column {}, a {}; leave it out of column",
                 field.name(),
-                field.data_type()
+                convert::type_name(field.data_type())
             ))
         })?;
-        Ok(convert::field(field.name(), data_type.clone(), &convert::type_name(&data_type)))
+        Ok(described(field.name(), data_type))
     };
     let fields = places.iter().map(describe).collect::<Result<Fields>>()?;
     Ok((places, fields))
 }
 
+/// A column whose type has no other name than Drover's.
+pub fn described(name: &str, data_type: DataType) -> Field {
+    let type_name = convert::type_name(&data_type);
+    convert::field(name, data_type, &type_name)
+}
+
 /// The type of Drover's that holds every value of a file's column.
 fn travelling_type(field: &Field) -> Option<DataType> {
     Some(match field.data_type() {
-        DataType::Null => DataType::Utf8,
         DataType::Float16 => DataType::Float32,
         DataType::Time32(_) => convert::TIME,
         DataType::FixedSizeBinary(16) if field.extension_type_name() == Some("arrow.uuid") => convert::UUID,
         DataType::FixedSizeBinary(_) => DataType::Binary,
-        DataType::List(item) if !item.data_type().is_nested() => {
-            DataType::List(Arc::new(Field::new_list_field(travelling_type(item)?, true)))
+        parent @ (DataType::List(_) | DataType::Map(..) | DataType::Struct(_)) => {
+            let children = nested::child_fields(parent).iter().map(|child| travelling_type(child));
+            nested::with_child_types(parent, children.collect::<Option<Vec<_>>>()?)
         }
-        // Hive 0.11 gave a decimal no size.
-        DataType::Interval(_) | DataType::Duration(_) | DataType::Decimal128(0, _) => return None,
-        nested if nested.is_nested() => return None,
+        DataType::Interval(_) | DataType::Duration(_) => return None,
+        other if other.is_nested() => return None,
         plain => plain.clone(),
     })
 }
 
-/// A typed file's columns, in the types that [`project`] gave unless they travel as text.
-/// A text that equals `null` is NULL.
-pub fn decoded(columns: &[ArrayRef], fields: &Fields, null: Option<&str>) -> Result<Decoded> {
+/// A typed file's columns, in the types of `fields` unless they travel as text. A text that equals `null` is NULL.
+/// `meant` first gets each leaf, with its number among all leaves and the type that it is to have.
+pub fn decoded(
+    columns: &[ArrayRef],
+    fields: &Fields,
+    null: Option<&str>,
+    meant: impl Fn(usize, &ArrayRef, &DataType) -> Result<ArrayRef>,
+) -> Result<Decoded> {
     let options = arrow::compute::CastOptions { safe: false, ..Default::default() };
     let rows = columns.first().map_or(0, Array::len);
-    let columns = columns.iter().zip(fields).map(|(array, field)| match (array.data_type(), field.data_type()) {
-        (DataType::Utf8, DataType::Utf8) => null.map_or_else(|| Ok(array.clone()), |null| with_nulls(array, null)),
-        (DataType::Utf8, _) => Ok(array.clone()),
-        (DataType::List(given), DataType::List(wanted))
-            if *given.data_type() == DataType::Utf8 && *wanted.data_type() != DataType::Utf8 =>
-        {
-            convert::cast(field, array, &DataType::Utf8, &Rules::exact(), &mut Faults::default())
+    let mut leaves = fields.iter().flat_map(|field| nested::leaf_types(field.data_type())).enumerate();
+    let mut conform = |values: &ArrayRef| {
+        let (leaf, wanted) = leaves.next().ok_or_else(|| Error::internal("a file has more values than types"))?;
+        let values = meant(leaf, values, wanted)?;
+        if *values.data_type() == DataType::Utf8 {
+            return Ok(values);
         }
-        (_, wanted) => arrow::compute::cast_with_options(array, wanted, &options).map_err(Error::user),
+        arrow::compute::cast_with_options(&values, wanted, &options).map_err(Error::user)
+    };
+    let columns = columns.iter().zip(fields).map(|(array, field)| {
+        let array = nested::map_leaves(array, &mut conform)?;
+        match null.filter(|_| *field.data_type() == DataType::Utf8) {
+            Some(null) => with_nulls(&array, null),
+            None => Ok(array),
+        }
     });
     Ok(Decoded { columns: columns.collect::<Result<_>>()?, rows, ..Decoded::default() })
 }
@@ -189,15 +215,4 @@ pub fn decoded(columns: &[ArrayRef], fields: &Fields, null: Option<&str>) -> Res
 fn with_nulls(texts: &ArrayRef, null: &str) -> Result<ArrayRef> {
     let is_null = arrow::compute::kernels::cmp::eq(texts.as_string::<i32>(), &StringArray::new_scalar(null));
     is_null.and_then(|is_null| arrow::compute::nullif(texts, &is_null)).map_err(Error::internal)
-}
-
-/// The type of a column's values, or of the items of its lists.
-pub fn value_type(column: &DataType) -> &DataType {
-    if let DataType::List(item) = column { item.data_type() } else { column }
-}
-
-/// The same column, or column of lists, with values of another type.
-pub fn with_value_type(column: &Field, values: DataType) -> Field {
-    let is_list = matches!(column.data_type(), DataType::List(_));
-    column.clone().with_data_type(if is_list { DataType::new_list(values, true) } else { values })
 }

@@ -10,6 +10,7 @@ use drover_connector_api::locate::{Arrival, Reads, Timing, Writes};
 
 use super::find::{self, Wildcards};
 use super::folder::{Destination, WriteMode, name_and_tag};
+use super::partitions::Filter;
 use super::store::Location;
 
 /// A local file or folder, with links followed. It need not exist.
@@ -32,12 +33,16 @@ fn set_of_files(file_name: &str) -> String {
     format!("{file_name}__*")
 }
 
-pub async fn reads(locations: &[Location], wildcards: Wildcards) -> Result<Reads> {
+pub async fn reads(locations: &[Location], wildcards: Wildcards, filter: &Filter) -> Result<Reads> {
     let mut reads = Reads::default();
     for location in locations {
-        reads.selections.push(Selection { location: in_store(location, &location.path)?, filter: String::new() });
+        reads.selections.push(Selection { location: in_store(location, &location.path)?, filter: filter.text.clone() });
+        if super::delta::is_table(location).await.unwrap_or_default() {
+            reads.copied.push(in_store(location, &location.path)?);
+            continue;
+        }
         // What keeps the files from being listed is for the check to report. A resumed job needs no listing.
-        let files = async { find::files(&*location.connect()?, location, wildcards).await }.await;
+        let files = async { find::files(&*location.connect()?, location, wildcards, filter).await }.await;
         for file in files.unwrap_or_default() {
             let mut found = in_store(location, &file.path)?;
             if let Some(name) = found.path.last_mut()
@@ -52,9 +57,10 @@ pub async fn reads(locations: &[Location], wildcards: Wildcards) -> Result<Reads
     Ok(reads)
 }
 
-pub fn writes(destination: &Destination) -> Result<Writes> {
+/// `is_whole_folder` is for a writer whose files lie in partitions, or belong to a table.
+pub fn writes(destination: &Destination, is_whole_folder: bool) -> Result<Writes> {
     let mut files = in_store(&destination.location, &destination.location.path)?;
-    files.path.push(set_of_files(&destination.file_name));
+    files.path.extend((!is_whole_folder).then(|| set_of_files(&destination.file_name)));
     let writes = Writes::to(files, Arrival::Published);
     Ok(match destination.mode {
         WriteMode::Append => writes,

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{Date32Type, Field};
+use arrow::datatypes::Date32Type;
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{self, Zone, days_from_civil};
 
@@ -117,13 +117,4 @@ pub fn timestamps(
     };
     let texts = (0..rows).map(|row| micros.is_valid(row).then(|| print(row)).transpose());
     Ok(Arc::new(texts.collect::<Result<StringArray>>()?))
-}
-
-/// Changes a column's values, or the items of its lists.
-pub fn map_values(column: &ArrayRef, change: impl FnOnce(&ArrayRef) -> Result<ArrayRef>) -> Result<ArrayRef> {
-    let Some(lists) = column.as_list_opt::<i32>() else { return change(column) };
-    let items = change(lists.values())?;
-    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-    let lists = ListArray::try_new(item, lists.offsets().clone(), items, lists.nulls().cloned());
-    Ok(Arc::new(lists.map_err(Error::internal)?))
 }

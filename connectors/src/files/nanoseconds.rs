@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, StringArray};
-use arrow::datatypes::{DataType, Field, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
-use drover_common::Result;
-use drover_connector_api::convert::{self, Faults, Rules};
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 
 /// A column that is cut to microseconds, and the nanoseconds that each row has lost.
 pub struct Cut {
@@ -14,33 +12,28 @@ pub struct Cut {
 }
 
 /// `None` unless a value of the column, which is to become timestamps or lists of them, has such digits.
-pub fn cut(field: &Field, column: &ArrayRef) -> Result<Option<Cut>> {
+pub fn cut(column: &ArrayRef) -> Option<Cut> {
     match column.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
             let times = column.as_primitive::<TimestampNanosecondType>();
             let nanos: Vec<i64> = times.iter().map(|time| time.unwrap_or_default().rem_euclid(1000)).collect();
             let micros = times.unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1000));
             let column = Arc::new(micros.with_timezone_opt(zone.clone()));
-            Ok(nanos.iter().any(|&nanos| nanos != 0).then_some(Cut { column, nanos }))
-        }
-        DataType::List(item)
-            if matches!(item.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Utf8) =>
-        {
-            cut(field, &convert::cast(field, column, &DataType::Utf8, &Rules::exact(), &mut Faults::default())?)
+            nanos.iter().any(|&nanos| nanos != 0).then_some(Cut { column, nanos })
         }
         DataType::Utf8 => {
             let texts = column.as_string::<i32>();
             if !are_in(texts) {
-                return Ok(None);
+                return None;
             }
             let cut = |text: Option<&str>| match text.and_then(cut_text) {
                 Some((before, nanos, after)) => (Some(format!("{before}{after}")), nanos),
                 None => (text.map(str::to_owned), 0),
             };
             let (texts, nanos): (Vec<_>, _) = texts.iter().map(cut).unzip();
-            Ok(Some(Cut { column: Arc::new(StringArray::from(texts)), nanos }))
+            Some(Cut { column: Arc::new(StringArray::from(texts)), nanos })
         }
-        _ => Ok(None),
+        _ => None,
     }
 }
 

@@ -119,6 +119,7 @@ impl Sink for OneFile {
                 return Err(other_columns(&other.name));
             }
             target.columns = self.form.encoding(&first.schema)?.targets();
+            target.least_scales = self.form.least_scales(&first.schema, 0);
         }
         Ok(target)
     }

@@ -6,14 +6,22 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::{self, Faults, Number, Parser, Rules};
-use drover_connector_api::{BatchLimit, Rejects};
+use drover_connector_api::{BatchLimit, Rejects, columns};
+use serde_json::Value;
 
 use super::declared::hive_type;
-use super::format::{Decoded, Projection};
+use super::format::{Decoded, described};
 use super::{limits, nanoseconds};
 
+/// How a job names a column of its files.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Index(usize),
+    Name(String),
+}
+
 enum Origin {
-    /// A place in the file, and later in the projection.
+    /// A place among the selection's keys.
     Column(usize),
     Constant(String),
 }
@@ -29,40 +37,49 @@ struct Pick {
 /// With no picks, all columns are read as they are.
 pub struct Selection {
     picks: Vec<Pick>,
-    places: Vec<usize>,
+    /// The columns that the picks need, each once: indexes in ascending order, and then names.
+    keys: Vec<Key>,
 }
 
 impl Selection {
     pub fn all() -> Self {
-        Self { picks: Vec::new(), places: vec![0] }
+        Self { picks: Vec::new(), keys: Vec::new() }
     }
 
     pub fn new(params: &Params, rules: &Rules) -> Self {
-        let is_all = matches!(params.values("column"), [only] if only == "*");
-        let columns = if is_all { Vec::new() } else { params.objects("column") };
-        if let Err(error) = limits::check_columns(columns.len()) {
+        let entries = params.values("column");
+        if let Err(error) = limits::check_columns(entries.len()) {
             params.refuse("column", error);
         }
-        let mut picks: Vec<Pick> = columns.iter().map(|column| Pick::new(column, rules)).collect();
-        let mut indexes: Vec<&mut usize> = picks
-            .iter_mut()
-            .filter_map(|pick| if let Origin::Column(index) = &mut pick.origin { Some(index) } else { None })
-            .collect();
-        let mut places: Vec<usize> = indexes.iter().map(|index| **index).collect();
-        places.sort_unstable();
-        places.dedup();
-        for index in &mut indexes {
-            **index = places.partition_point(|place| place < index);
-        }
+        let picked: Vec<(Pick, Option<Key>)> = match entries {
+            [only] if only == "*" => Vec::new(),
+            _ if entries.iter().any(Value::is_string) => {
+                let pick = |(place, entry): (usize, _)| match Value::as_str(entry) {
+                    Some(name) => (Pick::as_stored(rules), Some(Key::Name(name.to_owned()))),
+                    None => Pick::new(&params.nested(&format!("column[{place}]"), Some(entry)), rules),
+                };
+                entries.iter().enumerate().map(pick).collect()
+            }
+            _ => params.objects("column").iter().map(|column| Pick::new(column, rules)).collect(),
+        };
+        let mut keys: Vec<Key> = picked.iter().filter_map(|(_, key)| key.clone()).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let place = |(pick, key): (Pick, Option<Key>)| match key {
+            Some(key) => Pick { origin: Origin::Column(keys.partition_point(|other| *other < key)), ..pick },
+            None => pick,
+        };
+        let picks: Vec<Pick> = picked.into_iter().map(place).collect();
         // Constants alone still need the file's rows counted.
-        if places.is_empty() {
-            places.push(0);
+        if keys.is_empty() && !picks.is_empty() {
+            keys.push(Key::Index(0));
         }
-        Self { picks, places }
+        Self { picks, keys }
     }
 
-    pub fn projection(&self) -> Projection<'_> {
-        (!self.picks.is_empty()).then_some(&self.places)
+    /// Empty if all columns are read.
+    pub fn keys(&self) -> &[Key] {
+        &self.keys
     }
 
     /// How much to read of a file, so that it makes one batch with the constants and the repeated columns.
@@ -74,15 +91,16 @@ impl Selection {
                 Origin::Column(_) => columns += 1,
             }
         }
-        let repeats = columns.div_ceil(self.places.len()).max(1);
+        let repeats = columns.div_ceil(self.keys.len().max(1)).max(1);
         let rows = limit.rows.min(limit.bytes / constant_bytes.max(1)).max(1);
         BatchLimit { rows, bytes: (limit.bytes / repeats).max(1) }
     }
 
-    /// `fields` are the projected columns of a file.
+    /// `fields` are the table's columns: one for each key, or all.
     pub fn schema(&self, fields: &Fields) -> SchemaRef {
         if self.picks.is_empty() {
-            return Arc::new(Schema::new(fields.clone()));
+            let marked = fields.iter().map(|field| convert::with_json_text(Field::clone(field)));
+            return Arc::new(Schema::new(marked.collect::<Fields>()));
         }
         let describe = |(place, pick): (usize, &Pick)| {
             let stored = pick.stored(place, fields);
@@ -92,7 +110,14 @@ impl Selection {
                 (_, stored) => stored,
             };
             let name = pick.name.as_ref().unwrap_or(stored.name());
-            convert::field(name, data_type.clone(), &convert::type_name(data_type))
+            if data_type != stored.data_type() || matches!(pick.origin, Origin::Constant(_)) {
+                return convert::with_json_text(described(name, data_type.clone()));
+            }
+            let mut field = stored.clone().with_name(name);
+            if pick.name.is_some() {
+                field.metadata_mut().remove(columns::UNNAMED);
+            }
+            field
         };
         Arc::new(Schema::new(self.picks.iter().enumerate().map(describe).collect::<Fields>()))
     }
@@ -136,7 +161,12 @@ fn batch_of(layout: &SchemaRef, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
 }
 
 impl Pick {
-    fn new(column: &Params, rules: &Rules) -> Self {
+    fn as_stored(rules: &Rules) -> Self {
+        Self { origin: Origin::Column(0), name: None, data_type: None, has_pattern: false, rules: rules.clone() }
+    }
+
+    /// With the key of its column, if it is no constant.
+    fn new(column: &Params, rules: &Rules) -> (Self, Option<Key>) {
         let format = column.text("format");
         let data_type = column.text("type").map(|name| match hive_type(&name) {
             // DataX's `date` has a time of day too. With an offset in its pattern, it is an instant.
@@ -157,28 +187,30 @@ impl Pick {
         let with_pattern = pattern.map(|pattern| rules.clone().with_pattern(&pattern)).transpose();
         let rules =
             with_pattern.map_err(|error| column.refuse("format", error)).ok().flatten().unwrap_or(rules.clone());
-        let origin = match (column.number("index"), column.exact_text("value")) {
-            (Some(index), None) => Origin::Column(index),
-            (None, Some(text)) => {
+        let name = column.text("name");
+        let (origin, key) = match (column.number("index"), column.exact_text("value"), &name) {
+            (Some(index), None, _) => (Origin::Column(0), Some(Key::Index(index))),
+            (None, None, Some(name)) => (Origin::Column(0), Some(Key::Name(name.clone()))),
+            (None, Some(text), _) => {
                 let parser = data_type.as_ref().and_then(|data_type| Parser::new(data_type, &rules).ok());
                 if let Some(Err(reason)) = parser.map(|mut parser| parser.push(text.as_bytes()))
                     && !data_type.as_ref().is_some_and(|data_type| is_too_long_for(data_type, &text))
                 {
                     column.refuse("value", reason);
                 }
-                Origin::Constant(text)
+                (Origin::Constant(text), None)
             }
             _ => {
-                column.refuse("index", "a column needs either index or value");
-                Origin::Column(0)
+                column.refuse("index", "a column needs either index or value, or else a name alone");
+                (Origin::Column(0), Some(Key::Index(0)))
             }
         };
-        Self { origin, name: column.text("name"), data_type, has_pattern, rules }
+        (Self { origin, name, data_type, has_pattern, rules }, key)
     }
 
     fn stored(&self, place: usize, fields: &Fields) -> Field {
         match self.origin {
-            Origin::Column(index) => fields[index].as_ref().clone(),
+            Origin::Column(index) => convert::with_json_text(fields[index].as_ref().clone()),
             Origin::Constant(_) => Field::new(format!("constant{place}"), DataType::Utf8, true),
         }
     }

@@ -1,16 +1,17 @@
 //! One pass over the heads or footers of a job's files, which cuts them into parts and finds their columns.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::datatypes::Fields;
 use drover_common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::agreement::Agreement;
-use super::format::{Decoder, Part, ReadFormat};
-use super::limits;
-use super::selection::Selection;
+use super::agreement::places_of;
+use super::format::{Part, ReadFormat};
+use super::selection::Key;
 use super::store::{Entry, Input, Store};
+use super::{delta, limits, partitions};
 
 const CONCURRENT_FILES: usize = 16;
 
@@ -20,14 +21,32 @@ pub struct Found {
     pub store: Arc<dyn Store>,
     pub entry: Entry,
     pub shown: String,
+    /// The values of the partitions that it lies in, and how many of the first are spelt out in `path`.
+    pub partition: partitions::Values,
+    pub fixed_values: usize,
+    /// What the log says of it, if it belongs to a Delta table.
+    pub logged: Option<delta::Logged>,
 }
 
-/// A part, and its file's place for each of the table's columns unless it has them in that order.
-pub type Placed = (Part, Vec<usize>);
+/// The columns of a file, or of an entry of an archive.
+#[derive(PartialEq, Eq, Hash)]
+pub struct FileColumns {
+    /// Of all of them.
+    pub names: Vec<String>,
+    /// The places of those that are read, and what they are.
+    pub projection: Option<Vec<usize>>,
+    pub fields: Fields,
+}
+
+pub struct Surveyed {
+    pub file: Found,
+    pub parts: Vec<(Part, Arc<FileColumns>)>,
+}
 
 pub struct Survey {
     pub format: Arc<dyn ReadFormat>,
-    pub selection: Arc<Selection>,
+    /// The columns to read. Empty for all.
+    pub keys: Vec<Key>,
     /// The job's own. Its splits are counted even by a survey that cuts nothing.
     pub split_size: Option<u64>,
     pub part_bytes: u64,
@@ -36,32 +55,29 @@ pub struct Survey {
 
 #[derive(Default)]
 pub struct Seen {
-    agreement: Option<Agreement>,
+    /// Most files have the same columns, which are kept once.
+    columns: HashSet<Arc<FileColumns>>,
     splits: u64,
 }
 
+/// The places of the columns that `keys` give by index. `None` if there are no keys, and all are read.
+pub fn indexes(keys: &[Key]) -> Option<Vec<usize>> {
+    let index = |key: &Key| if let Key::Index(index) = key { Some(*index) } else { None };
+    (!keys.is_empty()).then(|| keys.iter().filter_map(index).collect())
+}
+
 impl Survey {
-    /// Each file's parts, and the columns of all, if any has some.
-    pub async fn run(self, files: Vec<Found>) -> Result<(Vec<(Found, Vec<Placed>)>, Option<Fields>)> {
+    pub async fn run(self, files: Vec<Found>) -> Result<Vec<Surveyed>> {
         let survey = Arc::new(self);
         let visit = |file: Found| {
-            let (survey, shown) = (survey.clone(), file.shown.clone());
+            let survey = survey.clone();
             async move {
                 let input = file.store.open(&file.entry).await?;
-                let parts = input.run_apart(move |input| survey.look_at(input, &shown)).await;
-                parts.map_err(|error| error.context(&file.shown)).map(|parts| (file, parts))
+                let parts = input.run_apart(move |input| survey.look_at(input)).await;
+                parts.map_err(|error| error.context(&file.shown)).map(|parts| Surveyed { file, parts })
             }
         };
-        let (mut files, mut surveyed) = (files.into_iter(), Vec::new());
-        // The first file with columns sets their order, so it may not race with the others.
-        while survey.seen().agreement.is_none()
-            && let Some(file) = files.next()
-        {
-            surveyed.push(visit(file).await?);
-        }
-        surveyed.extend(stream::iter(files).map(visit).buffered(CONCURRENT_FILES).try_collect::<Vec<_>>().await?);
-        let fields = survey.seen().agreement.take().map(|agreement| agreement.fields);
-        Ok((surveyed, fields))
+        stream::iter(files).map(visit).buffered(CONCURRENT_FILES).try_collect().await
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -74,8 +90,8 @@ impl Survey {
         limits::check_splits(seen.splits, advice)
     }
 
-    fn look_at(&self, file: &Input, shown: &str) -> Result<Vec<Placed>> {
-        let Self { format, selection, split_size, .. } = self;
+    fn look_at(&self, file: &Input) -> Result<Vec<(Part, Arc<FileColumns>)>> {
+        let Self { format, split_size, .. } = self;
         if let Some(bytes) = *split_size {
             self.count_splits(format.most_parts(file, bytes)?, "raise splitSize, which counts bytes")?;
         }
@@ -83,20 +99,33 @@ impl Survey {
         if split_size.is_none() {
             self.count_splits(parts.len() as u64, "narrow path")?;
         }
-        let (mut placed, mut places) = (Vec::new(), None);
+        let (mut described, mut columns) = (Vec::new(), None);
         for (index, part) in parts.into_iter().enumerate() {
             // The parts of one file have the same columns, unless they are the entries of an archive.
             if index == 0 || part.entry.is_some() {
-                let decoder = format.decoder(file, part.clone(), selection.projection())?;
-                let admit = |decoder: Box<dyn Decoder>| {
-                    let mut seen = self.seen();
-                    let agreement = seen.agreement.get_or_insert_with(|| Agreement::new(shown, &*decoder));
-                    agreement.admit(&*decoder, selection.projection())
-                };
-                places = decoder.map(admit).transpose()?;
+                columns = self.columns(file, &part)?;
             }
-            placed.extend(places.clone().map(|places| (part, places)));
+            described.extend(columns.clone().map(|columns| (part, columns)));
         }
-        Ok(placed)
+        Ok(described)
+    }
+
+    fn columns(&self, file: &Input, part: &Part) -> Result<Option<Arc<FileColumns>>> {
+        let mut projection = indexes(&self.keys);
+        if let Some(places) = projection.as_mut().filter(|places| places.len() < self.keys.len()) {
+            let Some(decoder) = self.format.decoder(file, part.clone(), Some(&[]))? else { return Ok(None) };
+            *places = places_of(&self.keys, &decoder.names()).into_iter().flatten().collect();
+            places.sort_unstable();
+            places.dedup();
+            // The rows must be counted even if the file has none of the columns.
+            if places.is_empty() {
+                places.push(0);
+            }
+        }
+        let Some(decoder) = self.format.decoder(file, part.clone(), projection.as_deref())? else { return Ok(None) };
+        let columns = Arc::new(FileColumns { names: decoder.names(), projection, fields: decoder.fields() });
+        let mut seen = self.seen();
+        seen.columns.insert(columns.clone());
+        Ok(seen.columns.get(&columns).cloned())
     }
 }

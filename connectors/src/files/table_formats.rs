@@ -7,13 +7,16 @@ use drover_common::{Error, Result};
 use super::store::{Entry, Location, Store, join};
 
 /// What lies in a table's folder, or in one of its partitions, and the format that puts it there.
-const MARKS: [(&str, &str); 2] = [("_delta_log", "Delta"), (".hoodie", "Hudi")];
+const MARKS: [(&str, &str); 2] = [(super::delta::LOG, "Delta"), (".hoodie", "Hudi")];
 const ICEBERG_LOG: &str = "metadata";
 
 fn refusal(location: &Location, folder: &str, format: &str) -> Error {
+    let advice = match format {
+        "Delta" => "read it with that folder as the only path, and write it with deltawriter or the format delta",
+        _ => "Drover neither reads nor writes that format, so go by way of plain Parquet or ORC in another folder",
+    };
     Error::user(format!(
-        "{} holds a table in the {format} format, whose files still have its deleted and replaced rows; \
-         export the table to plain Parquet or ORC first",
+        "{} holds a table in the {format} format, where only the table's log says which files count; {advice}",
         location.show(folder)
     ))
 }

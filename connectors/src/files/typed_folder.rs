@@ -24,6 +24,9 @@ struct ParquetFolder {
 }
 
 pub fn open(params: &Params, context: &Context) -> Result<Arc<dyn Folder>> {
+    if !params.texts("partitionBy").is_empty() {
+        return Err(params.error("partitionBy", "partitioned files cannot be verified"));
+    }
     let form = sink::form(Box::new(ParquetOut::new(params, Audience::Anyone)), declared::columns(params), context)?;
     Ok(Arc::new(ParquetFolder {
         location: sink::location(params, None, context),
@@ -40,6 +43,7 @@ impl Folder for ParquetFolder {
             file_name: files.file_name.clone(),
             extension: self.extension.clone(),
             mode: if overwrite { WriteMode::Truncate } else { WriteMode::NonConflict },
+            partition_by: Vec::new(),
         };
         Box::new(FileSink::new(destination, self.form.clone()))
     }

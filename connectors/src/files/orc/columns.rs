@@ -1,8 +1,10 @@
 //! The streams of one ORC column, filled a batch at a time.
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, GenericByteArray};
+use arrow::compute::{filter, is_not_null};
 use arrow::datatypes::*;
-use drover_connector_api::convert;
+use drover_common::{Error, Result};
+use drover_connector_api::convert::{self, nested};
 
 use super::messages::{ColumnStatistics, StreamKind, Type, TypeKind};
 use super::runs;
@@ -49,7 +51,11 @@ impl Column {
             (DataType::Binary, _) => TypeKind::Binary,
             (DataType::Date32, _) => TypeKind::Date,
             (DataType::List(_), _) => TypeKind::List,
-            (DataType::Struct(_), _) => TypeKind::Struct,
+            (DataType::Map(..), _) => TypeKind::Map,
+            (DataType::Struct(fields), _) => {
+                description.field_names = fields.iter().map(|field| field.name().clone()).collect();
+                TypeKind::Struct
+            }
             (other, _) => (*other == convert::WALL_CLOCK).then_some(TypeKind::Timestamp)?,
         };
         description.kind = kind as u32;
@@ -61,8 +67,8 @@ impl Column {
         self.is_present.len() + self.booleans.len() + self.data.len() + self.extra.len()
     }
 
-    /// Adds an array of the column's type. For a list, returns what belongs in the column of its items.
-    pub fn push(&mut self, array: &dyn Array) -> Vec<ArrayRef> {
+    /// Adds an array of the column's type. Returns what belongs in the column of each of its children.
+    pub fn push(&mut self, array: &ArrayRef) -> Result<Vec<ArrayRef>> {
         match array.nulls() {
             Some(nulls) => self.is_present.extend(nulls),
             None => self.is_present.resize(self.is_present.len() + array.len(), true),
@@ -92,14 +98,19 @@ impl Column {
                 runs::integers(&seconds, true, &mut self.data);
                 runs::integers(&nanos, false, &mut self.extra);
             }
-            TypeKind::List => {
-                let lists: Vec<ArrayRef> = array.as_list::<i32>().iter().flatten().collect();
-                runs::integers(&lists.iter().map(|list| list.len() as i64).collect::<Vec<_>>(), false, &mut self.extra);
-                return lists;
-            }
-            TypeKind::Struct => {}
+            TypeKind::List | TypeKind::Map | TypeKind::Struct | TypeKind::Union => return self.push_parents(array),
         }
-        Vec::new()
+        Ok(Vec::new())
+    }
+
+    /// Children have nothing for a parent that is NULL.
+    fn push_parents(&mut self, array: &ArrayRef) -> Result<Vec<ArrayRef>> {
+        let present = is_not_null(array).and_then(|is_present| filter(array, &is_present)).map_err(Error::internal)?;
+        let children = nested::child_arrays(&present);
+        let Some(starts) = nested::offsets(&present) else { return Ok(children.to_vec()) };
+        runs::integers(&starts.lengths().map(|length| length as i64).collect::<Vec<_>>(), false, &mut self.extra);
+        let (first, end) = (starts[0] as usize, starts[present.len()] as usize);
+        Ok(children.iter().map(|child| child.slice(first, end - first)).collect())
     }
 
     fn push_integers(&mut self, values: impl Iterator<Item = i64>) {
@@ -126,7 +137,7 @@ impl Column {
         let (data, extra) = ((StreamKind::Data, std::mem::take(&mut self.data)), std::mem::take(&mut self.extra));
         match self.kind {
             TypeKind::Struct => {}
-            TypeKind::List => streams.push((StreamKind::Length, extra)),
+            TypeKind::List | TypeKind::Map => streams.push((StreamKind::Length, extra)),
             TypeKind::Decimal | TypeKind::Timestamp => streams.extend([data, (StreamKind::Secondary, extra)]),
             TypeKind::String | TypeKind::Varchar | TypeKind::Char | TypeKind::Binary => {
                 streams.extend([data, (StreamKind::Length, extra)]);

@@ -3,6 +3,7 @@
 use prost::Message;
 
 pub const MAGIC: &str = "ORC";
+pub const DIRECT_V2: u32 = 2;
 pub const JAVA_WRITER: u32 = 0;
 pub const JULIAN_THEN_GREGORIAN: u32 = 1;
 pub const PROLEPTIC_GREGORIAN: u32 = 2;
@@ -20,7 +21,9 @@ pub enum TypeKind {
     Binary = 8,
     Timestamp = 9,
     List = 10,
+    Map = 11,
     Struct = 12,
+    Union = 13,
     Decimal = 14,
     Date = 15,
     Varchar = 16,
@@ -109,10 +112,22 @@ pub struct StripeInformation {
 pub struct ColumnStatistics {
     #[prost(uint64, required, tag = "1")]
     pub number_of_values: u64,
+    #[prost(message, optional, tag = "6")]
+    pub decimals: Option<DecimalStatistics>,
     #[prost(message, optional, tag = "9")]
     pub timestamps: Option<TimestampStatistics>,
     #[prost(bool, required, tag = "10")]
     pub has_null: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct DecimalStatistics {
+    #[prost(bytes = "vec", required, tag = "1")]
+    pub minimum: Vec<u8>,
+    #[prost(bytes = "vec", required, tag = "2")]
+    pub maximum: Vec<u8>,
+    #[prost(bytes = "vec", required, tag = "3")]
+    pub sum: Vec<u8>,
 }
 
 #[derive(Clone, Message)]

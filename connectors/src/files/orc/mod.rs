@@ -6,6 +6,7 @@ mod read;
 mod runs;
 mod stripe;
 mod tail;
+mod types;
 mod write;
 
 pub use read::OrcIn;

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Int64Type, Schema, SchemaRef};
 use drover_common::{Error, Result};
 use drover_connector_api::BatchLimit;
-use drover_connector_api::convert::{self, Zone};
+use drover_connector_api::convert::{self, Zone, nested};
 use orc_rust::array_decoder::NaiveStripeDecoder;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::metadata::FileMetadata;
@@ -15,41 +15,18 @@ use orc_rust::schema::RootDataType;
 use orc_rust::{ArrowSchemaOptions, TimestampPrecision};
 
 use super::columns::EPOCH_SECONDS;
-use super::messages::{Footer, JAVA_WRITER, JULIAN_THEN_GREGORIAN, Type};
-use super::stripe;
+use super::messages::{JAVA_WRITER, JULIAN_THEN_GREGORIAN};
 use super::tail::Tail;
-use crate::files::format::{
-    Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, group_units, project, value_type,
-    with_value_type,
-};
+use super::{stripe, types};
+use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, group_units, project};
 use crate::files::moments::{self, JavaZone};
 use crate::files::store::{Input, read_error};
 
-/// The type in which the library gives a timestamp whole.
-const NANOSECONDS: DataType = DataType::Decimal128(38, 9);
 const SECOND: i128 = 1_000_000_000;
 
 pub struct OrcIn {
     /// The text that stands for NULL.
     pub null: Option<String>,
-}
-
-/// The place among a file's types of a column's values, or of the items of its lists.
-fn place_of_values(footer: &Footer, column: usize) -> usize {
-    let place = footer.types[0].subtypes[column] as usize;
-    footer.types[place].subtypes.first().map_or(place, |&item| item as usize)
-}
-
-/// Spark stores some types as numbers, and notes what they are.
-fn meant(field: &Field, values: &Type) -> Field {
-    let noted = values.attributes.iter().find(|attribute| attribute.key == "spark.sql.catalyst.type");
-    match noted.map(|attribute| attribute.value.as_str()) {
-        Some("timestamp_ntz") => with_value_type(field, convert::WALL_CLOCK),
-        Some(interval) if interval.starts_with("interval") => {
-            with_value_type(field, DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano))
-        }
-        _ => field.clone(),
-    }
 }
 
 impl ReadFormat for OrcIn {
@@ -73,20 +50,19 @@ impl ReadFormat for OrcIn {
         // In nanoseconds, a date such as 9999-12-31 would overflow.
         let options = ArrowSchemaOptions::new().with_timestamp_precision(TimestampPrecision::Microsecond);
         let schema = root.create_arrow_schema_with_options(&Default::default(), options);
-        let all = schema.fields().iter().enumerate();
-        let all: Fields =
-            all.map(|(column, field)| meant(field, &footer.types[place_of_values(footer, column)])).collect();
+        let tops = &footer.types[0].subtypes;
+        let all = schema.fields().iter().zip(tops);
+        let all: Fields = all.map(|(field, &top)| types::meant(field, &footer.types, top as usize)).collect();
         let (places, fields) = project(&all, projection)?;
-        let stored = places.iter().map(|&place| match schema.field(place) {
-            field if matches!(value_type(field.data_type()), DataType::Timestamp(..)) => {
-                with_value_type(field, NANOSECONDS)
-            }
-            field => field.clone(),
-        });
+        let stored = places.iter().map(|&place| schema.field(place));
+        let stored =
+            stored.map(|field| Field::new(field.name(), types::with_whole_timestamps(field.data_type()), true));
+        let leaves: Vec<usize> =
+            places.iter().flat_map(|&place| types::leaves(&footer.types, tops[place] as usize)).collect();
+        leaves.iter().try_for_each(|&leaf| types::refuse_long_decimals(footer, leaf))?;
         let is_java = footer.writer.is_none_or(|writer| writer == JAVA_WRITER);
-        let may_be_negative = |&place: &usize| {
-            let times =
-                footer.statistics.get(place_of_values(footer, place)).and_then(|column| column.timestamps.as_ref());
+        let may_be_negative = |&leaf: &usize| {
+            let times = footer.statistics.get(leaf).and_then(|column| column.timestamps.as_ref());
             !is_java
                 && times.is_some_and(|times| times.minimum.into_iter().chain(times.minimum_utc).any(|least| least < 0))
         };
@@ -97,7 +73,7 @@ impl ReadFormat for OrcIn {
             names,
             fields,
             stored: Arc::new(Schema::new(stored.collect::<Fields>())),
-            may_have_negative_fractions: places.iter().map(may_be_negative).collect(),
+            may_have_negative_fractions: leaves.iter().map(may_be_negative).collect(),
             null: self.null.clone(),
             wanted: root.project(&mask),
             is_java,
@@ -120,6 +96,7 @@ struct OrcDecoder {
     /// The same columns, as the library is to give them.
     stored: SchemaRef,
     wanted: RootDataType,
+    /// For each leaf of the columns.
     may_have_negative_fractions: Vec<bool>,
     null: Option<String>,
     is_java: bool,
@@ -135,28 +112,36 @@ impl OrcDecoder {
     fn open(&mut self, stripe: usize, limit: BatchLimit) -> Result<()> {
         let place = &self.metadata.stripe_metadatas()[stripe];
         let fetched = stripe::fetch(&self.file, &self.tail, &self.metadata, &self.wanted, place)?;
-        let has_clocks = self.fields.iter().any(|field| *value_type(field.data_type()) == convert::WALL_CLOCK);
+        let has_clocks =
+            self.fields.iter().any(|field| nested::leaf_types(field.data_type()).contains(&&convert::WALL_CLOCK));
         self.zone = JavaZone::named(fetched.writer_zone.as_deref().filter(|_| has_clocks).unwrap_or("UTC"))?;
         let rows = batch_rows(limit, fetched.usual_row, fetched.worst_row);
         self.reader = Some(NaiveStripeDecoder::new(fetched.stripe, self.stored.clone(), rows).map_err(read_error)?);
         Ok(())
     }
 
-    fn meant(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
-        let field = &self.fields[column];
-        match (values.data_type(), value_type(field.data_type())) {
+    fn meant(&self, leaf: usize, values: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
+        match (values.data_type(), wanted) {
             (DataType::Decimal128(..), DataType::Timestamp(_, zone)) => {
                 // pyarrow stores such a time with negative nanoseconds. The library takes those for a number near a
                 // power of two, and all that shows of it is that it is no whole number of microseconds.
                 let mut nanos = values.as_primitive::<Decimal128Type>().iter().flatten();
-                if self.may_have_negative_fractions[column] && nanos.any(|nanos| nanos % 1000 != 0) {
+                if self.may_have_negative_fractions[leaf] && nanos.any(|nanos| nanos % 1000 != 0) {
+                    let owners = self
+                        .fields
+                        .iter()
+                        .flat_map(|field| vec![field.name(); nested::leaf_types(field.data_type()).len()]);
                     return Err(Error::user(format!(
                         "column {} has fractions of seconds before 1970 that Drover cannot read with certainty; \
                          convert the file to Parquet",
-                        field.name()
+                        owners.collect::<Vec<_>>()[leaf]
                     )));
                 }
                 self.timestamps(values, zone.clone())
+            }
+            (DataType::Int64, DataType::Decimal128(..)) => {
+                let unscaled = values.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
+                Ok(Arc::new(unscaled.with_data_type(wanted.clone())))
             }
             (DataType::Date32, _) if self.has_old_calendar => moments::gregorian_dates(values),
             _ => Ok(values.clone()),
@@ -196,10 +181,9 @@ impl Decoder for OrcDecoder {
     fn next(&mut self, limit: BatchLimit) -> Result<Option<Decoded>> {
         loop {
             if let Some(batch) = self.reader.as_mut().and_then(Iterator::next).transpose().map_err(read_error)? {
-                let columns = batch.columns().iter().enumerate();
-                let columns =
-                    columns.map(|(place, column)| moments::map_values(column, |values| self.meant(place, values)));
-                return decoded(&columns.collect::<Result<Vec<_>>>()?, &self.fields, self.null.as_deref()).map(Some);
+                let columns = batch.columns().iter().map(types::without_unions).collect::<Result<Vec<_>>>()?;
+                let meant = |leaf: usize, values: &ArrayRef, wanted: &DataType| self.meant(leaf, values, wanted);
+                return decoded(&columns, &self.fields, self.null.as_deref(), meant).map(Some);
             }
             self.reader = None;
             let Some(stripe) = self.stripes.next() else { return Ok(None) };

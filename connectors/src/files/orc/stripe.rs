@@ -10,7 +10,7 @@ use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::RootDataType;
 use orc_rust::stripe::{Stripe, StripeMetadata};
 
-use super::messages::{StreamKind, StripeFooter};
+use super::messages::{DIRECT_V2, StreamKind, StripeFooter};
 use super::tail::{Tail, damaged, stored};
 use crate::files::limits;
 use crate::files::store::{Input, read_error};
@@ -72,6 +72,12 @@ pub fn fetch(
     limits::check_unpacked(held.max(usual_row), packed)?;
 
     let writer_zone = Some(std::mem::replace(&mut footer.writer_timezone, "UTC".to_owned()));
+    // Java names the wrong encoding for these.
+    for (column, _) in
+        footer.columns.iter_mut().zip(&tail.footer.types).filter(|(_, kind)| tail.is_stored_as_integer(kind))
+    {
+        column.kind = DIRECT_V2;
+    }
     let rewritten = stored(&footer, tail.blocks.compression.is_some());
     pieces.0.insert((place.footer_offset(), place.footer_length()), rewritten.into());
     let stripe = Stripe::new(&mut pieces, metadata, wanted, place).map_err(read_error)?;

@@ -23,6 +23,9 @@ const LARGEST_BLOCK: u64 = (1 << 23) - 1;
 /// Of the types, stripes or streams in a footer. Each takes far more in memory than in the file.
 const MOST_ENTRIES: usize = 500_000;
 
+/// The version of the draft for ORC 2. It differs only in its short decimals.
+const DRAFT: [u32; 2] = [1, 9999];
+
 pub fn damaged(why: impl std::fmt::Display) -> Error {
     Error::user(format!("this is not a whole ORC file: {why}"))
 }
@@ -42,9 +45,6 @@ impl Tail {
         let too_short = || damaged("it is too short");
         let script_start = last.len().checked_sub(1 + usize::from(last[last.len() - 1])).ok_or_else(too_short)?;
         let mut script = PostScript::decode(&last[script_start..last.len() - 1]).map_err(damaged)?;
-        if script.version.first().is_some_and(|&major| major > 0) {
-            return Err(Error::user("the file has a later version of ORC than 0.12, which Drover cannot read"));
-        }
         if script.compression_block_size == 0 {
             script.compression_block_size = USUAL_BLOCK_BYTES;
         }
@@ -63,6 +63,12 @@ impl Tail {
         let compression = describe(&script, &Footer { types: vec![row], ..Footer::default() })?.compression();
         let blocks = Blocks { compression, size: script.compression_block_size };
         let footer: Footer = blocks.message(packed)?;
+        if script.version.first().is_some_and(|&major| major > 0)
+            && script.version != DRAFT
+            && !footer.stripes.is_empty()
+        {
+            return Err(Error::user("the file has a later version of ORC than 0.12, which Drover cannot read"));
+        }
         if footer.encryption.is_some() {
             return Err(Error::user("the ORC file has encrypted columns, which would be read masked"));
         }
@@ -70,10 +76,16 @@ impl Tail {
         Ok(Self { footer, blocks, script })
     }
 
+    /// Whether a type is a decimal whose values lie in runs of version 2, as those of a `bigint` do.
+    pub fn is_stored_as_integer(&self, kind: &Type) -> bool {
+        self.script.version == DRAFT && kind.kind == TypeKind::Decimal as u32 && kind.precision <= Some(18)
+    }
+
     /// The file, as the library is to know it.
     pub fn metadata(&self) -> Result<FileMetadata> {
         let Footer { stripes, types, .. } = &self.footer;
-        describe(&self.script, &Footer { stripes: stripes.clone(), types: types.clone(), ..Footer::default() })
+        let types = types.iter().map(|kind| super::types::readable(kind, self.is_stored_as_integer(kind))).collect();
+        describe(&self.script, &Footer { stripes: stripes.clone(), types, ..Footer::default() })
     }
 }
 

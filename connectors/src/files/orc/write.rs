@@ -2,19 +2,19 @@
 
 use std::io::Write;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::Rejects;
-use drover_connector_api::convert::{self, Faults, Rules, type_name};
+use drover_connector_api::convert::{self, Faults, Rules, nested, type_name};
 use prost::Message;
 
 use super::columns::{Column, unstorable_times};
 use super::messages::{
     ColumnEncoding, Footer, MAGIC, PROLEPTIC_GREGORIAN, PostScript, Stream, StripeFooter, StripeInformation,
 };
-use crate::files::declared::{Declared, nearest_hive_type};
-use crate::files::format::{Encoder, WriteFormat, value_type};
+use crate::files::declared::{Declared, Length, nearest_hive_type};
+use crate::files::format::{Encoder, ReadFormat, WriteFormat};
 
 const STRIPE_BYTES: usize = 64 * 1024 * 1024;
 const BLOCK_BYTES: usize = 256 * 1024;
@@ -50,34 +50,37 @@ impl WriteFormat for OrcOut {
         true
     }
 
+    fn typed_reader(&self) -> Option<Box<dyn ReadFormat>> {
+        Some(Box::new(super::OrcIn { null: None }))
+    }
+
     fn natural_type(&self, source: &DataType) -> DataType {
         nearest_hive_type(source)
     }
 
-    fn encoder(&self, declared: &[Declared], _schema: &SchemaRef, _rules: &Rules) -> Result<Box<dyn Encoder>> {
-        // ORC numbers its columns depth first: the row, then each column, a list followed by its items.
+    fn encoder(&self, declared: &[Declared], schema: &SchemaRef, _rules: &Rules) -> Result<Box<dyn Encoder>> {
         let mut columns = Vec::from_iter(Column::new(&DataType::Struct(Default::default()), None));
         for Declared { name, data_type, length } in declared {
             let refusal = || Error::user(format!("column {name} is {}, which ORC cannot hold", type_name(data_type)));
-            let place = columns.len();
-            columns[0].description.subtypes.push(place as u32);
             columns[0].description.field_names.push(name.clone());
-            columns.push(Column::new(data_type, *length).ok_or_else(refusal)?);
-            if let DataType::List(item) = data_type {
-                columns[place].description.subtypes.push(place as u32 + 1);
-                let items = Column::new(item.data_type(), None).filter(|_| !item.data_type().is_nested());
-                columns.push(items.ok_or_else(refusal)?);
-            }
+            add_child(&mut columns, 0, data_type, *length).ok_or_else(refusal)?;
         }
-        let (output, offset) = (MAGIC.into(), MAGIC.len() as u64);
-        let types = declared.iter().map(|column| column.data_type.clone()).collect();
-        Ok(Box::new(OrcEncoder { codec: self.0, types, columns, rows: 0, stripes: Vec::new(), output, offset }))
+        let (output, offset, schema) = (MAGIC.into(), MAGIC.len() as u64, schema.clone());
+        Ok(Box::new(OrcEncoder { codec: self.0, schema, columns, rows: 0, stripes: Vec::new(), output, offset }))
     }
+}
+
+/// ORC numbers its columns depth first: the row, then each column followed by all that lies within it.
+fn add_child(columns: &mut Vec<Column>, parent: usize, data_type: &DataType, length: Option<Length>) -> Option<()> {
+    let place = columns.len();
+    columns[parent].description.subtypes.push(place as u32);
+    columns.push(Column::new(data_type, length)?);
+    nested::child_fields(data_type).iter().try_for_each(|child| add_child(columns, place, child.data_type(), None))
 }
 
 struct OrcEncoder {
     codec: Codec,
-    types: Vec<DataType>,
+    schema: SchemaRef,
     columns: Vec<Column>,
     /// In the current stripe.
     rows: u64,
@@ -113,6 +116,14 @@ impl OrcEncoder {
         Ok(length)
     }
 
+    fn push_children(&mut self, parent: usize, children: &[ArrayRef]) -> Result<()> {
+        for (place, array) in self.columns[parent].description.subtypes.clone().into_iter().zip(children) {
+            let within = self.columns[place as usize].push(array)?;
+            self.push_children(place as usize, &within)?;
+        }
+        Ok(())
+    }
+
     fn end_stripe(&mut self) -> Result<()> {
         if self.rows == 0 {
             return Ok(());
@@ -134,30 +145,21 @@ impl OrcEncoder {
     }
 }
 
-fn refuse_unstorable_times(batch: &RecordBatch, types: &[DataType], faults: &mut Faults) {
-    let columns = batch.schema_ref().fields().iter().zip(batch.columns()).zip(types);
-    for ((field, array), data_type) in columns.filter(|(_, data_type)| *value_type(data_type) == convert::WALL_CLOCK) {
-        let mut refuse =
-            |row| faults.add(row, field.name(), "ORC cannot hold a fraction of the second 1969-12-31 23:59:59");
-        if !data_type.is_nested() {
-            unstorable_times(array).for_each(&mut refuse);
+fn refuse_unstorable_times(field: &Field, array: &ArrayRef, faults: &mut Faults) {
+    if *field.data_type() == convert::WALL_CLOCK {
+        for row in unstorable_times(array) {
+            faults.add(row, field.name(), "ORC cannot hold a fraction of the second 1969-12-31 23:59:59");
         }
-        let lists = array.as_list_opt::<i32>();
-        let lists =
-            lists.into_iter().flat_map(|lists| lists.iter()).enumerate().filter_map(|(row, list)| Some((row, list?)));
-        lists.filter(|(_, list)| unstorable_times(list).next().is_some()).for_each(|(row, _)| refuse(row));
     }
 }
 
 impl Encoder for OrcEncoder {
     fn write(&mut self, batch: &RecordBatch, faults: &mut Faults, _rejects: &mut Rejects) -> Result<()> {
-        refuse_unstorable_times(batch, &self.types, faults);
-        let batch = faults.drop_from(batch)?;
-        for (place, array) in self.columns[0].description.subtypes.clone().into_iter().zip(batch.columns()) {
-            for items in self.columns[place as usize].push(array) {
-                self.columns[place as usize + 1].push(&items);
-            }
+        for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
+            nested::check_all(field, array, faults, &refuse_unstorable_times);
         }
+        let batch = faults.drop_from(batch)?;
+        self.push_children(0, batch.columns())?;
         self.rows += batch.num_rows() as u64;
         if self.columns.iter().map(Column::bytes).sum::<usize>() >= STRIPE_BYTES { self.end_stripe() } else { Ok(()) }
     }

@@ -64,6 +64,16 @@ impl Chunk {
         Self { file: file.clone(), range, fetched: None, metadata: metadata.clone() }
     }
 
+    /// Mends the size that an old writer gave.
+    pub fn count_dictionary_header(&mut self) -> Result<()> {
+        if !self.range.is_empty()
+            && let (PageHeader { kind: DICTIONARY_PAGE, .. }, header_bytes) = self.header_at(self.range.start)?
+        {
+            self.range.end = self.range.end.saturating_add(header_bytes);
+        }
+        Ok(())
+    }
+
     pub fn fetch(&mut self) -> Result<()> {
         if !self.file.is_local() {
             self.fetched = Some(self.file.read(self.range.clone()).map_err(read_error)?);
@@ -176,6 +186,7 @@ impl Chunk {
         let start = self.range.start.cast_signed();
         let metadata =
             self.metadata.clone().into_builder().set_dictionary_page_offset(None).set_data_page_offset(start);
+        let metadata = metadata.set_total_compressed_size((self.range.end - self.range.start).cast_signed());
         SerializedPageReader::new(Arc::new(self.clone()), &metadata.build()?, 0, None)
     }
 }

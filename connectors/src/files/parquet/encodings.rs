@@ -18,8 +18,10 @@ pub fn choose(
     stored: &SchemaDescriptor,
     sample: &RecordBatch,
 ) -> WriterProperties {
-    for (leaf, _) in stored.columns().iter().zip(sample.columns()).filter(|(_, array)| hardly_repeats(array)) {
-        properties = properties.set_column_dictionary_enabled(leaf.path().clone(), false);
+    for leaf in
+        (0..stored.num_columns()).filter(|&leaf| hardly_repeats(sample.column(stored.get_column_root_idx(leaf))))
+    {
+        properties = properties.set_column_dictionary_enabled(stored.column(leaf).path().clone(), false);
     }
     properties.build()
 }

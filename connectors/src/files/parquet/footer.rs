@@ -3,7 +3,7 @@
 use drover_common::{Error, Result};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
-use super::thrift::Thrift;
+use super::thrift::{LIST, STRUCT, Thrift};
 use crate::files::limits::{self, DEEPEST_NESTING, MOST_COLUMNS};
 use crate::files::store::{Input, read_error};
 
@@ -36,7 +36,31 @@ pub fn read(file: &Input) -> Result<ParquetMetaData> {
     });
     schema?;
     walked.ok_or_else(|| damaged("its footer is damaged"))?;
-    ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged)
+    let decode = ParquetMetaDataReader::decode_metadata;
+    decode(&bytes).or_else(|error| decode(&without_dremios_field(&bytes)).map_err(|_| damaged(error)))
+}
+
+/// Dremio keeps a list of its own under a number that the format later gave to a bloom filter's length. The library
+/// does not look at a field's kind, so the list gets a number that means nothing.
+fn without_dremios_field(footer: &[u8]) -> Vec<u8> {
+    /// From `FileMetaData` down: its row groups, their columns, a column's metadata, and the field in question.
+    const PATH: [i64; 4] = [4, 1, 3, 15];
+    fn walk(thrift: &mut Thrift, path: &[i64], footer: &mut [u8]) -> Option<()> {
+        thrift.fields(|thrift, number, kind| match (path, kind) {
+            ([last], LIST) if number == *last => {
+                footer[footer.len() - thrift.rest.len() - 1] |= 0xf0;
+                thrift.value(kind).map(drop)
+            }
+            ([first, rest @ ..], LIST) if number == *first => {
+                (0..thrift.list()?.0).try_for_each(|_| walk(thrift, rest, footer))
+            }
+            ([first, rest @ ..], STRUCT) if number == *first => walk(thrift, rest, footer),
+            _ => thrift.value(kind).map(drop),
+        })
+    }
+    let mut mended = footer.to_vec();
+    walk(&mut Thrift::new(footer), &PATH, &mut mended);
+    mended
 }
 
 /// The schema is a tree, listed depth first. The library gives each leaf a copy of all the names above it.

@@ -31,6 +31,9 @@ pub struct Author {
     has_old_int96: bool,
     zone: JavaZone,
     is_duckdb: bool,
+    is_spark: bool,
+    /// Before 1.2.9, parquet-mr left the header of a column's dictionary out of the column's size.
+    pub omits_dictionary_header: bool,
 }
 
 impl Author {
@@ -62,6 +65,9 @@ impl Author {
                 || note("org.apache.spark.legacyINT96").is_some(),
             zone: own_zone.unwrap_or_else(|| JavaZone::new(job_zone.cloned().unwrap_or_else(Zone::utc))),
             is_duckdb: program.starts_with("DuckDB"),
+            is_spark: note("org.apache.spark.version").is_some(),
+            omits_dictionary_header: program == "parquet-mr"
+                || is_java && (vec![1]..vec![1, 2, 9]).contains(&release(program)),
         }
     }
 
@@ -96,6 +102,11 @@ impl Author {
             let mut bytes = values.value(row);
             let (nanos, day) = (bytes::Buf::get_i64_le(&mut bytes), i64::from(bytes::Buf::get_i32_le(&mut bytes)));
             let seconds = (day - JULIAN_DAY_OF_1970) * DAY + nanos.div_euclid(1_000_000_000);
+            // Spark's count of microseconds overflows on the way to a Julian day after the year 287,000, and back.
+            if self.is_spark && seconds.checked_mul(1_000_000).is_none() {
+                let micros = (day - JULIAN_DAY_OF_1970).wrapping_mul(DAY * 1_000_000).wrapping_add(nanos / 1000);
+                return Ok((micros.div_euclid(1_000_000), micros.rem_euclid(1_000_000) * 1000));
+            }
             Ok((if self.has_old_int96 { self.instant(seconds)? } else { seconds }, nanos.rem_euclid(1_000_000_000)))
         })
     }
@@ -108,6 +119,12 @@ impl Author {
         let (rules, clock) = (&self.zone.rules, moments::gregorian_clock(self.zone.clock_at(stored))?);
         Ok(clock - i64::from(rules.offset_of_clock(clock).unwrap_or_else(|| rules.offset_at(stored))))
     }
+}
+
+/// `parquet-mr version 1.8.2 (build …)` gives 1, 8 and 2. The first releases named no version.
+fn release(program: &str) -> Vec<u32> {
+    let version = program.split_once("version ").map_or("", |(_, rest)| rest);
+    version.split(['.', ' ', '-']).map_while(|number| number.parse().ok()).collect()
 }
 
 fn ticks(values: &ArrayRef) -> Result<Int64Array> {

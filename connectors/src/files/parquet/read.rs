@@ -1,13 +1,13 @@
 //! Reads Parquet, a row group at a time.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Fields, TimeUnit};
 use drover_common::{Error, Result};
 use drover_connector_api::BatchLimit;
-use drover_connector_api::convert::Zone;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
+use drover_connector_api::convert::{Zone, nested};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection, RowSelector};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema};
 use parquet::basic::{Compression, Type as Physical};
 use parquet::column::page::{PageIterator, PageReader};
@@ -20,12 +20,16 @@ use super::footer;
 use super::meaning::{Author, Meaning};
 use super::schema::with_int96_as_bytes;
 use crate::files::format::{
-    Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, group_units, project, value_type,
-    with_value_type,
+    Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, described, group_units, project,
 };
+use crate::files::limits;
 use crate::files::store::{Input, read_error};
-use crate::files::{limits, moments};
 use crate::panics;
+
+/// A row group is cut no finer than this. Each slice looks over all its pages' headers, or even fetches it whole.
+const SMALLEST_SLICE: u64 = 1 << 20;
+const MOST_SLICES: u64 = 16;
+const MOST_REMOTE_SLICES: u64 = 4;
 
 pub struct ParquetIn {
     /// The text that stands for NULL.
@@ -33,63 +37,89 @@ pub struct ParquetIn {
     pub job_zone: Option<Zone>,
 }
 
+/// The file's columns, and the meaning of each of their leaves.
 /// The types are those of Parquet's own schema. What a writer noted beside it only tells a duration from a number.
-fn columns(file: &FileMetaData, author: &Author) -> Result<(Vec<Meaning>, Fields)> {
+fn columns(file: &FileMetaData) -> Result<(Fields, Vec<Meaning>)> {
     let stored = file.schema_descr();
     let plain = parquet_to_arrow_schema(stored, None).map_err(read_error)?;
     if plain.fields().len() != stored.root_schema().get_fields().len() {
         return Err(Error::user("the file has a struct without fields, which Drover cannot read"));
     }
+    let meaning = |physical| if physical == Physical::INT96 { Meaning::Int96 } else { Meaning::AsStored };
+    let mut meanings: Vec<Meaning> = stored.columns().iter().map(|leaf| meaning(leaf.physical_type())).collect();
     let noted = panics::catch(|| parquet_to_arrow_schema(stored, file.key_value_metadata()).ok()).ok().flatten();
-    let mut meanings = vec![Meaning::AsStored; plain.fields().len()];
-    for leaf in (0..stored.num_columns()).filter(|&leaf| stored.column(leaf).physical_type() == Physical::INT96) {
-        meanings[stored.get_column_root_idx(leaf)] = Meaning::Int96;
-    }
-    let describe = |(place, (field, mut meaning)): (usize, (&Arc<Field>, Meaning))| {
-        let noted = noted.as_ref().and_then(|noted| noted.fields().get(place));
-        if let Some(DataType::Duration(unit)) = noted.map(|noted| value_type(noted.data_type())) {
-            meaning = Meaning::Duration(*unit);
+    noted.as_ref().unwrap_or(&plain).fields().filter_leaves(|leaf, field| {
+        if let (DataType::Duration(unit), Some(meaning)) = (field.data_type(), meanings.get_mut(leaf)) {
+            *meaning = Meaning::Duration(*unit);
         }
-        let field = match meaning {
-            _ if value_type(field.data_type()).is_nested() => Field::clone(field),
-            Meaning::AsStored => Field::clone(field),
-            Meaning::Int96 => {
-                with_value_type(field, DataType::Timestamp(TimeUnit::Microsecond, author.int96_zone.clone()))
-            }
-            Meaning::Duration(_) => with_value_type(field, DataType::Utf8),
-        };
-        (meaning, field)
+        false
+    });
+    Ok((plain.fields().clone(), meanings))
+}
+
+/// `meanings` are those of the leaves of `fields`.
+fn meant(fields: &Fields, meanings: &[Meaning], author: &Author) -> Fields {
+    let mut meanings = meanings.iter();
+    let mut change = |stored: &DataType| match meanings.next() {
+        Some(Meaning::Int96) => DataType::Timestamp(TimeUnit::Microsecond, author.int96_zone.clone()),
+        Some(Meaning::Duration(_)) => DataType::Utf8,
+        _ => stored.clone(),
     };
-    let (meanings, fields): (_, Vec<Field>) = plain.fields().iter().zip(meanings).enumerate().map(describe).unzip();
-    Ok((meanings, fields.into()))
+    fields.iter().map(|field| described(field.name(), nested::map_leaf_types(field.data_type(), &mut change))).collect()
+}
+
+/// Cuts a part that is one large row group into runs of rows, so that several channels share it.
+fn slices(part: Part, groups: &[RowGroupMetaData], bytes: u64, most: u64) -> Vec<Part> {
+    let size = groups.get(part.start as usize).map_or(0, |group| group.compressed_size().unsigned_abs());
+    let bytes = bytes.max(SMALLEST_SLICE);
+    let count = (size.saturating_add(bytes / 2) / bytes).min(most).min(part.rows);
+    if part.end != part.start + 1 || count < 2 {
+        return vec![part];
+    }
+    let bound = |slice: u64| if slice == count { part.rows } else { part.rows / count * slice };
+    let slice = |slice: u64| {
+        let rows = bound(slice)..bound(slice + 1);
+        Part { rows: rows.end - rows.start, slice: Some(rows), ..part.clone() }
+    };
+    (0..count).map(slice).collect()
 }
 
 impl ReadFormat for ParquetIn {
     fn parts(&self, file: &Input, bytes: u64) -> Result<Vec<Part>> {
         let footer = footer::read(file)?;
-        let groups = footer.row_groups().iter().map(|group| (group.compressed_size() as u64, group.num_rows() as u64));
-        Ok(group_units(groups, bytes))
+        let groups = footer.row_groups();
+        let most = match groups.len() {
+            _ if file.is_local() => MOST_SLICES,
+            1 => MOST_REMOTE_SLICES,
+            _ => 1,
+        };
+        let units = groups.iter().map(|group| (group.compressed_size() as u64, group.num_rows() as u64));
+        Ok(group_units(units, bytes).into_iter().flat_map(|part| slices(part, groups, bytes, most)).collect())
     }
 
     fn decoder(&self, file: &Input, part: Part, projection: Projection) -> Result<Option<Box<dyn Decoder>>> {
         let footer = footer::read(file)?;
         let author = Author::of(footer.file_metadata(), self.job_zone.as_ref());
-        let (meanings, all) = columns(footer.file_metadata(), &author)?;
+        let (all, meanings) = columns(footer.file_metadata())?;
         let (places, fields) = project(&all, projection)?;
         let stored =
             with_int96_as_bytes(&footer.file_metadata().schema_descr().root_schema_ptr()).map_err(read_error)?;
         let stored = SchemaDescriptor::new(stored);
         let mask = ProjectionMask::roots(&stored, places.iter().copied());
         let leaves: Vec<usize> = (0..stored.num_columns()).filter(|&leaf| mask.leaf_included(leaf)).collect();
+        let meanings: Vec<Meaning> = leaves.iter().map(|&leaf| meanings[leaf]).collect();
         let groups = part.start as usize..part.end as usize;
         for group in &footer.row_groups()[groups.clone()] {
             refuse_unreadable(group, &leaves, file)?;
         }
+        let earlier: u64 = footer.row_groups()[..groups.start].iter().map(|group| group.num_rows() as u64).sum();
         Ok(Some(Box::new(ParquetDecoder {
             file: file.clone(),
             names: all.iter().map(|field| field.name().clone()).collect(),
-            fields,
-            meanings: places.iter().map(|&place| meanings[place]).collect(),
+            fields: meant(&fields, &meanings, &author),
+            meanings,
+            rows_before: earlier + part.slice.as_ref().map_or(0, |slice| slice.start),
+            slice: part.slice,
             author,
             null: self.null.clone(),
             levels: parquet_to_arrow_field_levels(&stored, mask, None).map_err(read_error)?,
@@ -106,11 +136,10 @@ impl ReadFormat for ParquetIn {
 fn refuse_unreadable(group: &RowGroupMetaData, leaves: &[usize], file: &Input) -> Result<()> {
     let (mut packed, mut unpacked) = (0_u64, 0_u64);
     for column in leaves.iter().map(|&leaf| group.column(leaf)) {
-        if let codec @ (Compression::BROTLI(_) | Compression::LZO) = column.compression() {
-            let codec = if codec == Compression::LZO { "LZO" } else { "Brotli" };
-            return Err(Error::user(format!(
-                "the file is compressed with {codec}; Drover reads Snappy, zstd, gzip and LZ4"
-            )));
+        if column.compression() == Compression::LZO {
+            return Err(Error::user(
+                "the file is compressed with LZO; Drover reads Snappy, zstd, gzip, LZ4 and Brotli",
+            ));
         }
         packed = packed.saturating_add(column.compressed_size().cast_unsigned());
         let bytes = column.uncompressed_size().max(column.unencoded_byte_array_data_bytes().unwrap_or(0));
@@ -127,7 +156,10 @@ struct ParquetDecoder {
     footer: ParquetMetaData,
     names: Vec<String>,
     fields: Fields,
+    /// One for each of `leaves`.
     meanings: Vec<Meaning>,
+    rows_before: u64,
+    slice: Option<Range<u64>>,
     author: Author,
     null: Option<String>,
     levels: FieldLevels,
@@ -146,6 +178,9 @@ impl ParquetDecoder {
         let (mut chunks, mut held, mut packed) = (Vec::new(), 0_u64, 0);
         for &leaf in &self.leaves {
             let mut chunk = Chunk::new(&self.file, metadata.column(leaf));
+            if self.author.omits_dictionary_header {
+                chunk.count_dictionary_header()?;
+            }
             chunk.fetch()?;
             let weight = chunk.weigh()?;
             (held, packed) = (held.saturating_add(weight.held), packed + (chunk.range.end - chunk.range.start));
@@ -159,7 +194,12 @@ impl ParquetDecoder {
         }
         limits::check_unpacked(worst, packed)?;
         let group = Group { decoder: self, metadata, chunks: chunks.into_iter().map(|(chunk, _)| chunk).collect() };
-        ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &group, batch_rows(limit, usual, worst), None)
+        let selection = self.slice.as_ref().map(|slice| {
+            let (skipped, read) = (slice.start as usize, (slice.end - slice.start) as usize);
+            RowSelection::from(vec![RowSelector::skip(skipped), RowSelector::select(read)])
+        });
+        let batch_rows = batch_rows(limit, usual, worst);
+        ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &group, batch_rows, selection)
             .map_err(read_error)
     }
 }
@@ -173,14 +213,17 @@ impl Decoder for ParquetDecoder {
         self.fields.clone()
     }
 
+    fn rows_before(&self) -> u64 {
+        self.rows_before
+    }
+
     fn next(&mut self, limit: BatchLimit) -> Result<Option<Decoded>> {
         loop {
             if let Some(batch) = self.reader.as_mut().and_then(Iterator::next).transpose().map_err(read_error)? {
                 self.rows_left -= batch.num_rows() as i64;
-                let columns = batch.columns().iter().zip(&self.meanings);
-                let columns = columns
-                    .map(|(column, &meaning)| moments::map_values(column, |values| self.author.meant(meaning, values)));
-                return decoded(&columns.collect::<Result<Vec<_>>>()?, &self.fields, self.null.as_deref()).map(Some);
+                let meant =
+                    |leaf: usize, values: &ArrayRef, _: &DataType| self.author.meant(self.meanings[leaf], values);
+                return decoded(batch.columns(), &self.fields, self.null.as_deref(), meant).map(Some);
             }
             if self.rows_left != 0 {
                 return Err(Error::user(
@@ -190,7 +233,9 @@ impl Decoder for ParquetDecoder {
             self.reader = None;
             let Some(group) = self.groups.next().map(|group| self.footer.row_group(group)) else { return Ok(None) };
             if group.num_rows() > 0 || group.columns().iter().any(|column| column.num_values() > 0) {
-                (self.reader, self.rows_left) = (Some(self.open(group, limit)?), group.num_rows());
+                let rows =
+                    self.slice.as_ref().map_or(group.num_rows(), |slice| (slice.end - slice.start).cast_signed());
+                (self.reader, self.rows_left) = (Some(self.open(group, limit)?), rows);
             }
         }
     }

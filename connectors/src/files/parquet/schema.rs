@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use drover_connector_api::convert;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{LogicalType, Type as Physical};
@@ -18,15 +18,17 @@ pub enum Audience {
     Hive,
 }
 
-/// A field without Drover's own metadata, and marked if it holds UUIDs.
+/// A field without Drover's own metadata, and marked wherever it holds UUIDs.
 pub fn stored_field(field: &Field) -> Field {
-    let bare = Field::new(field.name(), field.data_type().clone(), true);
+    let within = |child: &FieldRef| Arc::new(stored_field(child));
+    let bare = |data_type| Field::new(field.name(), data_type, field.is_nullable());
     match field.data_type() {
-        DataType::List(item) => bare.with_data_type(DataType::List(Arc::new(stored_field(item)))),
-        uuid if *uuid == convert::UUID => {
-            bare.with_metadata(HashMap::from([("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned())]))
-        }
-        _ => bare,
+        DataType::List(item) => bare(DataType::List(within(item))),
+        DataType::Map(entries, is_sorted) => bare(DataType::Map(within(entries), *is_sorted)),
+        DataType::Struct(fields) => bare(DataType::Struct(fields.iter().map(within).collect())),
+        uuid if *uuid == convert::UUID => bare(convert::UUID)
+            .with_metadata(HashMap::from([("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned())])),
+        other => bare(other.clone()),
     }
 }
 

@@ -10,7 +10,7 @@ const BYTE: u8 = 3;
 pub const I32: u8 = 5;
 const DOUBLE: u8 = 7;
 const BINARY: u8 = 8;
-const LIST: u8 = 9;
+pub const LIST: u8 = 9;
 const SET: u8 = 10;
 pub const STRUCT: u8 = 12;
 

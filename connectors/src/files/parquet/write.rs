@@ -7,7 +7,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, Time64MicrosecondType, TimeUnit};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::Rejects;
-use drover_connector_api::convert::{self, Faults, Rules};
+use drover_connector_api::convert::{self, Faults, Rules, nested};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Type as Physical};
 use parquet::data_type::{Int96, Int96Type};
@@ -19,7 +19,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::schema::{Audience, file_schema, stored_field};
 use super::{encodings, large};
 use crate::files::declared::{Declared, nearest_hive_type};
-use crate::files::format::{Encoder, WriteFormat};
+use crate::files::format::{Encoder, ReadFormat, WriteFormat};
 use crate::files::moments::{DAY, JULIAN_DAY_OF_1970};
 use crate::files::nanoseconds;
 
@@ -70,24 +70,30 @@ impl WriteFormat for ParquetOut {
         self.audience == Audience::Hive
     }
 
+    fn typed_reader(&self) -> Option<Box<dyn ReadFormat>> {
+        Some(Box::new(super::ParquetIn { null: None, job_zone: None }))
+    }
+
     fn natural_type(&self, source: &DataType) -> DataType {
-        match source {
-            _ if self.audience == Audience::Hive => nearest_hive_type(source),
+        if self.audience == Audience::Hive {
+            return nearest_hive_type(source);
+        }
+        nested::map_leaf_types(source, &mut |leaf| match leaf {
             DataType::Null => DataType::Utf8,
             DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-            DataType::List(item) => DataType::new_list(self.natural_type(item.data_type()), true),
             other => other.clone(),
-        }
+        })
     }
 
     fn encoder(&self, columns: &[Declared], schema: &SchemaRef, _rules: &Rules) -> Result<Box<dyn Encoder>> {
-        let timestamps = DataType::new_list(convert::WALL_CLOCK, true);
-        if let Some(list) =
-            columns.iter().find(|column| self.audience == Audience::Hive && column.data_type == timestamps)
-        {
+        let nests_timestamps = |column: &&Declared| {
+            column.data_type.is_nested() && nested::leaf_types(&column.data_type).contains(&&convert::WALL_CLOCK)
+        };
+        if let Some(column) = columns.iter().filter(|_| self.audience == Audience::Hive).find(nests_timestamps) {
             return Err(Error::user(format!(
-                "column {} is an array of timestamps; declare it string, or write orc",
-                list.name
+                "column {} has timestamps within an array, map or struct; declare them string, write orc, or use \
+                 parquetwriter",
+                column.name
             )));
         }
         let fields: Fields = schema.fields().iter().map(|field| stored_field(field)).collect();
@@ -114,12 +120,10 @@ impl WriteFormat for ParquetOut {
 }
 
 enum Column {
-    Arrow(Box<ArrowColumnWriter>),
+    /// With a writer for each of its leaves.
+    Arrow(Vec<ArrowColumnWriter>),
     /// The library writes INT96 only from its own values, and only straight into the file.
-    Int96 {
-        values: Vec<Int96>,
-        is_present: Vec<i16>,
-    },
+    Int96 { values: Vec<Int96>, is_present: Vec<i16> },
     /// All that its row group has of the column.
     Huge(ColumnDescPtr, ArrayRef, Compression),
 }
@@ -127,8 +131,9 @@ enum Column {
 impl Column {
     fn write(&mut self, field: &Field, array: &ArrayRef) -> Result<(), ParquetError> {
         match self {
-            // With one level of lists at most, a column has one leaf.
-            Self::Arrow(writer) => compute_leaves(field, array)?.iter().try_for_each(|leaf| writer.write(leaf))?,
+            Self::Arrow(writers) => {
+                compute_leaves(field, array)?.iter().zip(writers).try_for_each(|(leaf, writer)| writer.write(leaf))?;
+            }
             Self::Int96 { values, is_present } => {
                 let moments = nanoseconds::moments(array);
                 is_present.extend(moments.iter().map(|moment| i16::from(moment.is_some())));
@@ -141,7 +146,7 @@ impl Column {
 
     fn bytes(&self) -> usize {
         match self {
-            Self::Arrow(writer) => writer.memory_size(),
+            Self::Arrow(writers) => writers.iter().map(ArrowColumnWriter::memory_size).sum(),
             Self::Int96 { values, .. } => size_of_val(values.as_slice()),
             Self::Huge(..) => GROUP_BYTES,
         }
@@ -149,7 +154,9 @@ impl Column {
 
     fn close(self, group: &mut SerializedRowGroupWriter<Vec<u8>>) -> Result<(), ParquetError> {
         match self {
-            Self::Arrow(writer) => writer.close()?.append_to_row_group(group),
+            Self::Arrow(writers) => {
+                writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(group))
+            }
             Self::Int96 { values, is_present } => {
                 let mut column = group.next_column()?.ok_or(ParquetError::General("a column is missing".into()))?;
                 column.typed::<Int96Type>().write_batch(&values, Some(&is_present), None)?;
@@ -185,13 +192,19 @@ impl ParquetEncoder {
         // Column writers take their properties from a file, but their pages can go into any.
         let pattern = SerializedFileWriter::new(std::io::sink(), stored.root_schema_ptr(), properties)?;
         let writers = ArrowRowGroupWriterFactory::new(&pattern, self.schema.clone()).create_column_writers(0)?;
-        let leaves = writers.into_iter().zip(self.file.schema_descr().columns()).zip(sample.columns());
-        let columns = leaves.map(|((writer, leaf), array)| match leaf.physical_type() {
-            _ if large::has_huge_value(array) => {
-                Column::Huge(leaf.clone(), array.clone(), self.file.properties().compression(leaf.path()))
+        let mut leaves = writers.into_iter().zip(self.file.schema_descr().columns());
+        let columns = sample.columns().iter().map(|array| {
+            let count = nested::leaf_types(array.data_type()).len();
+            let (writers, stored): (Vec<_>, Vec<_>) = leaves.by_ref().take(count).unzip();
+            match stored[..] {
+                [leaf] if large::has_huge_value(array) => {
+                    Column::Huge(leaf.clone(), array.clone(), self.file.properties().compression(leaf.path()))
+                }
+                [leaf] if leaf.physical_type() == Physical::INT96 => {
+                    Column::Int96 { values: Vec::new(), is_present: Vec::new() }
+                }
+                _ => Column::Arrow(writers),
             }
-            Physical::INT96 => Column::Int96 { values: Vec::new(), is_present: Vec::new() },
-            _ => Column::Arrow(Box::new(writer)),
         });
         self.columns = columns.collect();
         Ok(())
@@ -240,14 +253,18 @@ impl ParquetEncoder {
     }
 }
 
+fn refuse_times_outside_a_day(field: &Field, array: &ArrayRef, faults: &mut Faults) {
+    let Some(times) = array.as_primitive_opt::<Time64MicrosecondType>() else { return };
+    let is_outside = |micros: i64| !(0..MICROS_PER_DAY).contains(&micros);
+    for (row, _) in times.iter().enumerate().filter(|(_, micros)| micros.is_some_and(is_outside)) {
+        faults.add(row, field.name(), "a Parquet time lies before 24:00:00; declare the column string");
+    }
+}
+
 impl Encoder for ParquetEncoder {
     fn write(&mut self, batch: &RecordBatch, faults: &mut Faults, _rejects: &mut Rejects) -> Result<()> {
         for (field, array) in self.schema.fields().iter().zip(batch.columns()) {
-            let Some(times) = array.as_primitive_opt::<Time64MicrosecondType>() else { continue };
-            let is_outside = |micros: i64| !(0..MICROS_PER_DAY).contains(&micros);
-            for (row, _) in times.iter().enumerate().filter(|(_, micros)| micros.is_some_and(is_outside)) {
-                faults.add(row, field.name(), "a Parquet time lies before 24:00:00; declare the column string");
-            }
+            nested::check_all(field, array, faults, &refuse_times_outside_a_day);
         }
         self.add(faults.drop_from(batch)?).map_err(Error::internal)
     }

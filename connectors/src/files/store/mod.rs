@@ -55,7 +55,6 @@ pub trait Store: Send + Sync {
     async fn put(&self, path: &str, contents: Vec<u8>) -> Result<()>;
 
     /// Writes a small file whole, unless it exists. Of several that try at once, one is told `true`.
-    #[allow(dead_code)]
     async fn put_new(&self, path: &str, contents: Vec<u8>) -> Result<bool> {
         let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
         let hidden = join(folder, &format!(".{name}.{}.tmp", uuid::Uuid::new_v4()));

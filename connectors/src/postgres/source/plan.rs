@@ -1,7 +1,10 @@
 //! Chooses how each table is cut into splits. Estimates only make the splits even: any ranges hold every row once.
 
+mod numbers;
+
 use drover_common::Result;
 use drover_common::work::{Spec, Split};
+use drover_connector_api::sizing::Scales;
 use drover_connector_api::sql::{Input, KeyRange, Relation, Size, SplitKey, Splitting, Syntax, name_parts, unquote};
 use drover_connector_api::{Plan, PlanRequest};
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,8 @@ const PAGE_RANGES_SINCE: u32 = 14;
 pub struct Part {
     key: String,
     range: KeyRange,
+    #[serde(default, skip_serializing_if = "Scales::is_empty")]
+    pub scales: Scales,
 }
 
 impl Part {
@@ -79,6 +84,7 @@ impl Cut {
 
 pub async fn plan(origin: &Origin, request: &PlanRequest<'_>) -> Result<Plan> {
     let (mut plan, mut views) = (Plan { rows_stay_put: true, ..Plan::default() }, Vec::new());
+    let mut extents = numbers::Extents::default();
     for server in 0..origin.servers.len() {
         let mut view = snapshot::View::hold(origin, server, &[]).await?;
         let is_shared = view.is_shared();
@@ -89,6 +95,9 @@ pub async fn plan(origin: &Origin, request: &PlanRequest<'_>) -> Result<Plan> {
             let statistics = TableStatistics::read(&answer.map_err(|fault| fault.at(&input.place))?);
             let planner = Planner { origin, request, table, input, statistics: &statistics };
             let cut = planner.cut(connection, is_shared).await?;
+            if let Some(checked) = request.tables.get(table) {
+                extents.measure(connection, &origin.keys.select(input, None), &checked.schema).await?;
+            }
             plan.rows_stay_put &= cut.rows_stay_put;
             if cut.ranges.len() > 1 || origin.keys.inputs.len() == 1 {
                 plan.notes.push(format!("{} {}", input.name, cut.note));
@@ -97,7 +106,7 @@ pub async fn plan(origin: &Origin, request: &PlanRequest<'_>) -> Result<Plan> {
             for range in cut.ranges {
                 let estimated_rows = if range == KeyRange::Null { 0 } else { statistics.size.rows / shares };
                 let label = range.label(&input.name, &unquote(&cut.key));
-                let spec = Spec::new(&Part { key: cut.key.clone(), range })?;
+                let spec = Spec::new(&Part { key: cut.key.clone(), range, scales: Scales::new() })?;
                 plan.splits.push(Split { table, label, estimated_rows, spec });
             }
         }
@@ -106,6 +115,10 @@ pub async fn plan(origin: &Origin, request: &PlanRequest<'_>) -> Result<Plan> {
             false => format!("{} shares no snapshots, so splits are read at different times", connection.endpoint()),
         });
         views.push(view);
+    }
+    let scales = extents.scales(&mut plan.notes);
+    for split in plan.splits.iter_mut().filter(|_| !scales.is_empty()) {
+        split.spec = Spec::new(&Part { scales: scales.clone(), ..split.spec.decode()? })?;
     }
     plan.snapshot = snapshot::keep(views)?;
     Ok(plan)

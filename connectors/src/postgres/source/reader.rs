@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use drover_common::work::Split;
 use drover_common::{Error, Result};
 use drover_connector_api::sql::Input;
-use drover_connector_api::{Batch, Layout, Query, ReadRequest, Reader, SourceSession};
+use drover_connector_api::{Batch, Layout, Query, ReadRequest, Reader, SourceSession, sizing};
 
 use super::Origin;
 use super::plan::Part;
@@ -94,8 +94,11 @@ impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let keys = &self.origin.keys;
         let input = keys.inputs.get(split.table).ok_or_else(|| Error::internal("the plan is another job's"))?;
-        let query = keys.select(input, split.spec.decode::<Part>()?.condition().as_deref());
-        Ok(Box::new(self.read(split.table, query.into(), true).await?))
+        let part: Part = split.spec.decode()?;
+        let query = keys.select(input, part.condition().as_deref());
+        let reader = self.read(split.table, query.into(), true).await?;
+        reader.shape.layout.schema = sizing::with_scales(&reader.shape.layout.schema, &part.scales);
+        Ok(Box::new(reader))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {

@@ -141,19 +141,19 @@ fn writer(name: &str, folder: &Path, extra: Value) -> Value {
 }
 
 /// The last is only as durable as the peers' files.
-fn add_drover(race: &mut Race, mut job: Value) {
+pub fn add_drover(race: &mut Race, mut job: Value) {
     race.drover_run("drover run", job.clone()).drover_cluster("drover cluster", job.clone());
     job["job"]["content"][0]["writer"]["parameter"]["sync"] = false.into();
     race.drover_run("drover run, sync off", job);
 }
 
-fn peer(task: &str, database: &Database, table: &str, folder: &Path) -> String {
+pub fn peer(task: &str, database: &Database, table: &str, folder: &Path) -> String {
     let (python, script) =
         (tools_folder().join("file-peers/bin/python"), repository().join("integration-tests/python/file_peers.py"));
     format!("{} {} {task} {} {table} {}", python.display(), script.display(), database.url(), folder.display())
 }
 
-fn run(script: &str) {
+pub fn run(script: &str) {
     output_of(Command::new("bash").args(["-euo", "pipefail", "-c", script]));
 }
 

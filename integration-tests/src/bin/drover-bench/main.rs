@@ -5,6 +5,7 @@ mod coordinator;
 mod dolphindb;
 mod files;
 mod json_lines;
+mod lake;
 mod mariadb;
 mod migrate;
 mod operations;
@@ -32,6 +33,8 @@ const ROUTES: &[(&str, Route)] = &[
     ("postgres-delay", postgres::delayed_link),
     ("csv", files::csv),
     ("parquet", files::parquet),
+    ("partitions", lake::partitions),
+    ("delta", lake::delta),
     ("json-lines", json_lines::into_postgres),
     ("mariadb-postgres", mariadb::to_postgres),
     ("into-mariadb", mariadb::into_mariadb),

@@ -54,10 +54,39 @@ fn files_with_their_columns_in_another_order_are_read_in_the_order_of_the_first(
 fn an_index_that_means_another_column_in_another_file_is_refused() {
     let drover = with_files(&["id,name,city\n1,Ada,London\n", "id,email,name,city\n2,a@b,Alan,Wilmslow\n"]);
     let read = |column: Value| print(&drover, csv(json!({"column": column})), json!({}));
-    let all = read(json!(["*"])).failed_with(&["1.csv", "has the columns id, email, name, city"]);
-    assert!(!all.stderr.contains("index"), "{}", all.stderr);
     read(json!([{"index": 0}, {"index": 1}])).failed_with(&["index 1 would be email in one and name in the other"]);
     assert_eq!(printed(read(json!([{"index": 0}]))), ["1", "2"]);
+}
+
+#[test]
+fn files_that_have_gained_or_lost_columns_are_read_by_name() {
+    let drover = with_files(&["id,name,city\n1,Ada,London\n", "ID,email,name\n2,a@b,Alan\n"]);
+    let read = |column: Value| print(&drover, csv(json!({"column": column})), json!({}));
+    let all = read(json!(["*"]));
+    assert!(all.stderr.contains("Column email is NULL for the files that lack it"), "{}", all.stderr);
+    assert_eq!(printed(all), ["1|Ada|London|null", "2|Alan|null|a@b"]);
+    let mixed = json!(["email", {"name": "NAME"}, {"index": 0, "type": "long"}, {"value": "x"}]);
+    assert_eq!(printed(read(mixed)), ["a@b|Alan|2|x", "null|Ada|1|x"]);
+    assert_eq!(printed(read(json!(["city"]))), ["London", "null"]);
+    read(json!(["id", "mail"])).failed_with(&["column names mail, which no file"]);
+}
+
+#[test]
+fn files_that_share_no_name_or_have_none_and_differ_are_refused() {
+    print(&with_files(&["a,b\n1,2\n", "c,d\n3,4\n"]), csv(json!({})), json!({}))
+        .failed_with(&["1.csv", "files of one table"]);
+    print(&with_files(&["1,2\n", "3,4,5\n"]), csv(json!({"skipHeader": false})), json!({}))
+        .failed_with(&["files of one table"]);
+}
+
+#[test]
+fn every_file_that_is_written_has_the_types_that_hold_all_that_are_read() {
+    let drover = odd_files("meanings");
+    let reader = plugin("parquetreader", json!({"path": "drift"}), json!({}));
+    drover.run(&job(reader, writer("parquetwriter", json!({})), json!({}))).succeeded();
+    let read = Place::local(&drover.home).by_pyarrow("parquet");
+    assert_eq!(read["types"], json!(["id int64", "price decimal128(5, 3)", "note int64"]));
+    assert_eq!(read["rows"], json!([["1", "1.500", null], ["1099511627776", "12.345", "7"]]));
 }
 
 #[test]

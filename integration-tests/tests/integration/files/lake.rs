@@ -1,15 +1,78 @@
 //! Parquet, ORC and Hive's text, with pyarrow and Hive as the judges.
 
-use std::fs;
+mod delta;
+mod nested;
+mod numbers;
+mod partitions;
 
-use drover_integration_tests::drover::plugin;
+use std::fs;
+use std::process::Command;
+
+use drover_integration_tests::drover::{plugin, repository};
+use drover_integration_tests::process::{output_of, tools_folder};
 use drover_integration_tests::servers::hadoop::{self, Hdfs};
 use drover_integration_tests::servers::postgres::Database;
-use drover_integration_tests::{Drover, job};
+use drover_integration_tests::{Drover, Finished, job};
 use serde_json::{Value, json};
 
 use super::place::Place;
 use super::{declare, print, printed, pyarrow};
+
+/// Runs a script in the user's folder, with pyarrow and deltalake at hand. `show` prints a table's rows, sorted.
+fn python(drover: &Drover, script: &str) -> String {
+    const PRELUDE: &str = "import datetime, decimal, os, pathlib, sys, pyarrow as pa
+from pyarrow import dataset, orc, parquet
+from deltalake import DeltaTable, write_deltalake
+import delta_tables
+def show(table): print(*sorted('|'.join(map(str, row.values())) for row in table.to_pylist()), sep='\\n')
+";
+    let mut python = Command::new(tools_folder().join("deltalake/bin/python"));
+    python.env("PYTHONPATH", repository().join("integration-tests/python")).current_dir(&*drover.home);
+    // deltalake's threads can abort the interpreter while it shuts down.
+    let script = format!("{PRELUDE}{script}\nsys.stdout.flush(); os._exit(0)");
+    output_of(python.args(["-B", "-c", &script])).trim().to_owned()
+}
+
+fn read(drover: &Drover, path: &str, keys: Value) -> Finished {
+    print(drover, plugin("parquetreader", json!({"path": path}), keys), json!({}))
+}
+
+/// Saves files in the user's folder, by their paths.
+fn save(drover: &Drover, files: &[(&str, &str)]) {
+    for (path, contents) in files {
+        fs::create_dir_all(drover.home.join(path).parent().unwrap()).unwrap();
+        fs::write(drover.home.join(path), contents).unwrap();
+    }
+}
+
+fn csv(path: &str, keys: Value) -> Value {
+    plugin("txtfilereader", json!({"path": path, "skipHeader": true, "nullFormat": "null"}), keys)
+}
+
+/// Runs the saved job until it is killed at a failpoint.
+fn kill_at(drover: &Drover, failpoint: &str, flags: &[&str]) {
+    let mut run = drover.command(&["run", "job.json"]);
+    let run = Finished::from(run.args(flags).env("DROVER_FAILPOINT", failpoint).output().unwrap());
+    assert_eq!(run.code, None, "{failpoint}: {}", run.stderr);
+}
+
+#[test]
+fn a_file_of_one_row_group_is_shared_among_channels_whatever_its_codec() {
+    let (drover, database) = (Drover::default(), Database::with("create table t (id int, tags int[])"));
+    python(
+        &drover,
+        "rows = pa.table({'id': range(60_000), 'tags': [[n] * (n % 3) for n in range(60_000)], 'filler': [os.urandom(60) for n in range(60_000)]})
+parquet.write_table(rows, 'one.parquet', compression='brotli', compression_level=1, data_page_size=20_000)",
+    );
+    let reader =
+        plugin("parquetreader", json!({"path": "one.parquet", "column": ["id", "tags"], "splitSize": 1}), json!({}));
+    let run = drover.run(&job(reader, database.writer("t", json!({})), json!({}))).succeeded();
+    assert!(run.stderr.contains("read in 4 splits"), "{}", run.stderr);
+    assert_eq!(
+        database.sql("select count(*), count(distinct id) from t where tags = array_fill(id, array[id % 3])"),
+        "60000|60000"
+    );
+}
 
 #[test]
 fn parquet_takes_its_types_from_the_source() {
@@ -32,7 +95,7 @@ fn parquet_takes_its_types_from_the_source() {
             "id int32",
             "price decimal128(30, 2)",
             "wide decimal256(50, 1)",
-            "free string",
+            "free decimal128(38, 3)",
             "moment timestamp[us]",
             "instant timestamp[us, tz=UTC]",
             "clock time64[us]",
@@ -86,8 +149,8 @@ fn what_pyarrow_wrote_is_read() {
         print(&drover, plugin("hdfsreader", keys, extra), json!({}))
     };
     let rows = [
-        "1|数据|-12345678901234567890.12|1900-01-01|2024-02-29 12:34:56.789123|{1,NULL}",
-        "2|null|null|null|9999-12-31 00:00:00|{}",
+        "1|数据|-12345678901234567890.12|1900-01-01|2024-02-29 12:34:56.789123|[1,null]",
+        "2|null|null|null|9999-12-31 00:00:00|[]",
     ];
     for name in ["zstd.orc", "zstd.parquet", "int96.parquet"] {
         assert_eq!(printed(read(name, json!({"splitSize": 1}))), rows, "{name}");
@@ -103,10 +166,9 @@ fn what_pyarrow_wrote_is_read() {
     assert_eq!(printed(read("fine.parquet", json!({}))), fine);
     assert_eq!(printed(read("fine.orc", json!({}))), fine[1..]);
     read("early.orc", json!({})).failed_with(&["before 1970"]);
-    read("rare.parquet", json!({})).failed_with(&["cannot read column pair"]);
-    let columns: Value = (0..5).map(|index| json!({"index": index})).collect();
-    let row = "00000000-0000-0000-0000-000000000001|a|01:02:03|1970-01-01 00:00:01.000000001|18446744073709551615";
-    assert_eq!(printed(read("rare.parquet", json!({"column": columns}))), [row]);
+    let row =
+        r#"00000000-0000-0000-0000-000000000001|a|01:02:03|1970-01-01 00:00:01.000000001|18446744073709551615|{"a":1}"#;
+    assert_eq!(printed(read("rare.parquet", json!({}))), [row]);
 }
 
 #[test]
@@ -159,7 +221,7 @@ fn a_value_that_a_typed_file_cannot_hold_is_dirty_and_a_type_is_refused_before_t
         let writer = place.writer("hdfswriter", json!({"fileType": "ORC", "column": declare(columns)}));
         drover.run(&job(database.reader("t", json!({})), writer, json!({"errorLimit": {"record": 5}})))
     };
-    run("a map<int,int>; b decimal; c timestamp; d string").failed_with(&["column[0].type", "column[1].type"]);
+    run("a map<int>; b decimal; c timestamp; d string").failed_with(&["column[0].type", "column[1].type"]);
     run("a int; b double; c boolean; d string").failed_with(&["moment is timestamp"]);
     run("a int").failed_with(&["gives 4 columns"]);
     assert_eq!(place.names(), [""; 0]);

@@ -18,7 +18,7 @@ use super::{odd_files, print, pyarrow, python, writer};
 const LITTLE_MIB: u64 = 250;
 
 /// Runs a job with 128 descriptors, and also returns the most memory that it took, in MiB.
-fn measured(drover: &Drover, job: &Value) -> (Finished, u64) {
+pub fn measured(drover: &Drover, job: &Value) -> (Finished, u64) {
     const SCRIPT: &str = "import resource, subprocess, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 code = subprocess.call(sys.argv[1:])

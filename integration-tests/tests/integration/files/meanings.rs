@@ -32,7 +32,7 @@ fn durations_infinities_and_nanoseconds_in_lists_keep_their_values() {
     let days = "(-infinity,-infinity)\n(1970-01-01,\"1970-01-01 00:00:00\")\n(infinity,infinity)\n(,)";
     assert_eq!(load("infinity.parquet", "day date, moment timestamp"), days);
     for name in ["lists.parquet", "lists.orc"] {
-        assert_eq!(printed(read(&drover, name, json!({}))), ["null", r#"{"1970-01-01 00:00:01.000000123",NULL}"#]);
+        assert_eq!(printed(read(&drover, name, json!({}))), [r#"["1970-01-01 00:00:01.000000123",null]"#, "null"]);
     }
 }
 
@@ -76,7 +76,7 @@ fn nanoseconds_are_written_where_the_file_holds_them_and_else_make_the_row_dirty
 }
 
 #[test]
-fn the_folder_of_a_delta_hudi_or_iceberg_table_is_refused_from_any_path_into_it() {
+fn the_files_of_a_delta_hudi_or_iceberg_table_are_not_read_or_written_as_plain_ones() {
     let drover = odd_files("meanings");
     for (format, log, folder) in [
         ("Delta", "_delta_log/0.json", "dt=1"),
@@ -89,8 +89,15 @@ fn the_folder_of_a_delta_hudi_or_iceberg_table_is_refused_from_any_path_into_it(
         fs::write(log, "{}").unwrap();
         fs::copy(drover.home.join("marked.parquet"), file).unwrap();
         let read = |path: String| print(&drover, plugin("parquetreader", json!({"path": path}), json!({})), json!({}));
-        for path in [format!("lake/{format}"), format!("lake/{format}*"), format!("lake/{format}/{folder}/*.parquet")] {
-            read(path).failed_with(&[&format!("lake/{format} holds a table in the {format} format")]);
+        let refusal = format!("lake/{format} holds a table in the {format} format");
+        let whole = (format != "Delta").then(|| format!("lake/{format}"));
+        for path in [format!("lake/{format}*"), format!("lake/{format}/{folder}/*.parquet")].into_iter().chain(whole) {
+            read(path).failed_with(&[&refusal]);
+        }
+        for path in [format!("lake/{format}"), format!("lake/{format}/{folder}")] {
+            let writer = super::writer("parquetwriter", json!({"path": path}));
+            let reader = reader(&drover, "marked.parquet", "parquet", json!({}));
+            drover.run(&job(reader, writer, json!({}))).failed_with(&[&refusal]);
         }
         assert_eq!(printed(read(format!("lake/{format}/{folder}/0.parquet"))).len(), 2);
     }

@@ -161,6 +161,25 @@ fn a_resumed_job_refuses_a_file_that_has_changed() {
 }
 
 #[test]
+fn a_resumed_job_refuses_files_that_have_come_or_grown_since_it_was_planned() {
+    let drover = Drover::default();
+    let (place, text) = (Place::local(&drover.home), save_numbers(&drover.home));
+    fs::write(drover.home.join("in/blank.csv"), "\n").unwrap();
+    let job = drover.save(&numbers_to(&drover.home, &place));
+    drover.command(&["run", job]).env("DROVER_FAILPOINT", "mid-copy=kill@4").output().unwrap();
+    let (new, finished, resume) =
+        (drover.home.join("in/4.csv"), drover.home.join("in/1.csv"), ["run", job, "--resume"]);
+    fs::write(&new, "4\n").unwrap();
+    drover.call(&resume).failed_with(&["cannot resume", "4.csv has come since the job was planned"]);
+    fs::rename(&finished, drover.home.join("kept")).unwrap();
+    fs::rename(&new, &finished).unwrap();
+    drover.call(&resume).failed_with(&["cannot resume", "1.csv has changed"]);
+    fs::rename(drover.home.join("kept"), &finished).unwrap();
+    drover.call(&resume).succeeded();
+    assert_holds_only(&place, &text);
+}
+
+#[test]
 fn a_cluster_job_stays_within_the_allowed_folders() {
     let (mut cluster, outside) = (Cluster::start(1), Drover::default().home);
     cluster.add_worker(1, None);

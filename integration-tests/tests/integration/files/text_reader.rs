@@ -167,20 +167,20 @@ with zipfile.ZipFile("zip", "w") as archive:
 #[test]
 fn folders_and_wildcards_find_each_visible_file_once() {
     let drover = Drover::default();
-    for name in ["d/a.csv", "d/b.txt", "d/x=1/c.csv", "d/x=2/[d].csv", "d/.hidden/e.csv", "d/_temporary/f.txt"] {
+    for name in ["d/a.csv", "d/b.txt", "d/x-1/c.csv", "d/x-2/[d].csv", "d/.hidden/e.csv", "d/_temporary/f.txt"] {
         fs::create_dir_all(drover.home.join(name).parent().unwrap()).unwrap();
         fs::write(drover.home.join(name), name).unwrap();
     }
     let found = |reader| printed(print(&drover, reader, json!({})));
-    assert_eq!(found(reader(json!({"path": ["d/*.csv", "d/a.csv"]}))), ["d/a.csv", "d/x=1/c.csv", "d/x=2/[d].csv"]);
-    assert_eq!(found(reader(json!({"path": "d/x=?/[d].csv"}))), ["d/x=2/[d].csv"]);
+    assert_eq!(found(reader(json!({"path": ["d/*.csv", "d/a.csv"]}))), ["d/a.csv", "d/x-1/c.csv", "d/x-2/[d].csv"]);
+    assert_eq!(found(reader(json!({"path": "d/x-?/[d].csv"}))), ["d/x-2/[d].csv"]);
     let hadoop = |path: &str| {
         let keys = json!({"defaultFS": "file:///", "fileType": "text", "path": drover.home.join(path)});
         found(plugin("hdfsreader", keys, json!({})))
     };
     assert_eq!(hadoop("d/*.csv"), ["d/a.csv"]);
-    assert_eq!(hadoop("d/x={1,3}"), ["d/x=1/c.csv"]);
-    assert_eq!(hadoop("d/"), ["d/a.csv", "d/b.txt", "d/x=1/c.csv", "d/x=2/[d].csv"]);
+    assert_eq!(hadoop("d/x-{1,3}"), ["d/x-1/c.csv"]);
+    assert_eq!(hadoop("d/"), ["d/a.csv", "d/b.txt", "d/x-1/c.csv", "d/x-2/[d].csv"]);
 }
 
 #[test]

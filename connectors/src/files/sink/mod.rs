@@ -1,26 +1,24 @@
 //! Writes files of any format to any store.
 
+mod scales;
+pub mod writers;
+
 use async_trait::async_trait;
 use drover_common::work::{Attempt, Outcome, Receipt, Spec, Stage, StageKind, Step, StepKind};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
-use drover_connector_api::{
-    Batch, Context, Gate, Moment, Prepared, Rejects, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes,
-};
+use drover_connector_api::{Context, Gate, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes};
 use serde::{Deserialize, Serialize};
 
 use super::declared::Declared;
-use super::encoding::{Encoding, Form};
-use super::folder::{Destination, FileReceipt, Folder, Staged, WriteMode};
+use super::encoding::Form;
+use super::folder::{Destination, FileReceipt, Folder, WriteMode};
 use super::format::WriteFormat;
-use super::store::{Location, Output};
+use super::partitions::Partitioning;
+use super::store::Location;
 
 /// Leaves room for the UUID and an extension, in the 255 bytes that a name may have.
 const LONGEST_FILE_NAME: usize = 190;
-/// A store is handed no more at once, since it may copy that.
-const PIECE_BYTES: usize = 16 << 20;
-/// The buffer for a row group or a stripe is kept, but not one that a huge value has stretched.
-const KEPT_BYTES: usize = 128 << 20;
 
 #[derive(Clone)]
 pub struct FileSink {
@@ -43,13 +41,10 @@ impl FileSink {
         default_fs: Option<&str>,
         declared: Vec<Declared>,
     ) -> Result<Box<dyn Sink>> {
-        params.required_text("writeMode");
-        use WriteMode::{Append, NonConflict, Truncate};
-        let mode =
-            params.choice("writeMode", &[("append", Append), ("truncate", Truncate), ("nonConflict", NonConflict)]);
+        let mode = write_mode(params);
         let (location, file_name) = (location(params, default_fs, context), params.required_text("fileName"));
         let form = form(format, declared, context)?;
-        Ok(Self::in_folder(params, location, form, file_name, mode.unwrap_or(Append), params.texts("partitionBy")))
+        Ok(Self::in_folder(params, location, form, file_name, mode, params.texts("partitionBy")))
     }
 
     pub fn in_folder(
@@ -63,15 +58,27 @@ impl FileSink {
         if file_name.contains(['/', '\0']) || file_name.len() > LONGEST_FILE_NAME {
             params.refuse("fileName", format!("must be a name without /, of at most {LONGEST_FILE_NAME} bytes"));
         }
-        if !partition_by.is_empty() {
-            params.refuse("partitionBy", "is not supported");
-        }
-        Box::new(Self::new(Destination { location, file_name, extension: extension(params, &form), mode }, form))
+        let extension = extension(params, &form);
+        Box::new(Self::new(Destination { location, file_name, extension, mode, partition_by }, form))
     }
 
     pub fn new(destination: Destination, form: Form) -> Self {
         Self { destination, form }
     }
+}
+
+pub fn write_mode(params: &Params) -> WriteMode {
+    use WriteMode::{Append, NonConflict, Truncate};
+    params.required_text("writeMode");
+    let modes = [("append", Append), ("truncate", Truncate), ("overwrite", Truncate), ("nonConflict", NonConflict)];
+    params.choice("writeMode", &modes).unwrap_or(Append)
+}
+
+/// A stage of one step, which gets the splits' receipts if it publishes.
+pub fn stage(kind: StageKind, spec: &impl Serialize) -> Result<Vec<Stage>> {
+    let (label, wants_receipts) = (format!("{} files", kind.name()), matches!(kind, StageKind::Publish));
+    let step = Step { kind: StepKind::Own, label, wants_receipts, spec: Spec::new(spec)? };
+    Ok(vec![Stage::of_steps(kind, [step])])
 }
 
 /// A writer's `path`.
@@ -100,32 +107,30 @@ pub fn form(format: Box<dyn WriteFormat>, declared: Vec<Declared>, context: &Con
 #[async_trait]
 impl Sink for FileSink {
     async fn locate(&self) -> Result<Writes> {
-        super::locate::writes(&self.destination)
+        super::locate::writes(&self.destination, !self.destination.partition_by.is_empty())
     }
 
     async fn check(&self, tables: &[Table], _moment: Moment) -> Result<Target> {
-        let mut problems: Vec<Error> =
-            tables.iter().filter_map(|table| self.form.encoding(&table.schema).err()).collect();
+        let targets = |table: &Table| {
+            Partitioning::new(&self.form, &table.schema, &self.destination.partition_by)?.targets(&table.schema)
+        };
+        let mut problems: Vec<Error> = tables.iter().filter_map(|table| targets(table).err()).collect();
         problems.dedup();
         problems.extend(self.form.refuse_mixed_orders(tables).err());
         problems.extend(async { Folder::connect(&self.destination)?.check().await }.await.err());
         Error::join(problems)?;
-        let stage = |kind: StageKind, step: FileStep| {
-            let wants_receipts = matches!(step, FileStep::Publish);
-            let step = Step {
-                kind: StepKind::Own,
-                label: format!("{} files", kind.name()),
-                wants_receipts,
-                spec: Spec::new(&step)?,
-            };
-            Ok::<_, Error>(vec![Stage::of_steps(kind, [step])])
+        let least_scales = match tables.first() {
+            Some(table) => {
+                scales::least_scales(&Folder::connect(&self.destination)?, &self.form, &table.schema).await?
+            }
+            None => Default::default(),
         };
-        let encoding = tables.first().map(|table| self.form.encoding(&table.schema)).transpose()?;
         Ok(Target {
-            before: stage(StageKind::Prepare, FileStep::Prepare)?,
-            after: stage(StageKind::Publish, FileStep::Publish)?,
-            keep_order: self.form.format.is_text(),
-            columns: encoding.map(|encoding| encoding.targets()).unwrap_or_default(),
+            least_scales,
+            before: stage(StageKind::Prepare, &FileStep::Prepare)?,
+            after: stage(StageKind::Publish, &FileStep::Publish)?,
+            keep_order: self.form.format.is_text() && self.destination.partition_by.is_empty(),
+            columns: tables.first().map(targets).transpose()?.unwrap_or_default(),
             ..Target::default()
         })
     }
@@ -142,18 +147,14 @@ impl Sink for FileSink {
 struct Session {
     sink: FileSink,
     folder: Folder,
-    /// Passed from split to split: fresh memory for each would cost more than filling it.
     buffer: Vec<u8>,
 }
 
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
-        let mut encoding = self.sink.form.encoding(&request.layout.schema)?;
-        self.buffer.append(encoding.encoder.output());
-        *encoding.encoder.output() = std::mem::take(&mut self.buffer);
-        let (staged, output) = self.folder.stage(request.attempt).await?;
-        Ok(Box::new(FileWriter { encoding, output, staged, buffer: &mut self.buffer }))
+        let partitioning = Partitioning::new(&self.sink.form, &request.layout.schema, &self.folder.to.partition_by)?;
+        writers::begin(&self.folder, partitioning, request, &mut self.buffer).await
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
@@ -168,54 +169,5 @@ impl SinkSession for Session {
                 self.folder.publish(&attempt.job, manifest).await
             }
         }
-    }
-}
-
-struct FileWriter<'a> {
-    buffer: &'a mut Vec<u8>,
-    encoding: Encoding,
-    output: Box<dyn Output>,
-    staged: Staged,
-}
-
-impl FileWriter<'_> {
-    async fn drain(&mut self) -> Result<()> {
-        let bytes = self.encoding.encoder.output();
-        for piece in bytes.chunks(PIECE_BYTES) {
-            self.output.write(piece).await?;
-        }
-        bytes.clear();
-        bytes.shrink_to(KEPT_BYTES);
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl Writer for FileWriter<'_> {
-    fn native(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn receipt_in_advance(&self) -> Option<Receipt> {
-        None
-    }
-
-    async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("a file got undecoded rows")) };
-        self.staged.rows += self.encoding.write(&batch, rejects)?;
-        self.drain().await
-    }
-
-    async fn prepare(&mut self, _rejects: &mut Rejects) -> Result<Prepared> {
-        self.encoding.encoder.finish()?;
-        self.drain().await?;
-        *self.buffer = std::mem::take(self.encoding.encoder.output());
-        self.output.finish().await?;
-        Ok(Prepared { receipt: FileReceipt::File(self.staged.clone()).receipt()?, rows: self.staged.rows })
-    }
-
-    /// The granted receipt is the commit: the file stays hidden until all are published.
-    async fn commit(self: Box<Self>) -> Result<()> {
-        Ok(())
     }
 }
