@@ -21,7 +21,10 @@ export interface Job extends Texts<"jobId" | "name" | "stage" | "waitingFor" | "
   startedAt: string | null;
   endedAt: string | null;
   snapshotAt: string | null;
+  following: Following | null;
 }
+
+export type Following = Counted<"changes" | "changesPerSecond" | "lagSeconds" | "lagBytes" | "heldBytes">;
 
 export type Split = Texts<"label" | "worker" | "error"> & {
   state: SplitState;

@@ -1,6 +1,6 @@
 // One job's page.
 
-/** @import {Job, Reading} from "../messages.js" */
+/** @import {Following, Job, Reading} from "../messages.js" */
 import { call } from "../api.js";
 import { h } from "../dom.js";
 import { duration, moment, percent, short, size, t, whole } from "../language.js";
@@ -40,6 +40,7 @@ export function jobPage(jobId) {
       controls.question(job),
       notice(job.state === "JOB_STATE_CANCELLED" ? "neutral" : "bad", job.error),
       notice("warning", job.waitingFor && t("Waiting for {0}", job.waitingFor)),
+      job.following && changeLog(job.following, job.state === "JOB_STATE_RUNNING"),
       summary(job, readings),
       map.view(job),
       h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
@@ -77,9 +78,27 @@ function summary(job, readings) {
   );
 }
 
+/**
+ * Only the number of changes is known of a follower that does not run.
+ * @param {Following} following
+ * @param {boolean} isRunning
+ */
+function changeLog({ changes, changesPerSecond, lagSeconds, lagBytes, heldBytes }, isRunning) {
+  /** @param {string} text */
+  const now = (text) => (isRunning ? text : "–");
+  const figures = [
+    figure(t("Lag"), now(duration(lagSeconds))),
+    figure(t("Log left to apply"), now(size(lagBytes))),
+    figure(t("Rate"), now(t("{0} changes/s", short(changesPerSecond)))),
+    figure(t("Changes applied"), whole(changes)),
+    figure(t("Log kept by the source"), now(size(heldBytes))),
+  ];
+  return card({ title: t("Change log"), id: "following" }, h("div", { class: "figures" }, figures));
+}
+
 /** @param {string} stage */
 function stageName(stage) {
-  return stage === "check" || stage === "plan" || stage === "copy" ? t(stage) : stage;
+  return stage === "check" || stage === "plan" || stage === "copy" || stage === "follow" ? t(stage) : stage;
 }
 
 /** @param {Job} job */
