@@ -11,6 +11,7 @@ pub mod drover;
 pub mod live_table;
 pub mod process;
 pub mod proxy;
+pub mod row_log;
 pub mod servers;
 pub mod simulated;
 

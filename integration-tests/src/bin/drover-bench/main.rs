@@ -4,6 +4,7 @@
 mod coordinator;
 mod dolphindb;
 mod files;
+mod follow_mariadb;
 mod json_lines;
 mod lake;
 mod mariadb;
@@ -49,6 +50,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("migrate-postgres", migrate::from_postgres),
     ("migrate-mariadb", migrate::from_mariadb),
     ("sync-small-tables", sync::small_tables),
+    ("follow-mariadb", follow_mariadb::backlog),
     ("coordinator", coordinator::grants),
     ("scaling-out", operations::scaling_out),
     ("rate-limits", operations::rate_limits),
