@@ -2,7 +2,8 @@
 
 use drover_common::{Error, Result};
 
-use super::definitions::{Definitions, LoggedColumn, Tables};
+use super::Origin;
+use super::definitions::{Definition, Definitions, LoggedColumn, Tables, cascades};
 use super::dump::Dump;
 use super::facts::{self, Facts};
 use super::position::Place;
@@ -82,12 +83,8 @@ pub fn notes(facts: &Facts, has_gtids: bool) -> impl Iterator<Item = String> + u
     expiry.into_iter().chain((!has_gtids).then(|| failover.to_owned()))
 }
 
-pub async fn tables(
-    connection: &mut Connection,
-    tables: &Tables,
-    definitions: &Definitions,
-    facts: &Facts,
-) -> Result<()> {
+pub async fn tables(origin: &mut Origin, tables: &Tables, definitions: &Definitions) -> Result<()> {
+    let Origin { connection, facts, is_within_one_system, .. } = origin;
     let sql = "SELECT TABLE_NAME, IF(TABLE_TYPE = 'BASE TABLE', ENGINE, TABLE_TYPE) FROM information_schema.TABLES \
         WHERE TABLE_SCHEMA = DATABASE() AND (ENGINE <> 'InnoDB' OR TABLE_TYPE <> 'BASE TABLE')";
     let mut problems = Vec::new();
@@ -99,15 +96,16 @@ pub async fn tables(
         }
     }
     for (name, table) in tables.iter().filter(|_| !facts.logs_cascades) {
-        let cascading =
-            table.shown.foreign_keys.iter().filter(|key| key.rules.contains("CASCADE") || key.rules.contains("SET"));
-        problems.extend(cascading.map(|key| {
-            format!(
-                "the foreign key {} of {name} has{}, and this server does not log the rows that it changes so; \
-                 MySQL does from 9.6. Make the key RESTRICT",
-                key.name, key.rules
-            )
-        }));
+        for key in table.shown.foreign_keys.iter().filter(|key| cascades(&key.rules)) {
+            let parent = key.local_parent().and_then(|parent| definitions.tables.get(parent));
+            problems.extend(obstacle_to_cascade(parent, *is_within_one_system).map(|obstacle| {
+                format!(
+                    "the foreign key {} of {name} has{}. MySQL logs the rows that this changes only from 9.6, and the \
+                     target cannot repeat it, since {obstacle}. Make the key RESTRICT",
+                    key.name, key.rules
+                )
+            }));
+        }
     }
     let logs_labels = facts.variable("binlog_row_metadata") == "FULL";
     for (name, column) in
@@ -121,4 +119,14 @@ pub async fn tables(
         }
     }
     Error::join(problems.iter().map(|problem| Error::user(format!("{problem}, or leave the table out with --exclude"))))
+}
+
+/// A target of the same system has the same foreign keys, and cascades by itself when the parent's row is changed there.
+pub fn obstacle_to_cascade(parent: Option<&Definition>, is_within_one_system: bool) -> Option<&'static str> {
+    match parent {
+        _ if !is_within_one_system => Some("it is another system"),
+        None => Some("the parent table is not followed"),
+        Some(parent) if parent.key.is_empty() => Some("the parent table has no primary key"),
+        Some(_) => None,
+    }
 }

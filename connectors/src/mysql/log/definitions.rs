@@ -34,6 +34,9 @@ pub struct Definition {
     pub key: Vec<String>,
     /// The most columns that the log may have after the last. MariaDB hides one for each unique key on long values.
     pub hidden_columns: usize,
+    /// The columns that foreign keys refer to which cascade, or set NULL.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cascading: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,19 +68,28 @@ pub enum Redefinition {
     Table {
         table: String,
         definition: Definition,
+        /// The table and the columns that each of its cascading foreign keys refers to.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        parents: Vec<(String, Vec<String>)>,
     },
     /// It replaces the column of its name, if there is one.
-    Column {
-        table: String,
-        place: usize,
-        column: LoggedColumn,
-    },
+    Column { table: String, place: usize, column: LoggedColumn },
+    DroppedTable { table: String },
+    DroppedColumn { table: String, column: String },
 }
 
 impl Definitions {
     pub fn of(tables: &Tables, collation: String, sequences: Vec<String>) -> Self {
-        let tables = tables.iter().map(|(name, table)| (name.clone(), Definition::of(table)));
-        Self { version: 1, collation, tables: tables.collect(), sequences }
+        let each = tables.iter().map(|(name, table)| (name.clone(), Definition::of(table)));
+        let mut definitions = Self { version: 1, collation, tables: each.collect(), sequences };
+        for key in tables.values().flat_map(|table| &table.shown.foreign_keys).filter(|key| cascades(&key.rules)) {
+            key.local_parent().into_iter().for_each(|parent| definitions.add_cascade(parent, &key.parent_columns));
+        }
+        definitions
+    }
+
+    fn add_cascade(&mut self, parent: &str, columns: &[String]) {
+        self.tables.get_mut(parent).into_iter().for_each(|parent| parent.cascading.extend_from_slice(columns));
     }
 
     pub fn find(&self, name: &str, scope: &Scope) -> Option<(&String, &Definition)> {
@@ -88,7 +100,14 @@ impl Definitions {
 
     pub fn redefine(&mut self, change: &Redefinition) {
         match change {
-            Redefinition::Table { table, definition } => _ = self.tables.insert(table.clone(), definition.clone()),
+            Redefinition::Table { table, definition, parents } => {
+                self.tables.insert(table.clone(), definition.clone());
+                parents.iter().for_each(|(parent, columns)| self.add_cascade(parent, columns));
+            }
+            Redefinition::DroppedTable { table } => _ = self.tables.remove(table),
+            Redefinition::DroppedColumn { table, column } => {
+                self.tables.get_mut(table).into_iter().for_each(|definition| definition.remove(column));
+            }
             Redefinition::Column { table, place, column } => {
                 self.tables.get_mut(table).into_iter().for_each(|definition| definition.put(*place, column.clone()));
             }
@@ -105,6 +124,7 @@ impl Definition {
             columns: table.columns.iter().map(LoggedColumn::of).collect(),
             key: table.indexes.get("PRIMARY").map(names).unwrap_or_default(),
             hidden_columns: unique().filter(|index| index.kind == "HASH").count(),
+            cascading: Vec::new(),
         };
         let is_plain = |index: &&Index| index.kind == "BTREE" && index.parts.iter().all(|part| part.prefix.is_none());
         definition.choose_key(unique().filter(is_plain).map(names));
@@ -128,8 +148,12 @@ impl Definition {
         self.columns.get(self.place(name)?)
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.columns.retain(|column| column.name != name);
+    }
+
     pub fn put(&mut self, place: usize, column: LoggedColumn) {
-        self.columns.retain(|other| other.name != column.name);
+        self.remove(&column.name);
         self.columns.insert(place.min(self.columns.len()), column);
     }
 
@@ -208,6 +232,11 @@ impl LoggedColumn {
             ..Column::default()
         }
     }
+}
+
+/// Whether a foreign key with these rules changes rows by itself.
+pub fn cascades(rules: &str) -> bool {
+    rules.contains("CASCADE") || rules.contains("SET")
 }
 
 /// Older servers call `utf8mb3` just `utf8`.

@@ -122,6 +122,6 @@ fn advance(place: &mut Place, event: &Event) -> Option<()> {
 pub fn lost_log(why: impl std::fmt::Display) -> Error {
     Error::user(format!(
         "the source's binary log no longer has the position that the target has reached: {why}. If the URL leads to \
-         the right server, changes are lost, and the tables must be copied again"
+         the right server, changes are lost, and the tables must be copied again: use --release, and then --overwrite"
     ))
 }

@@ -79,10 +79,15 @@ impl Interpreter {
         let (name, definition) = self.definitions.find(name, &self.origin.scope).ok_or_else(|| {
             Error::user(
                 "the log has rows of this table, but it was neither copied nor made by a statement in the log. If the \
-                 account may not read it, leave it out with --exclude; else copy the tables again",
+                 account may not read it, leave it out with --exclude; else copy the tables again: use --release, and then --overwrite",
             )
         })?;
         let (name, definition) = (name.clone(), definition.clone());
+        if !(definition.cascading.is_empty() || self.origin.facts.logs_cascades || self.origin.is_within_one_system) {
+            return Err(Error::user(
+                "foreign keys cascade from this table, and the server no longer logs what they change",
+            ));
+        }
         let id = self.announce(&name, &definition, events).await?;
         let format = Some(Arc::new(RowFormat::new(id, &definition, map, &self.origin.facts)?));
         self.tables.insert(name, Known { id, is_announced: true, format: format.clone() });
@@ -132,9 +137,11 @@ impl Interpreter {
             Effect::Alter(changes) => {
                 for (redefinition, alteration) in changes {
                     if let Some(known) = self.tables.get_mut(&alteration.table.name) {
-                        (known.is_announced, known.format) = (false, None);
+                        known.is_announced = false;
                     }
                     self.definitions.redefine(&redefinition);
+                    // A new table's foreign keys concern its parents.
+                    self.tables.values_mut().for_each(|known| known.format = None);
                     self.redefinitions.push(redefinition);
                     events.push(Event::Alter(Box::new(alteration)));
                 }
@@ -184,12 +191,12 @@ fn refusal(stop: Stop, sql: &str) -> Error {
         ),
         Stop::ChangesRows(what) => format!(
             "the source ran a statement that {what}: {statement}. {KEPT}. Only a new table, a new column, a wider type \
-             and TRUNCATE are followed, so the tables must be copied again"
+             and TRUNCATE are followed, so the tables must be copied again: use --release, and then --overwrite"
         ),
         // The statement holds the user's values.
         Stop::Write => format!(
             "a session of the source logged a write as a statement, and not as rows. {KEPT}. Have all sessions keep \
-             binlog_format = ROW, and copy the tables again"
+             binlog_format = ROW, and copy the tables again: use --release, and then --overwrite"
         ),
     })
 }

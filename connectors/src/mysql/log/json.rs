@@ -117,13 +117,9 @@ impl JsonPrinter<'_> {
                 let at = Moment::of_packed_time(packed()?);
                 format!("{}{}", if at.is_negative { "-" } else { "" }, clock(&at))
             }
-            (types::VAR_STRING, _) => {
-                self.string(bytes);
-                return Some(());
-            }
             _ => {
                 let lines = bytes.chunks(57).map(|line| base64::engine::general_purpose::STANDARD.encode(line));
-                format!("base64:type{type_code}:{}", lines.collect::<Vec<_>>().join("\n"))
+                format!("base64:type{type_code}:{}", lines.collect::<Vec<_>>().join("\\n"))
             }
         };
         self.out.extend(format!("\"{text}\"").bytes());

@@ -68,12 +68,15 @@ impl Origin {
     }
 
     /// The tables as they are now.
-    async fn definitions(&mut self, tables: &Tables) -> Result<Definitions> {
+    async fn definitions(&mut self, migration: &Migration<'_>) -> Result<(Definitions, Tables)> {
+        let mut catalog = Catalog::read(migration.source, migration.patterns).await?;
+        catalog.read_definitions().await?;
         let client = &mut self.connection.client;
         let collation = client.query("SELECT @@collation_database").await?.value().unwrap_or_default();
         let sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE = 'SEQUENCE'";
         let sequences = client.query(sql).await?.rows.into_iter().flatten().flatten();
-        Ok(Definitions::of(tables, collation, sequences.filter(|name| self.scope.takes(name)).collect()))
+        let sequences = sequences.filter(|name| self.scope.takes(name)).collect();
+        Ok((Definitions::of(&catalog.tables, collation, sequences), catalog.tables))
     }
 }
 
@@ -81,15 +84,13 @@ impl Origin {
 impl ChangeLog for Mysql {
     async fn check(&self, migration: &Migration<'_>) -> Result<()> {
         let mut origin = Origin::connect(migration).await?;
-        let mut catalog = Catalog::read(migration.source, migration.patterns).await?;
-        catalog.read_definitions().await?;
-        let definitions = origin.definitions(&catalog.tables).await?;
+        let (definitions, tables) = origin.definitions(migration).await?;
         let Origin { connection, facts, scope, .. } = &mut origin;
         let mut problems: Vec<Error> = checks::settings(facts).err().into_iter().collect();
         if facts.keeps_log() {
             problems.extend(checks::access(connection, facts, &scope.database).await.err());
         }
-        problems.extend(checks::tables(connection, &catalog.tables, &definitions, facts).await.err());
+        problems.extend(checks::tables(&mut origin, &tables, &definitions).await.err());
         Error::join(problems)
     }
 
@@ -99,8 +100,7 @@ impl ChangeLog for Mysql {
         let start = snapshot::log_position(&token).ok_or_else(|| Error::user(NO_POSITION))?;
         // The snapshot keeps its tables from being altered. One that is made meanwhile comes by the log.
         let mut origin = Origin::connect(migration).await?;
-        let tables = Catalog::read(migration.source, migration.patterns).await?.tables;
-        let mut definitions = origin.definitions(&tables).await?;
+        let (mut definitions, _) = origin.definitions(migration).await?;
         let copied: std::collections::HashSet<&String> = inventory.tables.iter().map(|table| &table.name).collect();
         definitions.tables.retain(|name, _| copied.contains(name));
 

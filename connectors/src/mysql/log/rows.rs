@@ -1,7 +1,7 @@
 //! Cuts the log's row events into the changes of single rows.
 
 use drover_common::{Error, Result};
-use drover_connector_api::changes::{Cell, Event, Row, RowBuilder, TableId};
+use drover_connector_api::changes::{Cascading, Cell, Event, Row, RowBuilder, TableId};
 use mysql_common::io::ParseBuf;
 
 use super::cells::Packing;
@@ -19,6 +19,8 @@ pub struct RowFormat {
     packings: Vec<Packing>,
     /// Any after these are hidden.
     columns: usize,
+    /// The places of the columns whose changes cascade to rows that the log leaves out.
+    cascading: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -46,23 +48,27 @@ impl RowFormat {
             packings.push(packing.map_err(|why| Error::user(format!("its column {} {why}", column.name)))?);
         }
         packings.resize_with(mapped.len(), || Packing::Fixed(8));
-        Ok(Self { id, description: map.description.to_vec(), packings, columns })
+        let cascading =
+            definition.cascading.iter().filter(|_| !facts.logs_cascades).filter_map(|name| definition.place(name));
+        Ok(Self { id, description: map.description.to_vec(), packings, columns, cascading: cascading.collect() })
     }
 }
 
 fn changed_unseen(how: String) -> Error {
-    Error::user(format!("{how}, so it was changed by a statement that is not in the log. Copy the tables again"))
+    Error::user(format!("{how}, so it was changed by a statement that is not in the log. Copy the tables again: use --release, and then --overwrite"))
 }
 
 fn not_whole(setting: &str) -> Error {
     Error::user(format!(
-        "a session of the source has logged only a part of a row. Have all sessions keep {setting}, and copy the tables again"
+        "a session of the source has logged only a part of a row. Have all sessions keep {setting}, and copy the tables again: use --release, and then --overwrite"
     ))
 }
 
 impl RowCutter {
     pub fn cut(&mut self, format: &RowFormat, kind: u8, body: &[u8], events: &mut Vec<Event>) -> Result<()> {
+        const INSERT: u8 = 0;
         const UPDATE: u8 = 1;
+        const NO_FOREIGN_KEY_CHECKS: u8 = 2;
         let first_of_three = match kind {
             kinds::PARTIAL_UPDATE => return Err(not_whole("binlog_row_value_options = ''")),
             ..kinds::INSERT => kinds::OLD_INSERT,
@@ -87,18 +93,26 @@ impl RowCutter {
         let inflated =
             (kind >= kinds::COMPRESSED_OLD_INSERT).then(|| inflate(rest.0).ok_or_else(broken)).transpose()?;
         let mut cells = ParseBuf(inflated.as_deref().unwrap_or(rest.0));
+        let (table, mut deleted) = (format.id, Vec::new());
+        let cascading = if body[6] & NO_FOREIGN_KEY_CHECKS == 0 { &format.cascading[..] } else { &[] };
         while !cells.is_empty() {
             let row = self.row(format, &mut cells).ok_or_else(broken)?;
-            events.push(match verb {
-                0 => Event::Insert(format.id, row),
-                UPDATE => Event::Update {
-                    table: format.id,
-                    old: Some(row),
-                    new: self.row(format, &mut cells).ok_or_else(broken)?,
-                },
-                _ => Event::Delete(format.id, row),
-            });
+            match verb {
+                INSERT => events.push(Event::Insert(table, row)),
+                UPDATE => {
+                    let new = self.row(format, &mut cells).ok_or_else(broken)?;
+                    events.push(
+                        match cascading.iter().any(|place| row.cells().nth(*place) != new.cells().nth(*place)) {
+                            true => Event::Cascading(table, Cascading::Update { old: row, new }),
+                            false => Event::Update { table, old: Some(row), new },
+                        },
+                    );
+                }
+                _ if cascading.is_empty() => events.push(Event::Delete(table, row)),
+                _ => deleted.push(row),
+            }
         }
+        events.extend((!deleted.is_empty()).then_some(Event::Cascading(table, Cascading::Deletes(deleted))));
         Ok(())
     }
 

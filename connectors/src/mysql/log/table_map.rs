@@ -31,7 +31,6 @@ pub mod types {
     pub const ENUM: u8 = 247;
     pub const SET: u8 = 248;
     pub const BLOB: u8 = 252;
-    pub const VAR_STRING: u8 = 253;
     pub const CHAR: u8 = 254;
     pub const GEOMETRY: u8 = 255;
 }

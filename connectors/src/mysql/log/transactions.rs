@@ -90,7 +90,7 @@ impl Transactions {
             kinds::INCIDENT => {
                 return Err(Error::user(
                     "the source has noted in its binary log that changes are missing from it, so the tables must be \
-                     copied again",
+                     copied again: use --release, and then --overwrite",
                 ));
             }
             kind if kinds::is_harmless(kind) || event.may_be_skipped() => {}

@@ -48,7 +48,7 @@ impl Definition {
         match is_wide_enough {
             true => Ok(Vec::new()),
             false => Err(Error::user(format!(
-                "the source has widened {}.{}, and SQLite cannot change a column; copy the tables again",
+                "the source has widened {}.{}, and SQLite cannot change a column; copy the tables again: use --release, and then --overwrite",
                 self.name, column.name
             ))),
         }

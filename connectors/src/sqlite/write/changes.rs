@@ -116,7 +116,7 @@ impl Batches {
             return Ok(());
         }
         Err(Error::user(format!(
-            "{} in the target lacks a row that the source has changed, so something else has written there. Copy the tables again",
+            "{} in the target lacks a row that the source has changed, so something else has written there. Copy the tables again: use --release, and then --overwrite",
             table.name
         )))
     }

@@ -25,6 +25,7 @@ macro_rules! on_all {
     };
 }
 
+mod binlog;
 mod charsets;
 mod checks;
 mod conformance;

@@ -5,7 +5,7 @@ mod tables;
 mod widening;
 mod words;
 
-use drover_connector_api::changes::Alteration;
+use drover_connector_api::changes::{Alteration, AlterationKind};
 use drover_connector_api::sql::{Syntax, Token, unquote};
 
 use self::words::{Name, Words};
@@ -121,7 +121,11 @@ impl Context<'_> {
             stop_if(is_taken && object.is("sequence") && verb.is_at("create"), "makes a sequence")?;
             harmless_if(is_taken)
         } else if verb.is_at("drop") {
-            stop_if(names().any(|name| self.followed(&name).is_some()), "drops a table")
+            let dropped = |(name, definition): (&String, &Definition)| {
+                let (table, kind) = (definition.source_table(name), AlterationKind::DroppedTable);
+                (Redefinition::DroppedTable { table: name.clone() }, Alteration { table, kind, statements: Vec::new() })
+            };
+            Ok(Effect::Alter(names().filter_map(|name| self.followed(&name)).map(dropped).collect()))
         } else if verb.is_at("rename") {
             let moves_followed = |mut item: Words| {
                 item.qualified_name().is_some_and(|name| self.followed(&name).is_some())

@@ -1,11 +1,13 @@
-//! The statements that are followed: a new table, a new column, and a wider one.
+//! The statements that are followed: a new table, and a column that is new, wider or gone.
 
 use drover_connector_api::changes::{Alteration, AlterationKind};
-use drover_connector_api::schema::{Column, Index};
+use drover_connector_api::migration::SourceTable;
+use drover_connector_api::schema::Index;
 
 use super::column::{self, Parsed};
 use super::words::Words;
 use super::{Context, Effect, Stop, widening};
+use crate::mysql::log::checks::obstacle_to_cascade;
 use crate::mysql::log::definitions::{Definition, Redefinition};
 use crate::mysql::quote;
 
@@ -18,8 +20,8 @@ impl Context<'_> {
         if let Some(model) = self.model(words) {
             let (model, definition) = model?;
             let statement = format!("CREATE TABLE {} LIKE {}", quote::name(name), quote::name(model));
-            let columns = definition.source_table(name).schema.columns;
-            return Ok(new_table(name, definition.clone(), columns, Vec::new(), statement));
+            let definition = Definition { cascading: Vec::new(), ..definition.clone() };
+            return Ok(new_table(definition.source_table(name), definition, Vec::new(), statement));
         }
         let list = words.group().ok_or(UNKNOWN)?;
         // MySQL adds this where rows follow.
@@ -27,11 +29,6 @@ impl Context<'_> {
             Words(if words.has("transaction") { &words.0[..words.0.len().saturating_sub(2)] } else { words.0 });
         if option(options, "engine").is_some_and(|engine| engine != "innodb") || options.has("versioning select") {
             return Err(Stop::ChangesRows("makes a table that is not a plain InnoDB table"));
-        }
-        if !self.facts.logs_cascades && list.items().into_iter().any(cascades) {
-            return Err(Stop::ChangesRows(
-                "makes a foreign key that cascades, and this server does not log what that does",
-            ));
         }
         let (charset, collation) = (option(options, "charset set"), option(options, "collate"));
         let is_inherited = charset.is_none() && collation.is_none();
@@ -75,7 +72,27 @@ impl Context<'_> {
         let inherited = if is_inherited { format!("COLLATE={} ", definition.collation) } else { String::new() };
         let statement =
             format!("CREATE TABLE {} ({}) {inherited}{}", quote::name(name), self.sql(list), self.sql(options));
-        Ok(new_table(name, definition, columns, unique, statement))
+        let mut table = definition.source_table(name);
+        (table.schema.columns, table.schema.indexes) = (columns, unique.into_iter().map(Index::unique).collect());
+        let cascading = list.items().into_iter().filter(|item| !self.facts.logs_cascades && cascades(*item));
+        let parents = cascading.map(|key| self.parent(key, (name, &definition))).collect::<Result<_, _>>()?;
+        Ok(new_table(table, definition, parents, statement))
+    }
+
+    /// The table and the columns that a new table's cascading foreign key refers to.
+    fn parent(&self, mut key: Words, own: (&str, &Definition)) -> Result<(String, Vec<String>), Stop> {
+        key.skip_to("references");
+        let name = key.take().and_then(|_| key.qualified_name()).ok_or(UNKNOWN)?;
+        let columns = key.group().and_then(|list| list.items().into_iter().map(|mut part| part.name()).collect());
+        let is_own = self.is_in_database(&name) && self.scope.is_same_name(&name.own, own.0);
+        let parent =
+            if is_own { Some(own) } else { self.followed(&name).map(|(name, parent)| (name.as_str(), parent)) };
+        match parent.filter(|(_, parent)| obstacle_to_cascade(Some(parent), self.is_within_one_system).is_none()) {
+            Some((name, _)) => Ok((name.to_owned(), columns.ok_or(UNKNOWN)?)),
+            None => Err(Stop::ChangesRows(
+                "makes a foreign key whose cascades are neither logged nor repeated in the target",
+            )),
+        }
     }
 
     /// The table after `LIKE`.
@@ -90,6 +107,10 @@ impl Context<'_> {
         let (mut definition, mut changes, mut has_harmless_part) = (definition.clone(), Vec::new(), false);
         for mut item in words.items().into_iter().filter(|item| !item.is_at("algorithm lock")) {
             let (start, is_new) = (item, item.is_at("add"));
+            if let Some(column) = dropped_column(item) {
+                changes.extend(drop_column(name, &mut definition, &column)?);
+                continue;
+            }
             if !item.eat("add modify change") || item.is_at(NO_COLUMN) || item.is_at("system period") {
                 self.judge_other_part(start)?;
                 has_harmless_part = true;
@@ -147,7 +168,10 @@ impl Context<'_> {
         // More options may follow the first without a comma.
         let is_harmless =
             (is_listed || is_constraint) && !part.has("charset character collate convert primary versioning");
-        match is_harmless && (self.facts.logs_cascades || !cascades(part)) {
+        // Where the target cascades by itself, it must have just the source's keys.
+        let has_cascades = self.definitions.tables.values().any(|table| !table.cascading.is_empty());
+        let changes_cascades = cascades(part) || has_cascades && part.is_at("drop") && part.has("foreign");
+        match is_harmless && (self.facts.logs_cascades || !changes_cascades) {
             true => Ok(()),
             false => Err(Stop::ChangesRows("is not one of the changes that are followed")),
         }
@@ -197,16 +221,34 @@ impl Context<'_> {
 }
 
 fn new_table(
-    name: &str,
+    table: SourceTable,
     definition: Definition,
-    columns: Vec<Column>,
-    unique: Vec<Vec<String>>,
+    parents: Vec<(String, Vec<String>)>,
     statement: String,
 ) -> Effect {
-    let mut table = definition.source_table(name);
-    (table.schema.columns, table.schema.indexes) = (columns, unique.into_iter().map(Index::unique).collect());
-    let alteration = Alteration { table, kind: AlterationKind::NewTable, statements: vec![statement] };
-    Effect::Alter(vec![(Redefinition::Table { table: name.to_owned(), definition }, alteration)])
+    let redefinition = Redefinition::Table { table: table.name.clone(), definition, parents };
+    Effect::Alter(vec![(
+        redefinition,
+        Alteration { table, kind: AlterationKind::NewTable, statements: vec![statement] },
+    )])
+}
+
+/// The name in a `DROP COLUMN`.
+fn dropped_column(mut item: Words) -> Option<String> {
+    let is_column = item.eat("drop") && (item.eat("column") || !(item.is_at(NO_COLUMN) || item.is_at("system period")));
+    item.eat_phrase("if exists");
+    item.name().filter(|_| is_column)
+}
+
+fn drop_column(table: &str, definition: &mut Definition, name: &str) -> Result<Option<(Redefinition, Alteration)>, Stop> {
+    let Some(column) = definition.column(name).map(|column| column.name.clone()) else { return Ok(None) };
+    if definition.key.contains(&column) {
+        return Err(Stop::ChangesRows("drops a column of the key by which rows are found"));
+    }
+    definition.remove(&column);
+    let kind = AlterationKind::DroppedColumn(column.clone());
+    let alteration = Alteration { table: definition.source_table(table), kind, statements: Vec::new() };
+    Ok(Some((Redefinition::DroppedColumn { table: table.to_owned(), column }, alteration)))
 }
 
 /// The value after one of these words among a table's options.

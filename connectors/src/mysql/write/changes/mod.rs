@@ -1,7 +1,7 @@
 //! Applies batches of changes, each as one XA transaction.
 //!
 //! A changed row is deleted and loaded again, since the server does both in bulk. Foreign keys are not checked, so
-//! nothing cascades, and tables may come in any order.
+//! tables may come in any order, and nothing cascades but the changes that ask for it.
 
 mod deletes;
 mod literals;
@@ -140,7 +140,7 @@ fn named_columns(table: &Table, names: &[String]) -> Result<Vec<super::column::T
 
 fn missing_rows(table: &Table) -> Error {
     Error::user(format!(
-        "{} in the target lacks a row that the source has changed, so something else has written there. Copy the tables again",
+        "{} in the target lacks a row that the source has changed, so something else has written there. Copy the tables again: use --release, and then --overwrite",
         table.name
     ))
 }
@@ -176,6 +176,14 @@ impl Applier for Batches {
             Some(rows) => self.insert(&table, rows, rejects).await,
             None => Ok(()),
         }
+    }
+
+    async fn cascade(&mut self, changed: &ChangedTable, rows: ChangedRows, rejects: &mut Rejects) -> Result<()> {
+        let (table, sink) = (self.table(&changed.sql).await?, self.sink.clone());
+        let link = self.link()?;
+        link.client().execute("SET foreign_key_checks = 1").await?;
+        updates::in_order(&sink, link, &table, changed.key.len(), rows, rejects).await?;
+        Ok(link.client().execute("SET foreign_key_checks = 0").await.map(drop)?)
     }
 
     async fn prepare(&mut self) -> Result<Receipt> {

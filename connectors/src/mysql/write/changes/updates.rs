@@ -5,9 +5,9 @@
 
 use drover_common::Result;
 use drover_connector_api::Rejects;
-use drover_connector_api::changes::Updates;
+use drover_connector_api::changes::{ChangedRows, Updates};
 
-use super::literals::{Literals, all_equal};
+use super::literals::{Constants, Literals, Operand, all_equal};
 use super::missing_rows;
 use crate::mysql::quote;
 use crate::mysql::wire::{self, Client, Reply};
@@ -29,24 +29,12 @@ pub async fn run(
     for Updates { rows, .. } in updates {
         let mut literals = Literals::open(sink, link, table, rows).await?;
         while let Some(rows) = literals.next(rejects).await? {
-            let (key, changed) = literals.columns.split_at(key_length);
-            for mut row in rows {
-                let values =
-                    row.split_off(key_length).into_iter().map(|value| value.unwrap_or_else(|| b"NULL".to_vec()));
-                let values: Vec<(String, Vec<u8>)> = changed.iter().map(|column| column.name()).zip(values).collect();
-                let filter = [b" WHERE ".to_vec(), all_equal(key, &row)].concat();
-                let set: Vec<Vec<u8>> =
-                    values.iter().map(|(name, value)| [name.as_bytes(), &value[..]].join(&b'=')).collect();
-                let sql =
-                    [format!("UPDATE {} SET ", table.name).into_bytes(), set.join(&b','), filter.clone()].concat();
-                match execute(link.client(), &sql).await {
-                    // The first number is that of the rows matched, in every language.
-                    Ok(reply) if reply.info.chars().find(char::is_ascii_digit) == Some('1') => {}
-                    Ok(_) => return Err(missing_rows(table)),
+            for change in rows.into_iter().map(|row| Change::new(&literals.columns, key_length, row)) {
+                match change.run(link.client(), table).await {
                     Err(failure) if failure.code() == Some(DUPLICATE_KEY) => {
-                        waiting.push(take_out(link.client(), table, &filter, &values, waiting.len()).await?);
+                        waiting.push(take_out(link.client(), table, &change, waiting.len()).await?);
                     }
-                    Err(failure) => return Err(failure.at(&table.name)),
+                    outcome => judge(outcome, table)?,
                 }
             }
         }
@@ -55,6 +43,57 @@ pub async fn run(
         execute(link.client(), &insert).await.map_err(|failure| failure.at(&table.name))?;
     }
     Ok(())
+}
+
+/// Changes rows just as the source did, so that none collides. One that has only its key is deleted.
+pub async fn in_order(
+    sink: &Shared,
+    link: &mut Link,
+    table: &Table,
+    key_length: usize,
+    rows: ChangedRows,
+    rejects: &mut Rejects,
+) -> Result<()> {
+    let mut literals = Literals::open(sink, link, table, rows).await?;
+    while let Some(rows) = literals.next(rejects).await? {
+        for row in rows {
+            judge(Change::new(&literals.columns, key_length, row).run(link.client(), table).await, table)?;
+        }
+    }
+    Ok(())
+}
+
+struct Change {
+    /// From `WHERE` on.
+    filter: Vec<u8>,
+    /// The quoted name and the new value of each column that is set.
+    values: Vec<(String, Vec<u8>)>,
+}
+
+impl Change {
+    fn new(columns: &[Operand], key_length: usize, mut row: Constants) -> Self {
+        let (key, changed) = columns.split_at(key_length);
+        let values = row.split_off(key_length).into_iter().map(|value| value.unwrap_or_else(|| b"NULL".to_vec()));
+        let values = changed.iter().map(Operand::name).zip(values).collect();
+        Self { filter: [b" WHERE ".to_vec(), all_equal(key, &row)].concat(), values }
+    }
+
+    /// Returns whether the row was there.
+    async fn run(&self, client: &mut Client, table: &Table) -> wire::Result<bool> {
+        if self.values.is_empty() {
+            let sql = [format!("DELETE FROM {}", table.name).as_bytes(), &self.filter].concat();
+            return Ok(execute(client, &sql).await?.affected > 0);
+        }
+        let set: Vec<Vec<u8>> =
+            self.values.iter().map(|(name, value)| [name.as_bytes(), &value[..]].join(&b'=')).collect();
+        let sql = [format!("UPDATE {} SET ", table.name).as_bytes(), &set.join(&b','), &self.filter].concat();
+        // The first number is that of the rows matched, in every language.
+        Ok(execute(client, &sql).await?.info.chars().find(char::is_ascii_digit) == Some('1'))
+    }
+}
+
+fn judge(was_there: wire::Result<bool>, table: &Table) -> Result<()> {
+    if was_there.map_err(|failure| failure.at(&table.name))? { Ok(()) } else { Err(missing_rows(table)) }
 }
 
 async fn execute(client: &mut Client, sql: &[u8]) -> wire::Result<Reply> {
@@ -66,8 +105,7 @@ async fn execute(client: &mut Client, sql: &[u8]) -> wire::Result<Reply> {
 async fn take_out(
     client: &mut Client,
     table: &Table,
-    filter: &[u8],
-    values: &[(String, Vec<u8>)],
+    Change { filter, values }: &Change,
     number: usize,
 ) -> Result<Vec<u8>> {
     let stored = table.columns().iter().chain(&table.omitted).filter(|column| !column.generated);
