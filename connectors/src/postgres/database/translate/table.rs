@@ -69,7 +69,8 @@ impl Writing<'_> {
         let mut statements = Statements {
             table: table.name.clone(),
             bytes: source.size.bytes,
-            last: vec![format!("ANALYZE {sql}")],
+            // GaussDB does not analyse in a transaction, so that is left to its autovacuum.
+            last: Vec::from_iter((self.server.dialect == Dialect::Postgres).then(|| format!("ANALYZE {sql}"))),
             generated: computing.generated.keys().cloned().collect(),
             ..Default::default()
         };
@@ -95,7 +96,7 @@ impl Writing<'_> {
         statements
     }
 
-    fn define(
+    pub(super) fn define(
         &mut self,
         table: &TableSchema,
         column: &Column,
@@ -129,7 +130,7 @@ impl Writing<'_> {
         sql
     }
 
-    fn type_of(&self, column: &Column) -> String {
+    pub(super) fn type_of(&self, column: &Column) -> String {
         match (column.ignores_case, self.server.caseless, type_sql(&column.type_)) {
             (true, Caseless::Citext, _) => "citext".to_owned(),
             (true, Caseless::Collation, type_) => format!("{type_} COLLATE {COLLATION}"),
@@ -143,7 +144,7 @@ impl Writing<'_> {
     }
 
     /// The conditions that the source's type held its values to, and the target's does not.
-    fn limits(&mut self, table: &TableSchema, column: &Column) -> Vec<String> {
+    pub(super) fn limits(&mut self, table: &TableSchema, column: &Column) -> Vec<String> {
         let (name, mut limits) = (identifier(&column.name), Vec::new());
         let lacks_length =
             self.server.dialect == Dialect::Gauss || column.ignores_case && self.server.caseless == Caseless::Citext;
@@ -166,7 +167,7 @@ impl Writing<'_> {
     fn default(&mut self, table: &TableSchema, column: &Column) -> Option<String> {
         Some(match &column.default {
             None => return self.translator.default(table, column, self.losses),
-            Some(DefaultValue::Text(text)) if text.contains('\0') => {
+            Some(DefaultValue::Text(text)) if self.server.constant(text, Kind::Text).is_none() => {
                 self.losses.add("defaults", &table.name, &column.name);
                 return None;
             }
