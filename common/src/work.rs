@@ -230,7 +230,7 @@ impl StageKind {
         match self {
             Self::Sequences | Self::Indexes | Self::Constraints | Self::Statistics => Tolerance::GoesOn,
             Self::Programs | Self::Triggers => Tolerance::GoesOn,
-            Self::Swap | Self::PostSql | Self::Follow | Self::Release => Tolerance::NeedsAll,
+            Self::Swap | Self::PostSql | Self::Follow | Self::Release | Self::Cleanup => Tolerance::NeedsAll,
             _ => Tolerance::Stops,
         }
     }

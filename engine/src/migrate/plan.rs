@@ -2,9 +2,9 @@
 
 use drover_common::Result;
 use drover_common::job::Verify;
-use drover_common::work::{Spec, Split, Stage, StageKind};
+use drover_common::work::{Spec, Split, Stage, StageKind, Work};
 use drover_connector_api::migration::{BUNDLE_BYTES, Conversion, Inventory, SourceTable, bundle_label, bundles};
-use drover_connector_api::sql::NamedTarget;
+use drover_connector_api::sql::{NamedTarget, Size};
 use drover_connector_api::{Plan, PlanRequest};
 use serde::{Deserialize, Serialize};
 
@@ -36,16 +36,24 @@ pub fn target_tables(split: &Split) -> Result<Vec<String>> {
 /// Only tables that are found equal replace the old ones, and nothing may change their rows before that.
 fn take_late_stages(stages: &mut Vec<Stage>) -> Vec<Stage> {
     let triggers: Vec<Stage> = stages.extract_if(.., |stage| stage.kind == StageKind::Triggers).collect();
-    let swap = stages.iter().position(|stage| stage.kind == StageKind::Swap).unwrap_or(stages.len());
-    stages.drain(swap..).chain(triggers).collect()
+    let late = stages.iter().position(|stage| [StageKind::Swap, StageKind::Cleanup].contains(&stage.kind));
+    stages.drain(late.unwrap_or(stages.len())..).chain(triggers).collect()
 }
 
 impl Ends {
     pub(super) async fn plan_all(&self, channels: u32) -> Result<Plan> {
-        self.plan_from(self.schema.inventory(&self.migration()).await?, channels).await
+        let inventory = self.schema.inventory(&self.migration()).await?;
+        // A snapshot that no session can join is lost with its workers, so a resume is no rare case.
+        let proves_resume = inventory.snapshot.is_some() && !self.source.database.shares_snapshots();
+        self.plan_with(inventory, channels, proves_resume).await
     }
 
-    pub(crate) async fn plan_from(&self, mut inventory: Inventory, channels: u32) -> Result<Plan> {
+    /// For a follower, whose log makes up for a resume.
+    pub(crate) async fn plan_from(&self, inventory: Inventory, channels: u32) -> Result<Plan> {
+        self.plan_with(inventory, channels, false).await
+    }
+
+    async fn plan_with(&self, mut inventory: Inventory, channels: u32, proves_resume: bool) -> Result<Plan> {
         let is_translated = self.target_database().is_some() && !self.is_within_one_system();
         if is_translated || self.reshaping.is_asked_for() {
             self.reshaping.apply(&mut inventory, self.schema_target())?;
@@ -73,9 +81,19 @@ impl Ends {
         if self.verify != Verify::No {
             let comparisons = self.comparisons(&tables, channels, &plan).await?;
             verify::add_stage(&mut plan.after, comparisons);
+        } else if proves_resume && plan.splits.len() > 1 {
+            plan.after.push(self.reverification(&tables, &plan).await?);
         }
         plan.after.extend(after_verifying);
         Ok(plan)
+    }
+
+    /// It seldom runs, so no query is spent on cutting the tables into ranges.
+    async fn reverification(&self, tables: &[&SourceTable], plan: &Plan) -> Result<Stage> {
+        let uncut = |table: &&SourceTable| SourceTable { size: Size { rows: 0, ..table.size }, ..(*table).clone() };
+        let uncut: Vec<SourceTable> = tables.iter().map(uncut).collect();
+        let comparisons = self.comparisons(&uncut.iter().collect::<Vec<_>>(), 1, plan).await?;
+        Ok(Stage { kind: StageKind::Reverify, tasks: comparisons.into_iter().map(Work::Compare).collect() })
     }
 
     /// The source has planned them already for a target of its own system.

@@ -1,6 +1,6 @@
 //! `--overwrite`: the new tables are loaded beside the old ones, and one `RENAME` puts them all in place.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use drover_common::Result;
 use drover_common::footprint::digest;
@@ -86,14 +86,14 @@ impl Staging {
         let into_place =
             |table: &NewTable| format!("{} TO {}", quote::name(&staged_name(table.name)), quote::name(table.name));
         let moves: Vec<String> = away.chain(schema.tables.iter().map(into_place)).collect();
-        let mut tidying: Vec<String> =
-            self.replaced.values().map(|new| format!("DROP TABLE IF EXISTS {}", old_name(new))).collect();
-        // The foreign keys of tables that stay have followed the old ones. A new one fetches them by taking that name.
-        let parents: BTreeSet<&String> = schema.referring.values().flatten().map(|key| &key.parent).collect();
-        let fetch = |new: &String| format!("RENAME TABLE {0} TO {1}, {1} TO {0}", quote::name(new), old_name(new));
-        tidying.extend(parents.into_iter().map(fetch));
-        let rename = vec!["SET lock_wait_timeout = 10".to_owned(), format!("RENAME TABLE {}", moves.join(", "))];
-        let tidying = schema.settings.iter().cloned().chain(tidying).collect();
+        let drops = self.replaced.values().map(|new| format!("DROP TABLE IF EXISTS {}", old_name(new)));
+        // The foreign keys of tables that stay, in any database, have followed the old ones. A new one fetches them by
+        // taking that name for a moment.
+        let fetch = |new: &String| format!("{0} TO {1}, {1} TO {0}", quote::name(new), old_name(new));
+        let fetches: Vec<String> = self.replaced.values().map(fetch).collect();
+        let opening = || schema.settings.iter().cloned().chain(["SET lock_wait_timeout = 5".to_owned()]);
+        let rename = opening().chain([format!("RENAME TABLE {}", moves.join(", "))]).collect();
+        let tidying = opening().chain(drops).chain([format!("RENAME TABLE {}", fetches.join(", "))]).collect();
         Script::series(StageKind::Swap, [Script::new(rename), Script::new(tidying)])
     }
 }

@@ -109,7 +109,7 @@ impl SchemaTarget for Dialect {
 
     async fn add_stages(&self, target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
         translate::add_stages(target, overwrite, inventory).await?;
-        if overwrite && *self == Dialect::Postgres {
+        if overwrite {
             staging::divert_translated(target, inventory).await?;
         }
         Ok(())

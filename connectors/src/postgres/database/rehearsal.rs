@@ -16,7 +16,7 @@ use crate::postgres::literal;
 use crate::postgres::net::Connection;
 
 /// Other sessions queue behind a rehearsal that waits for a table. GaussDB lacks the setting, and has a limit of its own.
-const LIMIT_LOCK_WAIT: &str =
+pub const LIMIT_LOCK_WAIT: &str =
     "SELECT pg_catalog.set_config(name, '5s', true) FROM pg_catalog.pg_settings WHERE name = 'lock_timeout'";
 const RELATIONS: [&str; 5] = ["TABLE", "SEQUENCE", "VIEW", "MATERIALIZED VIEW", "FOREIGN TABLE"];
 

@@ -128,10 +128,8 @@ pub async fn add_stages(
     staging::edit_scripts(inventory, |statements| statements.iter().map(|sql| renaming.apply(sql)).collect())?;
     tables.values_mut().for_each(|table| table.staged_as = Some(renaming.apply(&table.sql)));
     inventory.tables = tables.values().cloned().collect();
-    let (schemas, gets_default_privileges) = (renaming.schemas(), !migration.keep_owners);
-    Swap { schemas, drops, finale, search_path: None, gets_default_privileges }
-        .add_stages(access, target, inventory)
-        .await
+    let (schemas, keeps_owners) = (renaming.schemas(), migration.keep_owners);
+    Swap { schemas, drops, finale, search_path: None, keeps_owners }.add_stages(access, target, inventory).await
 }
 
 /// Takes out what cannot be staged, and returns the statements that follow the swap.

@@ -3,6 +3,7 @@
 mod ddl;
 mod recreate;
 mod source;
+mod staging;
 mod tables;
 mod target;
 mod translate;

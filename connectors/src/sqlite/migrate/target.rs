@@ -22,30 +22,38 @@ pub struct SchemaWork {
     /// Those that are made, as SQL.
     pub tables: Vec<String>,
     pub create: Vec<String>,
+    /// The last number of each table, by its bare name.
+    pub counters: Vec<(String, u64)>,
     pub finish: Vec<String>,
 }
 
 impl SchemaWork {
     /// For a table with `AUTOINCREMENT`, whose highest numbers may have been deleted.
     pub fn set_counter(&mut self, table: &str, last: u64) {
-        // Inserts raise a counter that is there, and never lower it.
-        let (table, last) = (quote::text(table), last.min(i64::MAX.cast_unsigned()));
-        self.create.push(format!("INSERT INTO sqlite_sequence (name, seq) VALUES ({table}, {last})"));
+        self.counters.push((table.to_owned(), last.min(i64::MAX.cast_unsigned())));
     }
 
     /// Rehearses all of it first.
     pub async fn add_stages(self, target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
-        let drops = self.tables.iter().map(|table| format!("DROP TABLE IF EXISTS {table}"));
-        let statements = drops.chain(self.create).collect();
-        let must_be_empty = if overwrite { Vec::new() } else { self.tables };
+        let (work, last_stage) = match overwrite && !self.tables.is_empty() {
+            true => (self.staged(&mut inventory.tables)?, StageKind::Swap),
+            false => (self, StageKind::Indexes),
+        };
+        let drops = work.tables.iter().map(|table| format!("DROP TABLE IF EXISTS {table}"));
+        // Inserts raise a counter that is there, and never lower it.
+        let counter = |(table, last): &(String, u64)| {
+            format!("INSERT INTO sqlite_sequence (name, seq) VALUES ({}, {last})", quote::text(table))
+        };
+        let statements = drops.chain(work.create).chain(work.counters.iter().map(counter)).collect();
+        let must_be_empty = if overwrite { Vec::new() } else { work.tables };
         let create = Script { must_be_empty, ..Script::new(statements) };
-        let all = Script { statements: [&create.statements[..], &self.finish].concat(), ..create.clone() };
+        let all = Script { statements: [&create.statements[..], &work.finish].concat(), ..create.clone() };
         Sqlite.rehearse(target, &all).await?;
         if all.statements.is_empty() {
             return Ok(());
         }
         inventory.before.extend(Script::stage(StageKind::Create, [create])?);
-        inventory.after.extend(Script::stage(StageKind::Finish, [Script::new(self.finish)])?);
+        inventory.after.extend(Script::stage(last_stage, [Script::new(work.finish)])?);
         inventory.after.push(write::cleanup_stage(1)?);
         Ok(())
     }

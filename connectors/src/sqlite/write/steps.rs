@@ -1,7 +1,7 @@
 //! Runs `preSql`, `postSql`, and the DDL that Drover wrote.
 
 use drover_common::work::{Attempt, Receipt, Step, StepKind};
-use drover_common::{Error, Result};
+use drover_common::{Error, ErrorKind, Result};
 use drover_connector_api::Gate;
 use drover_connector_api::database::Script;
 use drover_connector_api::sql::{Located, Statement, WriterKeys};
@@ -25,7 +25,13 @@ pub async fn run(keys: &WriterKeys<Address>, attempt: &Attempt, step: &Step, gat
     } else if let Some(script) = Script::of(step)? {
         let connection = Connection::open(file(script.connection), Purpose::Create).await?;
         let transaction = Transaction::begin(&connection, attempt).await?;
-        run_script(&connection, &script).await?;
+        if !script.is_separable {
+            run_script(&connection, &script).await?;
+        } else if let Err(failures) = Error::join(run_one_by_one(&connection, &script, attempt.number > 1).await?) {
+            // With a grant, the step would count as done if its worker died before it reported the failures.
+            transaction.commit(&connection).await?;
+            return Err(failures);
+        }
         (connection, transaction, Claim { connection: script.connection, may_be_partial: false }.receipt()?)
     } else {
         let statement = keys.statement(step)?;
@@ -63,6 +69,19 @@ async fn run_script(connection: &Connection, script: &Script) -> Result<()> {
         connection.execute(sql).await.map_err(|error| error.context(Script::excerpt(sql)))?;
     }
     Ok(())
+}
+
+/// Returns the failures. `is_repeat` passes over what an earlier run has made.
+async fn run_one_by_one(connection: &Connection, script: &Script, is_repeat: bool) -> Result<Vec<Error>> {
+    let mut failures = Vec::new();
+    for sql in &script.statements {
+        match connection.execute(sql).await.map_err(|error| error.context(Script::excerpt(sql))) {
+            Err(error) if error.kind() != ErrorKind::User => return Err(error),
+            Err(error) if !(is_repeat && error.to_string().contains("already exists")) => failures.push(error),
+            _ => {}
+        }
+    }
+    Ok(failures)
 }
 
 async fn run_statement(file: &Address, attempt: &Attempt, statement: &Statement, gate: &mut dyn Gate) -> Result<()> {

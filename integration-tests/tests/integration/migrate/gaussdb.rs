@@ -70,3 +70,23 @@ fn a_gaussdb_table_is_made_elsewhere_with_its_types_and_key_and_verified() {
         verify(reader, gauss.writer("t", json!({}))).failed_with(&["changed in t: (7), column f", "extra in t: (0)"]);
     }
 }
+
+#[test]
+fn overwrite_keeps_the_old_tables_until_the_new_ones_and_their_counters_are_whole() {
+    let source = Flavor::MariaDb
+        .with("create table t (id int auto_increment primary key, v text); insert into t values (4, 'new')");
+    for gauss in Database::each("create table t (v text); insert into t values ('old')") {
+        let user = Drover::default();
+        let run = |flags: &[&str]| super::command(&user, &super::mysql::url(&source), &gauss.url(), flags);
+        assert_eq!(
+            run(&["--overwrite"]).env("DROVER_FAILPOINT", "after-commit=kill").output().unwrap().status.code(),
+            None
+        );
+        assert_eq!(gauss.sql("select v from t"), "old");
+        for flags in [&["--overwrite", "--resume"][..], &["--overwrite"]] {
+            Finished::from(run(flags).output().unwrap()).succeeded();
+            gauss.sql("insert into t (v) values ('next')");
+            assert_eq!(gauss.sql("select id, v from t order by id"), "4|new\n5|next");
+        }
+    }
+}

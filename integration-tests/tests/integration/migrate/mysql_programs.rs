@@ -107,3 +107,21 @@ fn the_database_keeps_its_default_collation_and_an_enum_its_empty_label() {
         "utf8mb4_unicode_ci|1,2"
     );
 }
+
+#[test]
+fn views_with_subqueries_sequences_and_oracles_routines_arrive() {
+    let source = Flavor::MariaDb.with(
+        "create table t (id int, day date); insert into t values (1, '2020-01-01'); create table u (id int); create sequence q;
+         create view shadow as with u (k) as (select id from t), shadow as (select k from u) select k from shadow;
+         create view above as select k, extract(year from day) y, nextval(q) n from shadow, t;
+         set sql_mode = oracle;\ndelimiter //
+         create package pack as function f return int; end pack//
+         create package body pack as function f return int as begin return 4; end; end pack//",
+    );
+    let target = Flavor::MariaDb.shared().database();
+    for flags in [&[][..], &["--overwrite"]] {
+        migrate(&url(&administrator(&source)), &url(&administrator(&target)), flags).succeeded();
+        assert_eq!(target.sql("select k, y, n > 0 from above; set sql_mode = oracle; select pack.f()"), "1|2020|1\n4");
+    }
+    assert_eq!(source.sql("select nextval(q)"), "1");
+}

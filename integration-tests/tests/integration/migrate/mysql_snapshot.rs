@@ -255,3 +255,45 @@ fn defaults_of_an_empty_table_keep_every_digit_and_character() {
         assert_eq!(other.sql("insert into t default values returning *"), format!(r"1.2345678|{long}|\xff80"));
     }
 }
+
+#[test]
+fn the_workers_snapshot_outlives_the_leader() {
+    let (bank, target) = (Bank::open(Flavor::MariaDb.shared().database()), Flavor::MariaDb.shared().database());
+    let mut cluster = Cluster::start(0);
+    cluster.add_coordinator(Some("after-plan=kill"));
+    cluster.add_coordinator(None);
+    cluster.add_worker(2, None);
+    let mut run = on_cluster(&cluster, &bank.source, &target);
+    cluster.coordinators[0].wait_for_exit();
+    assert!(run.wait_for_exit().success() && run.log().contains("all equal"), "{}", run.log());
+    assert_eq!(target.sql(TOTAL), "0|0");
+}
+
+#[test]
+fn a_resumed_migration_succeeds_only_if_its_copy_is_of_one_moment_or_its_user_takes_it() {
+    for changes in [false, true] {
+        let source = Flavor::MariaDb
+            .with("create table a (v int); create table b (v int); insert into a values (5); insert into b values (5)");
+        let (target, user) = (Flavor::Mysql.shared().database(), Drover::default());
+        let run =
+            |flags: &[&str]| command(&user, &url(&source), &url(&target), &[&["--channels", "1"], flags].concat());
+        let resume = |flags: &[&str]| Finished::from(run(&[&["--resume"], flags].concat()).output().unwrap());
+        assert_eq!(run(&[]).env("DROVER_FAILPOINT", "after-commit=kill").output().unwrap().status.code(), None);
+        let resumed = if changes {
+            source.sql("update a set v = v - 1; update b set v = v + 1");
+            resume(&[]).failed_with(&["the copy is not of one moment", "--overwrite"]);
+            resume(&["--assume", "committed"])
+        } else {
+            resume(&[])
+        };
+        let said = resumed.succeeded().stderr;
+        assert_eq!(
+            (said.contains("all equal"), said.contains("not from one point in time")),
+            (!changes, changes),
+            "{said}"
+        );
+        assert_eq!(target.sql("select a.v + b.v = 10 from a, b"), if changes { "0" } else { "1" });
+        let whole = Finished::from(run(&["--overwrite"]).output().unwrap()).succeeded();
+        assert!(!whole.stderr.contains("verified"), "{}", whole.stderr);
+    }
+}

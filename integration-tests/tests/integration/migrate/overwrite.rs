@@ -107,6 +107,8 @@ fn mysql_swaps_its_tables_with_their_constraints_names_and_the_keys_that_refer_t
         };
         assert_eq!(run(&[]).env("DROVER_FAILPOINT", "after-compare=kill").output().unwrap().status.code(), None);
         assert_eq!(target.sql(STATE), before);
+        let neighbour =
+            flavor.with(&format!("create table far (t int, foreign key (t) references {}.t (id))", target.name));
         // Each of the last steps is cut off once it has taken effect, and so runs twice.
         for hit in [1, 2, 2] {
             let killed =
@@ -115,6 +117,7 @@ fn mysql_swaps_its_tables_with_their_constraints_names_and_the_keys_that_refer_t
         }
         Finished::from(run(&["--resume"]).output().unwrap()).succeeded();
         assert_eq!(target.sql(STATE), source.sql(STATE), "{flavor:?}");
+        assert!(neighbour.sql("insert into far values (1); show create table far").contains("`.`t` (`id`)"));
         assert_eq!(target.sql("show tables; show create table mine"), format!("mine\nt\nu\n{mine}"));
     }
 }

@@ -37,8 +37,10 @@ fn a_file_is_migrated_to_another_with_all_its_schema() {
     migrate(&source.url(), &url, &[]).failed_with(&["already has rows"]);
     migrate(&source.url(), &source.url(), &["--overwrite"]).failed_with(&["the source is the target"]);
     migrate(&source.url(), &url, &["--overwrite"]).succeeded();
+    // A table that is renamed gets its name in quotes.
     let dump = |file: &File| {
-        let mut lines: Vec<String> = file.sql(".dump").lines().map(str::to_owned).collect();
+        let mut lines: Vec<String> =
+            file.sql(".dump").replace("IF NOT EXISTS \"users\"", "users").lines().map(str::to_owned).collect();
         lines.sort();
         (lines, file.sql("pragma user_version"))
     };
@@ -112,4 +114,35 @@ fn mysql_is_migrated_to_a_file() {
     assert_eq!(target.sql("select * from t"), "5|18446744073709551615|-100:00:00|2024-01-31 08:00:00.5|0.1|Ann");
     assert_eq!(target.sql("select * from child; pragma foreign_key_check"), "ANN");
     assert_eq!(target.sql("select count(*) from pragma_index_list('t') where \"unique\""), "1");
+}
+
+#[test]
+fn a_unique_index_that_the_rows_break_costs_only_itself_and_never_the_old_tables() {
+    let source = Database::with(
+        "create table t (id int primary key, f float8, v int); insert into t values (1, 0, 1), (2, 1, 2);
+         create unique index v on t (v); create index f on t (f)",
+    );
+    let (target, user) = (File::missing(), Drover::default());
+    let run = |flags: &[&str], failpoint: &str| {
+        let mut command = user.command(&[&["migrate", &source.url(), &target.url()], flags].concat());
+        Finished::from(
+            command.envs((!failpoint.is_empty()).then_some(("DROVER_FAILPOINT", failpoint))).output().unwrap(),
+        )
+    };
+    let indexes = "select group_concat(name) from (select name from sqlite_schema where sql like '%INDEX%' order by 1)";
+    assert_eq!(run(&[], "after-commit=kill").code, None);
+    target.sql("update t set v = 1");
+    run(&["--resume"], "").failed_with(&["UNIQUE constraint failed: t.v"]);
+    assert_eq!(target.sql(indexes), "t_f");
+    target.sql("update t set v = id + 10");
+    run(&["--resume"], "").succeeded();
+    assert_eq!(target.sql(indexes), "t_f,t_v");
+
+    assert_eq!(run(&["--overwrite"], "after-commit=kill").code, None);
+    target.sql("update drover_new_t set v = 1");
+    run(&["--overwrite", "--resume"], "").failed_with(&["UNIQUE constraint failed: t.v"]);
+    assert_eq!(target.sql("select sum(v) from t"), "23");
+    target.sql("update drover_new_t set v = id");
+    run(&["--overwrite", "--resume"], "").succeeded();
+    assert_eq!(target.sql(&format!("select sum(v), ({indexes}) from t")), "3|t_f,t_v");
 }

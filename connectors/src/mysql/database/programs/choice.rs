@@ -97,7 +97,9 @@ impl Catalog {
             let local = names::relations(&view.body)
                 .into_iter()
                 .filter(|read| read.database.as_ref().is_none_or(|name| name == database));
-            let needs: Vec<String> = local.map(|read| read.name).filter(|name| relations.contains(name)).collect();
+            let own = names::subqueries(&view.body);
+            let needs: Vec<String> =
+                local.map(|read| read.name).filter(|name| relations.contains(name) && !own.contains(name)).collect();
             views.push((view, needs));
         }
         let mut made: HashSet<String> = self.tables.keys().cloned().collect();

@@ -43,6 +43,21 @@ pub fn relations(view: &str) -> Vec<Relation> {
     (0..tokens.len()).filter(|&place| tokens[place].is("from join straight_join")).filter_map(relation).collect()
 }
 
+/// The names that a view's `WITH` clauses define.
+pub fn subqueries(view: &str) -> HashSet<String> {
+    let tokens = Syntax::Mysql.tokens(view);
+    let defined = |keyword: usize| {
+        // A list of columns may follow the name.
+        let before = &tokens[..keyword];
+        let end = if before.last()?.is(")") { before.iter().rposition(|token| token.is("("))? } else { keyword };
+        name_of(tokens.get(end.checked_sub(1)?))
+    };
+    (0..tokens.len())
+        .filter(|&place| tokens[place].is("as") && is_at(&tokens, place + 1, "("))
+        .filter_map(defined)
+        .collect()
+}
+
 /// Each name that stands before `(` or after `CALL`, in lower case and with its place.
 pub fn calls(sql: &str) -> Vec<(String, Range<usize>)> {
     let tokens = Syntax::Mysql.tokens(sql);

@@ -1,11 +1,12 @@
 //! Makes the programs under scratch names, on the scratch tables, to find what the target would refuse.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use drover_common::{Error, Result};
-use drover_connector_api::sql::Syntax;
+use drover_connector_api::sql::{Syntax, unquote};
 
 use super::{Kind, Listed, Program, Programs, list, names};
+use crate::mysql::database::adapt::SEQUENCE_CALL;
 use crate::mysql::database::rehearsal::PREFIX;
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
@@ -19,8 +20,14 @@ const NO_SUCH_DEFINER: &str = "1449";
 pub async fn rehearse(target: &mut Connection, programs: &Programs, tables: &HashMap<&str, String>) -> Result<()> {
     let mut scratch = Scratch { database: &programs.database, tables, programs: HashMap::new() };
     let mut problems = Vec::new();
-    // In Oracle's syntax, a program's text ends in its own name.
-    for (number, program) in programs.new.iter().enumerate().filter(|(_, one)| !is_oracles(one)) {
+    let mut untried = HashSet::new();
+    let views = programs.new.iter().filter(|one| one.listed.kind == Kind::View).map(|view| view.listed.name.as_str());
+    let relations: HashSet<&str> = tables.keys().copied().chain(views).collect();
+    for (number, program) in programs.new.iter().enumerate() {
+        if !can_be_renamed(program, &relations, &untried) {
+            untried.insert(program.listed.name.to_lowercase());
+            continue;
+        }
         let name = format!("{PREFIX}program_{number}");
         match make(target, &scratch.twin(program, name.clone())).await {
             Ok(()) => drop(scratch.programs.insert(key(program.listed.kind, &program.listed.name), name)),
@@ -37,8 +44,14 @@ pub async fn rehearse(target: &mut Connection, programs: &Programs, tables: &Has
     Error::join(problems.into_iter().chain(advice))
 }
 
-fn is_oracles(program: &Program) -> bool {
-    program.sql_mode.contains("ORACLE") && program.listed.kind.is_routine()
+/// In Oracle's syntax a routine's text ends in its own name, and in a view a subquery may have a table's.
+fn can_be_renamed(program: &Program, relations: &HashSet<&str>, untried: &HashSet<String>) -> bool {
+    if program.listed.kind != Kind::View {
+        return !(program.sql_mode.contains("ORACLE") && program.listed.kind.is_routine());
+    }
+    let mut used = program.tables().into_iter().chain(names::calls(&program.body).into_iter().map(|(name, _)| name));
+    !used.any(|name| untried.contains(&name.to_lowercase()))
+        && !names::subqueries(&program.body).iter().any(|name| relations.contains(name.as_str()))
 }
 
 fn key(kind: Kind, name: &str) -> (Kind, String) {
@@ -96,7 +109,11 @@ impl Scratch<'_> {
         for (name, place) in names::calls(body).into_iter().filter(|(_, place)| body[place.clone()].starts_with('`')) {
             edits.extend(self.programs.get(&(Kind::Function, name)).map(|scratch| (place, quote::name(scratch))));
         }
-        names::replace(body, edits)
+        SEQUENCE_CALL.replace(&names::replace(body, edits), |found| {
+            let is_local = found.get(3).is_none_or(|database| unquote(database.as_str()) == self.database);
+            let scratch = self.tables.get(unquote(&found[4]).as_str()).filter(|_| is_local);
+            scratch.map_or(found[1].to_owned(), |scratch| format!("{}{scratch}", &found[2]))
+        })
     }
 }
 

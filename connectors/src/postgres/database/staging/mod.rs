@@ -1,6 +1,7 @@
 //! `--overwrite`: the new objects are made in schemas of their own, and take the old ones' place once they are whole.
 
 mod dependents;
+mod moves;
 mod renaming;
 
 use std::collections::BTreeSet;
@@ -13,15 +14,13 @@ use drover_connector_api::migration::Inventory;
 
 pub use self::dependents::Dependents;
 pub use self::renaming::Renaming;
-use super::rehearsal::room_for_locks;
+use super::rehearsal::{LIMIT_LOCK_WAIT, room_for_locks};
 use super::target::{STATEMENTS_PER_STEP, column};
 use crate::postgres::net::Connection;
 use crate::postgres::source::Whole;
-use crate::postgres::{identifier, literal};
+use crate::postgres::{Dialect, identifier, literal};
 
 const PREFIX: &str = "drover_new_";
-/// Other sessions queue behind a swap that waits for a table, so it gives up, and is tried again.
-const LIMIT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '5s'";
 /// Dropping a table locks its indexes, types and storage too.
 const LOCKS_PER_STATEMENT: usize = 4;
 
@@ -40,8 +39,8 @@ pub struct Swap {
     pub finale: Vec<String>,
     /// The target's own, for statements that name no schema. `None` if all do.
     pub search_path: Option<String>,
-    /// Whether new objects get what the target grants by default in their schema.
-    pub gets_default_privileges: bool,
+    /// If not, new objects get what the target grants by default in their schema.
+    pub keeps_owners: bool,
 }
 
 /// For the stages that `translate` has planned, whose statements name no schema.
@@ -65,7 +64,7 @@ pub async fn divert_translated(access: &Access, inventory: &mut Inventory) -> Re
         table.staged_as = Some(format!("{staging}.{}", identifier(&table.schema.name)));
     }
     let (schemas, drops) = (BTreeSet::from([schema]), statements_of(&drop_stages)?);
-    let swap = Swap { schemas, drops, finale: Vec::new(), search_path: Some(path), gets_default_privileges: true };
+    let swap = Swap { schemas, drops, finale: Vec::new(), search_path: Some(path), keeps_owners: false };
     swap.add_stages(access, target, inventory).await
 }
 
@@ -111,18 +110,29 @@ impl Swap {
             "SELECT ARRAY[{}]::regclass[] IS NULL",
             tables.map(|table| literal(table)).collect::<Vec<_>>().join(", ")
         );
-        let dependents = Dependents::find(target, &self.drops).await?;
+        let dialect = target.endpoint().dialect();
+        let moves = |most: i32| -> Vec<String> {
+            let statement = |schema: &String| match dialect {
+                Dialect::Postgres => moves::in_postgres(schema, most),
+                Dialect::Gauss => moves::in_gauss(schema),
+            };
+            self.schemas.iter().map(statement).collect()
+        };
+        let dependents = match dialect {
+            Dialect::Postgres => Dependents::find(target, &self.drops).await?,
+            Dialect::Gauss => Dependents::default(),
+        };
         let drops = [vec![proof], dependents.releases, self.drops.clone()].concat();
         let removals = self.schemas.iter().map(|schema| format!("DROP SCHEMA {}", staging_schema(schema)));
-        let last: Vec<String> =
-            self.moves(usize::MAX).into_iter().chain(removals).chain(dependents.restorations).collect();
+        let last: Vec<String> = moves(i32::MAX).into_iter().chain(removals).chain(dependents.restorations).collect();
         let last = [last, self.finale.clone()].concat();
 
         let opening = [LIMIT_LOCK_WAIT.to_owned()].into_iter().chain(self.search_path.as_deref().map(set_search_path));
         let step = |statements: &[String]| script(opening.clone().chain(statements.iter().cloned()).collect());
         let room = room_for_locks(target).await? / LOCKS_PER_STATEMENT;
         if drops.len() > room {
-            let moves = std::iter::repeat_n(step(&self.moves(STATEMENTS_PER_STEP)), drops.len() / STATEMENTS_PER_STEP);
+            let moves =
+                std::iter::repeat_n(step(&moves(STATEMENTS_PER_STEP as i32)), drops.len() / STATEMENTS_PER_STEP);
             let steps = drops.chunks(STATEMENTS_PER_STEP).map(step).chain(moves).chain([step(&last)]);
             inventory.after.extend(Script::series(StageKind::Swap, steps)?);
             return Ok(());
@@ -153,44 +163,27 @@ impl Swap {
             if schema.starts_with(PREFIX) {
                 return Err(Error::user(format!("the schema {schema} has a name that --overwrite needs; drop it")));
             }
-            let (staging, real, gets_defaults) =
-                (staging_schema(schema), literal(schema), self.gets_default_privileges);
+            let (staging, real) = (staging_schema(schema), literal(schema));
             statements.extend([format!("DROP SCHEMA IF EXISTS {staging} CASCADE"), format!("CREATE SCHEMA {staging}")]);
-            // A role can be given an object only in a schema in which it could have made one.
-            let grants = format!(
-                "SELECT format('GRANT ALL ON SCHEMA {staging} TO %I', rolname) FROM pg_roles \
-                 WHERE pg_has_role(oid, 'MEMBER') AND rolname !~ '^pg_' AND current_setting('is_superuser') = 'off' \
-                 UNION ALL SELECT format('ALTER DEFAULT PRIVILEGES IN SCHEMA {staging} GRANT %s ON %s TO %s%s', privilege_type, \
-                   CASE defaclobjtype WHEN 'r' THEN 'TABLES' WHEN 'S' THEN 'SEQUENCES' WHEN 'f' THEN 'FUNCTIONS' ELSE 'TYPES' END, \
-                   CASE grantee WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(grantee)) END, \
-                   CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END) \
-                 FROM pg_default_acl JOIN pg_namespace n ON n.oid = defaclnamespace, aclexplode(defaclacl) \
-                 WHERE {gets_defaults} AND nspname = {real} AND pg_get_userbyid(defaclrole) = current_user"
-            );
+            let grants = if self.keeps_owners {
+                // A role can be given an object only in a schema in which it could have made one.
+                format!(
+                    "SELECT format('GRANT ALL ON SCHEMA {staging} TO %I', rolname) FROM pg_roles \
+                     WHERE pg_has_role(oid, 'MEMBER') AND rolname !~ '^pg_' AND current_setting('is_superuser') = 'off'"
+                )
+            } else {
+                format!(
+                    "SELECT 'ALTER DEFAULT PRIVILEGES IN SCHEMA {staging} GRANT ' || privilege_type || ' ON ' \
+                       || CASE kind WHEN 'r' THEN 'TABLES' WHEN 'S' THEN 'SEQUENCES' WHEN 'f' THEN 'FUNCTIONS' ELSE 'TYPES' END \
+                       || ' TO ' || CASE grantee WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(grantee)) END \
+                       || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE ' ' END \
+                     FROM (SELECT defaclobjtype AS kind, (aclexplode(defaclacl)).* \
+                       FROM pg_default_acl JOIN pg_namespace n ON n.oid = defaclnamespace \
+                       WHERE nspname = {real} AND pg_get_userbyid(defaclrole) = current_user) AS defaults"
+                )
+            };
             statements.extend(column(target, &grants).await?);
         }
         Ok(statements)
-    }
-
-    /// Statements that each move up to so many objects. A table takes its indexes and its own sequences along.
-    fn moves(&self, most: usize) -> Vec<String> {
-        let statement = |schema: &String| {
-            let block = format!(
-                "DECLARE staged record; BEGIN FOR number IN 1..{} LOOP \
-                   SELECT replace(type, 'statistics object', 'statistics') AS kind, identity INTO staged \
-                   FROM (SELECT classid, objid FROM pg_depend d WHERE refclassid = 'pg_namespace'::regclass \
-                     AND refobjid = '{}'::regnamespace AND deptype = 'n' AND NOT EXISTS (SELECT FROM pg_depend, pg_sequence \
-                       WHERE (classid, objid, objid) = (d.classid, d.objid, seqrelid) AND deptype IN ('a', 'i') \
-                         AND classid = 'pg_class'::regclass) LIMIT 1) AS first, pg_identify_object(classid, objid, 0); \
-                   EXIT WHEN NOT FOUND; \
-                   EXECUTE format('ALTER %s %s SET SCHEMA %I', staged.kind, staged.identity, {}); \
-                 END LOOP; END",
-                most.min(i32::MAX as usize),
-                staging_schema(schema),
-                literal(schema)
-            );
-            format!("DO {}", literal(&block))
-        };
-        self.schemas.iter().map(statement).collect()
     }
 }
