@@ -6,7 +6,8 @@ const READ: &[&str] = &[
     "Counts", "SubmitJobRequest", "GetJobRequest", "ListJobsRequest", "CancelJobRequest", "ResumeJobRequest",
     "ListSplitsRequest", "ListDirtyRowsRequest", "ListWorkersRequest", "GetSplitMapRequest", "GetThroughputRequest",
     "ListDatasourcesRequest", "Database", "ListTablesRequest", "DescribeTableRequest", "PreviewRowsRequest",
-    "MatchColumnsRequest", "Mapping", "CheckJobRequest", "TableCounts",
+    "MatchColumnsRequest", "Mapping", "CheckJobRequest", "RerunJobRequest", "GetJobTextRequest", "GetAccessRequest",
+    "AddScheduleRequest", "ScheduleName", "ListSchedulesRequest", "RunScheduleRequest", "TableCounts",
 ];
 
 /// What is written as JSON: by `--json`, or to the console.
@@ -17,9 +18,10 @@ const WRITTEN: &[&str] = &[
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
     "PreviewRowsResponse", "PreviewRow", "PreviewValue", "MatchColumnsResponse", "ColumnPair", "CheckJobResponse",
     "Excerpt", "Watermark", "TableWatermark", "Following", "TableCounts",
+    "JobText", "Access", "Schedule", "ScheduledRun", "ListSchedulesResponse", "RunScheduleResponse", "PlannedRun",
 ];
 
-const WITH_PASSWORDS: [&str; 4] = ["Lease", "SubmitJobRequest", "Database", "CheckJobRequest"];
+const WITH_PASSWORDS: [&str; 5] = ["AddScheduleRequest", "Lease", "SubmitJobRequest", "Database", "CheckJobRequest"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
@@ -49,11 +51,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("Job.started_at", "timestamp"),
         ("Job.ended_at", "timestamp"),
         ("Job.snapshot_at", "timestamp"),
+        ("Job.scheduled_for", "timestamp"),
+        ("Schedule.next_at", "timestamp"),
+        ("Schedule.last_success_at", "timestamp"),
+        ("ScheduledRun.time", "timestamp"),
+        ("ScheduledRun.state", "job_state"),
         ("Watermark.moved_at", "timestamp"),
     ] {
         config =
             config.field_attribute(path(field), format!(r#"#[serde(serialize_with = "crate::json::{function}")]"#));
     }
-    config.compile_protos(&["drover/v1/jobs.proto", "drover/v1/workers.proto"], &["."])?;
+    config.compile_protos(&["drover/v1/jobs.proto", "drover/v1/schedules.proto", "drover/v1/workers.proto"], &["."])?;
     Ok(())
 }

@@ -141,9 +141,18 @@ pub struct Coordinator {
     /// Further jobs wait in the queue
     #[arg(long, env = "DROVER_MAX_JOBS", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_jobs: u16,
-    /// How long a job stays listed, and can be resumed, after its end
+    /// How long a job keeps its splits and dirty rows, and can be resumed, after its end
     #[arg(long, env = "DROVER_KEEP_JOBS", default_value = "168h", value_parser = at_least_a_second)]
     pub keep_jobs: SignedDuration,
+    /// How long a job stays listed, and can be run again, after its end
+    #[arg(long, env = "DROVER_KEEP_HISTORY", default_value = "2160h", value_parser = at_least_a_second)]
+    pub keep_history: SignedDuration,
+    /// Schedules to keep, beside those that users add
+    #[arg(long, env = "DROVER_SCHEDULES", value_name = "FILE")]
+    pub schedules: Option<PathBuf>,
+    /// The webhooks to tell of failures, recoveries, late runs and lagging followers
+    #[arg(long, env = "DROVER_ALERTS", value_name = "FILE")]
+    pub alerts: Option<PathBuf>,
     /// Encrypts stored jobs; all coordinators need the same [default: one made in the state folder]
     #[arg(long, env = "DROVER_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<Secret>,
@@ -195,7 +204,7 @@ pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
-fn at_least_a_second(text: &str) -> Result<SignedDuration, &'static str> {
+pub fn at_least_a_second(text: &str) -> Result<SignedDuration, &'static str> {
     let duration = text.parse().ok().filter(|duration: &SignedDuration| duration.as_secs() >= 1);
     duration.ok_or("give a second or more, such as 10s, 5m or 48h")
 }

@@ -29,6 +29,11 @@ impl Cluster {
     }
 }
 
+/// A call may be repeated, and must then not start a second job.
+pub fn new_request_id() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
 pub struct Api(Coordinators);
 
 impl Api {
@@ -57,8 +62,7 @@ impl Api {
 
     pub async fn submit(&self, mut request: SubmitJobRequest) -> Result<SubmitJobResponse> {
         if request.request_id.is_empty() {
-            // The call may be repeated, and must then not start a second job.
-            request.request_id = format!("{:032x}", rand::random::<u128>());
+            request.request_id = new_request_id();
         }
         let submitted = self.call(|to| async { to.jobs().submit_job(request.clone()).await }).await?;
         output::warn(&submitted.warnings);
@@ -66,7 +70,11 @@ impl Api {
     }
 
     pub async fn jobs(&self, limit: usize) -> Result<Vec<Job>> {
-        let mut request = ListJobsRequest::default();
+        self.search(ListJobsRequest::default(), limit).await
+    }
+
+    pub async fn search(&self, mut request: ListJobsRequest, limit: usize) -> Result<Vec<Job>> {
+        request.page_size = limit.try_into().unwrap_or(u32::MAX);
         let mut jobs = Vec::new();
         loop {
             let page = self.call(|to| async { to.jobs().list_jobs(request.clone()).await }).await?;
@@ -79,7 +87,7 @@ impl Api {
         }
     }
 
-    async fn job(&self, id: &str) -> Result<Job> {
+    pub async fn job(&self, id: &str) -> Result<Job> {
         self.call(|to| async { to.jobs().get_job(GetJobRequest { job_id: id.to_owned() }).await }).await
     }
 
@@ -170,12 +178,6 @@ pub async fn submit_and_wait(client: &Client, request: SubmitJobRequest) -> Resu
     eprintln!("Submitted job {id}");
     let job = api.wait(&id, Some(&termination)).await?;
     output::conclude(&job, client.json, termination.is_cancelled())
-}
-
-pub async fn jobs(client: Client, limit: usize) -> Result<ExitCode> {
-    let jobs = Api::of(&client)?.jobs(limit).await?;
-    output::list(&jobs, client.json, output::job_row)?;
-    Ok(ExitCode::SUCCESS)
 }
 
 pub async fn workers(client: Client) -> Result<ExitCode> {

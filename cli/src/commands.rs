@@ -31,13 +31,12 @@ pub enum Command {
     /// Give a job to a cluster
     Submit(Submit),
     /// List a cluster's jobs, newest first
-    Jobs {
-        #[command(flatten)]
-        client: Client,
-        /// The most jobs to list
-        #[arg(long, default_value_t = 50)]
-        limit: usize,
-    },
+    Jobs(crate::history::Jobs),
+    /// Run a cluster's past job again, from the start
+    Rerun(crate::history::Rerun),
+    /// Have a cluster run a job at set times
+    #[command(subcommand)]
+    Schedule(crate::schedule::Command),
     /// List a cluster's workers
     Workers(Client),
     /// Show a job's state and counts

@@ -14,6 +14,7 @@ mod commands;
 mod copy;
 mod differences;
 mod follow;
+mod history;
 mod job_file;
 mod leftovers;
 mod local;
@@ -23,6 +24,7 @@ mod passwords;
 mod place;
 mod progress;
 mod redaction;
+mod schedule;
 mod security;
 mod servers;
 mod signals;
@@ -72,7 +74,9 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Coordinator(arguments) => servers::coordinator(*arguments).await,
         Command::Worker(arguments) => servers::worker(arguments).await,
         Command::Submit(arguments) => client::submit(arguments).await,
-        Command::Jobs { client, limit } => client::jobs(client, limit).await,
+        Command::Jobs(arguments) => history::jobs(arguments).await,
+        Command::Rerun(arguments) => history::rerun(arguments).await,
+        Command::Schedule(command) => schedule::run(command).await,
         Command::Workers(client) => client::workers(client).await,
         Command::Status { job, splits } => client::status(job, splits).await,
         Command::Watch(job) => client::watch(job).await,

@@ -1,9 +1,6 @@
 //! Keeps passwords that were typed in the wrong place out of error messages, which end up in logs.
 
-use std::sync::LazyLock;
-
 use clap::error::{ContextKind, ContextValue};
-use regex::Regex;
 
 const HIDDEN: &str = "***";
 
@@ -28,9 +25,5 @@ pub fn without_values(mut error: clap::Error) -> clap::Error {
 
 /// For messages that quote an argument, such as a URL that was given for a file.
 pub fn without_logins(message: &str) -> String {
-    static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(?<user>:/+[^\s:/@]*:)\S*(?<at>@)|(?<key>\b(?:\w*password|pwd|secretKey)=)[^\s&]+")
-            .expect("the pattern is a constant")
-    });
-    LOGIN.replace_all(message, format!("${{user}}${{key}}{HIDDEN}${{at}}")).into_owned()
+    drover_common::job::hide_url_passwords(message, |_| HIDDEN.to_owned())
 }

@@ -49,6 +49,9 @@ pub struct CoordinatorFlags {
     /// What clients must send; prefer the variable, which other users cannot see
     #[arg(long, env = "DROVER_TOKEN", hide_env_values = true)]
     token: Option<Secret>,
+    /// What clients may send instead, to watch jobs and nothing else
+    #[arg(long, env = "DROVER_READ_ONLY_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    read_only_token: Option<Secret>,
     /// What workers must send
     #[arg(long, env = "DROVER_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     worker_token: Option<Secret>,
@@ -84,18 +87,21 @@ impl CoordinatorFlags {
         let is_long =
             |token: &Option<Secret>| token.as_ref().is_some_and(|token| token.expose().len() >= SHORTEST_TOKEN);
         if let Some(address) = addresses.find(|address| !address.ip().is_loopback())
-            && !(is_long(&self.token) && is_long(&self.worker_token))
+            && !(is_long(&self.token)
+                && is_long(&self.worker_token)
+                && (self.read_only_token.is_none() || is_long(&self.read_only_token)))
         {
             return Err(Error::user(format!(
                 "{address} is not a loopback address, so it needs tokens: \
-                 set DROVER_TOKEN and DROVER_WORKER_TOKEN, each to {SHORTEST_TOKEN} or more random characters"
+                 set DROVER_TOKEN and DROVER_WORKER_TOKEN, and any DROVER_READ_ONLY_TOKEN, each to {SHORTEST_TOKEN} or more random characters"
             )));
         }
-        match (&self.token, &self.worker_token) {
+        let tokens = match (&self.token, &self.worker_token) {
             (Some(client), Some(worker)) => Tokens::new(client, worker),
             (None, None) => Ok(Tokens::default()),
             _ => Err(Error::user("set both DROVER_TOKEN and DROVER_WORKER_TOKEN: one alone would leave a door open")),
-        }
+        }?;
+        self.read_only_token.iter().try_fold(tokens, Tokens::with_read_only)
     }
 
     /// The URLs of etcd, each with its scheme, and the TLS and login to use there.

@@ -11,9 +11,9 @@ use drover_common::tls::Tls;
 use drover_common::{Error, Result, state};
 use drover_connector_api::FileAccess;
 use drover_connectors::ALL;
-use drover_coordinator::Coordinator;
 use drover_coordinator::scheduler::Policy;
 use drover_coordinator::store::{EtcdStore, LocalStore, Store};
+use drover_coordinator::{Coordinator, Routine};
 use futures::future::OptionFuture;
 
 use crate::{arguments, signals};
@@ -29,13 +29,16 @@ pub async fn coordinator(arguments: arguments::Coordinator) -> Result<ExitCode> 
     let listener = Listener::bind(arguments.listen, Protocol::Grpc, &tls).await?;
     // A follower must not find out only at an election that it cannot call the leader.
     arguments.advertise.iter().try_for_each(|address| tls.endpoint(address).map(drop))?;
+    let key = match &arguments.secret_key {
+        Some(secret) => SealingKey::new(secret)?,
+        None => SealingKey::kept_in(&state::folder("")?)?,
+    };
+    let routine =
+        Routine::load(arguments.keep_history, arguments.schedules.as_deref(), arguments.alerts.as_deref(), &key)?;
     let config = drover_coordinator::Config {
         connectors: ALL,
         store: open_store(&arguments).await?,
-        key: match &arguments.secret_key {
-            Some(secret) => SealingKey::new(secret)?,
-            None => SealingKey::kept_in(&state::folder("")?)?,
-        },
+        key,
         address: arguments.advertise.unwrap_or_else(|| listener.url()),
         lease_ttl: arguments.lease_ttl.unsigned_abs(),
         policy: Policy {
@@ -46,6 +49,7 @@ pub async fn coordinator(arguments: arguments::Coordinator) -> Result<ExitCode> 
         datasources: arguments.datasources.load()?,
         tokens,
         tls,
+        routine,
     };
     tracing::info!("listening on {}", listener.address());
     let coordinator = Coordinator::new(config);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use drover_proto::jobs_client::JobsClient;
 use drover_proto::membership_client::MembershipClient;
+use drover_proto::schedules_client::SchedulesClient;
 use drover_proto::tasks_client::TasksClient;
 use http::HeaderValue;
 use http::header::AUTHORIZATION;
@@ -36,6 +37,10 @@ pub struct Connection {
 impl Connection {
     pub fn jobs(self) -> JobsClient<Service> {
         JobsClient::new(self.service).max_decoding_message_size(MOST_REPLY_BYTES)
+    }
+
+    pub fn schedules(self) -> SchedulesClient<Service> {
+        SchedulesClient::new(self.service).max_decoding_message_size(MOST_REPLY_BYTES)
     }
 
     pub fn membership(self) -> MembershipClient<Service> {

@@ -2,7 +2,9 @@
 //!
 //! `api` turns calls into events for the `leader`, which runs the pure `scheduler` and writes to the `store`.
 
+mod alerts;
 mod api;
+mod archive;
 mod console;
 mod election;
 mod embedded;
@@ -11,8 +13,11 @@ mod leader;
 mod locating;
 mod metrics;
 pub mod scheduler;
+mod schedules;
+mod source;
 pub mod store;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,16 +27,19 @@ use drover_common::seal::SealingKey;
 use drover_common::tls::Tls;
 use drover_common::{Error, Result};
 use drover_connector_api::Connectors;
+use jiff::SignedDuration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
+use crate::alerts::AlertSettings;
 pub use crate::api::Tokens;
 use crate::election::Role;
 pub use crate::embedded::{IdleStore, Prelocated};
 pub use crate::locating::Locator;
 use crate::scheduler::Policy;
+use crate::schedules::definitions::{Proposal, read_schedules};
 use crate::store::Store;
 
 pub struct Config {
@@ -48,6 +56,29 @@ pub struct Config {
     pub tokens: Tokens,
     /// For calls to the leader.
     pub tls: Tls,
+    pub routine: Routine,
+}
+
+/// The operator's settings for the history, schedules and alerts, which `drover run` has none of.
+#[derive(Default)]
+pub struct Routine {
+    history_retention: SignedDuration,
+    /// `None` if this coordinator has no such file, and so leaves the stored ones alone.
+    schedules: Option<Vec<Proposal>>,
+    alerts: Arc<AlertSettings>,
+}
+
+impl Routine {
+    pub fn load(
+        history_retention: SignedDuration,
+        schedules: Option<&Path>,
+        alerts: Option<&Path>,
+        key: &SealingKey,
+    ) -> Result<Self> {
+        let schedules = schedules.map(|path| read_schedules(path, key)).transpose()?;
+        let alerts = alerts.map(AlertSettings::load).transpose()?.unwrap_or_default();
+        Ok(Self { history_retention, schedules, alerts: alerts.into() })
+    }
 }
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use drover_proto::{Following, Job, JobState, SplitCounts, Worker};
+use drover_proto::{Following, Job, JobState, Schedule, SplitCounts, Worker};
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -53,14 +53,33 @@ pub async fn measure(coordinator: &Coordinator, registry: &mut Registry) {
     registry.register("jobs_ended", "Jobs that have ended", ended);
     registry.register("retries", "Attempts at a task after its first", counters.retries.clone());
 
-    let state =
-        coordinator.on_leader(|leader, now| (leader.scheduler.unfinished_jobs(), leader.scheduler.workers(), now));
+    let state = coordinator.on_leader(|leader, now| {
+        let routine = (leader.schedules.views(now), leader.alerts.count());
+        (leader.scheduler.unfinished_jobs(), leader.scheduler.workers(), routine, now)
+    });
     let state = tokio::time::timeout(LEADER_WAIT, state).await.ok().and_then(Result::ok);
     registry.register("leader", "1 on the coordinator that leads", ConstGauge::new(i64::from(state.is_some())));
-    if let Some((jobs, workers, now)) = state {
+    if let Some((jobs, workers, (schedules, waiting_alerts), now)) = state {
+        measure_routine(registry, &schedules, waiting_alerts);
         measure_cluster(registry, &jobs, &workers, now);
         measure_followers(registry, &jobs);
     }
+}
+
+fn measure_routine(registry: &mut Registry, schedules: &[Schedule], waiting_alerts: usize) {
+    let [last_success, late] = [(); 2].map(|()| Family::<[(&str, String); 1], Gauge>::default());
+    for schedule in schedules {
+        let label = [("schedule", schedule.name.clone())];
+        last_success.get_or_create(&label).set(schedule.last_success_at.map_or(0, |time| time.seconds));
+        late.get_or_create(&label).set(schedule.is_late.into());
+    }
+    registry.register("schedule_last_success_timestamp_seconds", "When a run last succeeded, or 0", last_success);
+    registry.register("schedule_late", "1 while a run of the schedule is late", late);
+    registry.register(
+        "alerts_waiting",
+        "Alerts that a webhook has yet to take",
+        ConstGauge::new(waiting_alerts as i64),
+    );
 }
 
 fn measure_cluster(registry: &mut Registry, jobs: &[Job], workers: &[Worker], now: Timestamp) {

@@ -39,7 +39,8 @@ worker:
   tolerations: []
   podAnnotations: {}
 
-# A Secret with the keys token, worker-token and secret-key. Unless one is named, the chart makes it once.
+# A Secret with the keys token, worker-token, secret-key and perhaps read-only-token.
+# Unless one is named, the chart makes it once.
 existingSecret: ""
 
 tls:
@@ -85,13 +86,17 @@ sharedVolume:
   claimName: ""
   mountPath: /data
 
-# A CronJob for each. The job is an object, or a job file's text:
+# Jobs that the coordinators run by themselves; docs/schedules.md has all keys. The job is an object, or a job file's text:
 #   orders:
 #     schedule: "*/15 * * * *"
 #     timeZone: Etc/UTC
 #     params: {region: eu}
 #     job: {job: {content: [...]}}
 schedules: {}
+
+alerts:
+  # A Secret whose key alerts.json names the webhooks. Restart the coordinators after a change.
+  secret: ""
 
 networkPolicy:
   enabled: true

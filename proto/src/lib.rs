@@ -62,4 +62,4 @@ macro_rules! debug_without_fields {
     )*};
 }
 
-debug_without_fields!(SubmitJobRequest, Database, CheckJobRequest);
+debug_without_fields!(SubmitJobRequest, Database, CheckJobRequest, AddScheduleRequest);

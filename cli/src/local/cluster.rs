@@ -44,6 +44,7 @@ impl LocalCluster {
             datasources,
             tokens: Default::default(),
             tls: Default::default(),
+            routine: Default::default(),
         });
         Ok(Self { store, coordinator })
     }

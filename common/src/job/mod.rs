@@ -4,6 +4,7 @@ mod datasources;
 mod dataworks;
 mod datax;
 mod params;
+mod redaction;
 pub mod schema;
 mod settings;
 pub mod sync;
@@ -23,6 +24,8 @@ use serde_json::{Map, Value};
 
 pub use datasources::Datasources;
 pub use params::{Findings, Params, nearest};
+pub use redaction::{Redacted, hide_url_passwords, redacted};
+pub use variables::is_secret;
 
 use crate::{Error, Result};
 

@@ -96,14 +96,15 @@ impl Mention<'_> {
     }
 }
 
-fn is_secret(key: &str) -> bool {
+/// Whether a key or a variable of this name holds a password or the like.
+pub fn is_secret(key: &str) -> bool {
     let ends_with = |end: &str| {
         key.len()
             .checked_sub(end.len())
             .and_then(|start| key.get(start..))
             .is_some_and(|last| last.eq_ignore_ascii_case(end))
     };
-    ["password", "pwd", "secret", "accessKey", "secretKey", "secret.key", "token"].into_iter().any(ends_with)
+    ["password", "pwd", "secret", "accessKey", "secretKey", "secret.key", "token", "maskKey"].into_iter().any(ends_with)
 }
 
 /// `a","b` in `["${columns}"]` is two items, as in DataX. Any other quote in a value stays inside its string.

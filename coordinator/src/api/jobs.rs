@@ -17,19 +17,19 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 use tonic::{Request, Response, Status};
 
-use super::{authoring, status};
+use super::watching::Access;
+use super::{Reply, authoring, status};
 use crate::Coordinator;
+use crate::leader::Leader;
 use crate::scheduler::Scheduler;
 use crate::store::layout;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const CANCEL_WAIT: Duration = Duration::from_secs(90);
 
-type Reply<T> = Result<Response<T>, Status>;
-
 impl Coordinator {
     async fn job(&self, id: JobId) -> Result<Job, Status> {
-        self.on_leader(move |leader, _| leader.scheduler.job(&id).ok_or_else(|| not_found(&id))).await?
+        self.on_leader(move |leader, _| leader.job(&id).ok_or_else(|| not_found(&id))).await?
     }
 
     /// A view of a job's tasks.
@@ -40,7 +40,7 @@ impl Coordinator {
     ) -> Result<T, Status> {
         let needed = id.clone();
         let needs = move |_: &Scheduler| vec![needed.clone()];
-        self.on_leader_with_jobs(needs, move |leader, _| view(&leader.scheduler, &id).ok_or_else(|| not_found(&id)))
+        self.on_leader_with_jobs(needs, move |leader, _| view(&leader.scheduler, &id).ok_or_else(|| gone(leader, &id)))
             .await?
     }
 
@@ -78,26 +78,28 @@ impl Jobs for Coordinator {
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<Job> {
-        self.job(JobId(request.into_inner().job_id)).await.map(Response::new)
+        let access = Access::of(&request);
+        Ok(Response::new(access.job(self.job(JobId(request.into_inner().job_id)).await?)))
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
-        let request = request.into_inner();
-        let (before, count) = (page_start(&request.page_token, u64::MAX)?, page_size(request.page_size, 100, 1000));
-        let (jobs, next) = self.on_leader(move |leader, _| leader.scheduler.jobs(before, count)).await?;
-        Ok(Response::new(ListJobsResponse { jobs, next_page_token: page_token(next) }))
+        let access = Access::of(&request);
+        let mut page = self.search_jobs(request.into_inner()).await?;
+        page.jobs = page.jobs.into_iter().map(|job| access.job(job)).collect();
+        Ok(Response::new(page))
     }
 
     type WatchJobStream = BoxStream<'static, Result<Job, Status>>;
 
     async fn watch_job(&self, request: Request<WatchJobRequest>) -> Reply<Self::WatchJobStream> {
-        self.changes(JobId(request.into_inner().job_id)).map(Response::new)
+        let access = Access::of(&request);
+        Ok(Response::new(self.changes(JobId(request.into_inner().job_id))?.map_ok(move |job| access.job(job)).boxed()))
     }
 
     async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Reply<Job> {
         let id = JobId(request.into_inner().job_id);
         let cancelled = id.clone();
-        self.on_leader(move |leader, _| leader.scheduler.cancel(&cancelled).map_err(|_| not_found(&cancelled)))
+        self.on_leader(move |leader, _| leader.scheduler.cancel(&cancelled).map_err(|_| gone(leader, &cancelled)))
             .await??;
         let until_end = self.changes(id.clone())?.try_for_each(|_| async { Ok(()) });
         let timed_out = tokio::time::timeout(CANCEL_WAIT, until_end).await.ok().transpose()?.is_none();
@@ -115,7 +117,7 @@ impl Jobs for Coordinator {
         let (needed, resumed, config) = (id.clone(), id.clone(), self.config.clone());
         let needs = move |scheduler: &Scheduler| scheduler.needed_to_resume(&needed);
         let resume = self.on_leader_with_jobs(needs, move |leader, _| {
-            leader.scheduler.job(&resumed).ok_or_else(|| not_found(&resumed))?;
+            leader.scheduler.job(&resumed).ok_or_else(|| gone(leader, &resumed))?;
             if let Some(definition) = leader.scheduler.definition(&resumed) {
                 config.key.unseal(&definition.0).map_err(status)?;
             }
@@ -125,11 +127,24 @@ impl Jobs for Coordinator {
         self.job(id).await.map(Response::new)
     }
 
+    async fn rerun_job(&self, request: Request<api::RerunJobRequest>) -> Reply<SubmitJobResponse> {
+        self.rerun(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_job_text(&self, request: Request<api::GetJobTextRequest>) -> Reply<api::JobText> {
+        self.job_text(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_access(&self, request: Request<api::GetAccessRequest>) -> Reply<api::Access> {
+        Ok(Response::new(api::Access { is_read_only: Access::of(&request) == Access::ReadOnly }))
+    }
+
     async fn list_splits(&self, request: Request<ListSplitsRequest>) -> Reply<ListSplitsResponse> {
-        let request = request.into_inner();
+        let (access, request) = (Access::of(&request), request.into_inner());
         let (first, count) = (page_start(&request.page_token, 0)?, page_size(request.page_size, 1000, 10_000));
         let id = JobId(request.job_id);
         let (splits, next) = self.view_tasks(id, move |scheduler, id| scheduler.splits(id, first, count)).await?;
+        let splits = splits.into_iter().map(|split| access.split(split)).collect();
         Ok(Response::new(ListSplitsResponse { splits, next_page_token: page_token(next) }))
     }
 
@@ -161,7 +176,7 @@ impl Jobs for Coordinator {
 
     async fn get_throughput(&self, request: Request<api::GetThroughputRequest>) -> Reply<api::Throughput> {
         let id = JobId(request.into_inner().job_id);
-        let past = self.on_leader(move |leader, _| leader.scheduler.throughput(&id).ok_or_else(|| not_found(&id)));
+        let past = self.on_leader(move |leader, _| leader.scheduler.throughput(&id).ok_or_else(|| gone(leader, &id)));
         past.await?.map(Response::new)
     }
 
@@ -206,7 +221,14 @@ impl Jobs for Coordinator {
     }
 }
 
-fn not_found(id: &JobId) -> Status {
+/// For a job that the scheduler does not have.
+fn gone(leader: &Leader, id: &JobId) -> Status {
+    let expired =
+        format!("job {id} has expired, and only its report and its text are left; `drover rerun` runs it again");
+    leader.archive.get(id).map_or_else(|| not_found(id), |_| Status::failed_precondition(expired))
+}
+
+pub(super) fn not_found(id: &JobId) -> Status {
     Status::not_found(format!("there is no job {id}"))
 }
 
@@ -214,7 +236,7 @@ fn page_start<T: FromStr>(token: &str, first: T) -> Result<T, Status> {
     if token.is_empty() { Ok(first) } else { token.parse().map_err(|_| Status::invalid_argument("unknown page token")) }
 }
 
-fn page_size(asked: u32, usual: u32, most: u32) -> usize {
+pub(super) fn page_size(asked: u32, usual: u32, most: u32) -> usize {
     (if asked == 0 { usual } else { asked.min(most) }) as usize
 }
 

@@ -2,9 +2,12 @@
 
 mod authoring;
 mod forward;
+mod history;
 mod jobs;
-mod submission;
+mod schedules;
+pub mod submission;
 mod tokens;
+mod watching;
 mod watermarks;
 mod workers;
 
@@ -13,10 +16,11 @@ use drover_common::work::JobId;
 use drover_common::{Error, ErrorKind, Result};
 use drover_proto::jobs_server::JobsServer;
 use drover_proto::membership_server::MembershipServer;
+use drover_proto::schedules_server::SchedulesServer;
 use drover_proto::tasks_server::TasksServer;
 use jiff::Timestamp;
-use tonic::Status;
 use tonic::service::Routes;
+use tonic::{Response, Status};
 
 pub use self::tokens::Tokens;
 use crate::Coordinator;
@@ -24,11 +28,15 @@ use crate::election::Role;
 use crate::leader::{Leader, LeaderHandle, deposed};
 use crate::scheduler::Scheduler;
 
+type Reply<T> = Result<Response<T>, Status>;
+
 pub fn routes(coordinator: Coordinator) -> Routes {
     let Tokens { client, worker } = coordinator.config.tokens.clone();
     let to_leader = from_fn_with_state(coordinator.clone(), forward::to_leader);
     let on_leader = |routes: Routes| routes.into_axum_router().route_layer(to_leader.clone());
-    let for_clients = on_leader(Routes::new(JobsServer::new(coordinator.clone())));
+    let for_clients = on_leader(
+        Routes::new(JobsServer::new(coordinator.clone())).add_service(SchedulesServer::new(coordinator.clone())),
+    );
     let for_workers = Routes::from(on_leader(Routes::new(TasksServer::new(coordinator.clone()))))
         .add_service(MembershipServer::new(coordinator))
         .into_axum_router();
@@ -50,6 +58,10 @@ pub async fn with_introspection(routes: Routes) -> Result<Routes> {
         .add_service(health)
         .add_service(reflection().build_v1().map_err(Error::internal)?)
         .add_service(reflection().build_v1alpha().map_err(Error::internal)?))
+}
+
+fn invalid(error: Error) -> Status {
+    Status::invalid_argument(error.to_string())
 }
 
 fn status(error: Error) -> Status {

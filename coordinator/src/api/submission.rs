@@ -1,23 +1,24 @@
 //! Turns a request into a job for the queue, checking all that needs no server.
 
 use drover_common::footprint::Footprint;
-use drover_common::job::{ParseOptions, Parsed};
+use drover_common::job::{ParseOptions, Parsed, Settings};
 use drover_common::telemetry::traces;
 use drover_common::work::JobId;
 use drover_common::{Error, Job, Result};
 use drover_connector_api::FileAccess;
 use drover_engine::{Route, follow};
-use drover_proto::{JobState, SubmitJobRequest, SubmitJobResponse};
+use drover_proto::{JobState, SubmitJobRequest, SubmitJobResponse, VerifyMode};
 use prost_types::value::Kind;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 use tonic::Status;
 use tracing::field::Empty;
 
-use super::status;
+use super::{invalid, status};
 use crate::leader::watermarks;
-use crate::scheduler::records::{Identity, Limits, Sealed};
+use crate::scheduler::records::{Identity, Limits, Origin, Sealed};
 use crate::scheduler::{Scheduler, Submission};
+use crate::source::JobSource;
 use crate::store::layout::MOST_VALUE_BYTES;
 use crate::{Config, Coordinator, Locator, Prelocated};
 
@@ -40,9 +41,9 @@ impl Coordinator {
     ) -> Result<SubmitJobResponse, Status> {
         let span = traces::below(caller, tracing::info_span!("submit", job = Empty));
         let (is_resuming, assume) = (request.resume, request.assume());
-        let (submission, job) = read(request, traces::traceparent(&span), &self.config)
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let warnings = submission.warnings.clone();
+        let (mut prepared, job) = read(request, &self.config).map_err(invalid)?;
+        prepared.submission.identity.traceparent = traces::traceparent(&span);
+        let warnings = prepared.submission.warnings.clone();
         // Any other job is located in the queue, so that its submission waits for no server.
         let (footprint, route) = match prelocated {
             Some(Prelocated { footprint, route }) => (Some(footprint), route),
@@ -56,10 +57,12 @@ impl Coordinator {
         let submitted = self.on_leader_with_jobs(needs, move |leader, now| {
             let id = match footprint {
                 Some(Ok(footprint)) if is_resuming => {
-                    leader.scheduler.resume_or_submit(submission, footprint, assume, now)?
+                    let id = leader.scheduler.resume_or_submit(prepared.submission, footprint, assume, now)?;
+                    prepared.source.iter().try_for_each(|source| leader.archive.keep_source(&id, source))?;
+                    id
                 }
                 footprint => {
-                    let id = leader.scheduler.submit(submission, now)?;
+                    let id = leader.submit(prepared, now)?;
                     footprint.into_iter().for_each(|footprint| leader.scheduler.located(&id, footprint, now));
                     id
                 }
@@ -90,46 +93,91 @@ impl Coordinator {
     }
 }
 
-fn read(request: SubmitJobRequest, traceparent: String, config: &Config) -> Result<(Submission, Job)> {
-    let verify = request.verify();
+fn read(request: SubmitJobRequest, config: &Config) -> Result<(Prepared, Job)> {
     let text = match (request.job, request.job_text) {
         (Some(object), text) if text.is_empty() => json(Some(Kind::StructValue(object))).to_string(),
         (None, text) if !text.is_empty() => text,
         _ => return Err(Error::user("give the job as either `job` or `job_text`")),
     };
-    if request.name.len().max(request.request_id.len()) > LONGEST_NAME {
-        return Err(Error::user(format!("`name` and `request_id` may have at most {LONGEST_NAME} bytes")));
+    check_name(&request.name).and(check_name(&request.request_id))?;
+    let (mut prepared, job) =
+        Prepared::read(&JobSource { text, params: request.params, verify: request.verify }, config)?;
+    prepared.identify(request.name, request.request_id, Origin::default());
+    Ok((prepared, job))
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    match name.len() > LONGEST_NAME {
+        true => Err(Error::user(format!("`name` and `request_id` may have at most {LONGEST_NAME} bytes"))),
+        false => Ok(()),
     }
-    let Parsed { mut job, mut warnings } =
-        Job::parse(&text, &ParseOptions { variables: request.params, datasources: config.datasources.clone() })?;
-    job.settings.override_verify(verify);
-    let route = Route::new(&job, config.connectors, config.unchecked_files())?;
-    let checkpoint = watermarks::claim(&route);
-    warnings.extend(route.warnings);
-    let seal = |job: &Job| config.key.seal(&serde_json::to_string(job).map_err(Error::internal)?);
-    let sealed = seal(&job)?;
-    if sealed.len() > MOST_VALUE_BYTES {
-        return Err(Error::user(format!(
-            "the job takes {} bytes to store, and the limit is {MOST_VALUE_BYTES}",
-            sealed.len()
-        )));
+}
+
+/// A job that is ready for the queue.
+pub struct Prepared {
+    pub submission: Submission,
+    /// For the history.
+    pub source: Option<Sealed>,
+}
+
+impl Prepared {
+    pub fn read(source: &JobSource, config: &Config) -> Result<(Self, Job)> {
+        let Parsed { mut job, mut warnings } = Job::parse(
+            &source.text,
+            &ParseOptions { variables: source.params.clone(), datasources: config.datasources.clone() },
+        )?;
+        job.settings.override_verify(VerifyMode::try_from(source.verify).unwrap_or_default());
+        let route = Route::new(&job, config.connectors, config.unchecked_files())?;
+        let checkpoint = watermarks::claim(&route);
+        warnings.extend(route.warnings);
+        let seal = |job: &Job| config.key.seal(&serde_json::to_string(job).map_err(Error::internal)?);
+        let sealed = seal(&job)?;
+        if sealed.len() > MOST_VALUE_BYTES {
+            return Err(Error::user(format!(
+                "the job takes {} bytes to store, and the limit is {MOST_VALUE_BYTES}",
+                sealed.len()
+            )));
+        }
+        let identity = Identity {
+            fingerprint: job.fingerprint(),
+            reader: job.reader.name.clone(),
+            writer: job.writer.name.clone(),
+            checkpoint,
+            ..Identity::default()
+        };
+        let goal = route.follower.map(|follower| follower.goal);
+        let (has_streams, is_endless) = (goal.is_some(), goal == Some(follow::Goal::Forever));
+        let (definition, limits) =
+            (Sealed(sealed.into()), Limits { has_streams, is_endless, ..Limits::from(&job.settings) });
+        let starting_over =
+            goal.map(|_| seal(&follow::starting_over(&job))).transpose()?.map(|sealed| Sealed(sealed.into()));
+        let submission = Submission { id: new_id(), identity, definition, starting_over, limits, warnings };
+        let source = (!config.policy.single_run).then(|| source.seal(&config.key)).transpose()?;
+        Ok((Self { submission, source }, job))
     }
-    let identity = Identity {
-        name: request.name,
-        fingerprint: job.fingerprint(),
-        reader: job.reader.name.clone(),
-        writer: job.writer.name.clone(),
-        request_id: Some(request.request_id).filter(|id| !id.is_empty()),
-        checkpoint,
-        traceparent,
-    };
-    let goal = route.follower.map(|follower| follower.goal);
-    let (has_streams, is_endless) = (goal.is_some(), goal == Some(follow::Goal::Forever));
-    let (definition, limits) =
-        (Sealed(sealed.into()), Limits { has_streams, is_endless, ..Limits::from(&job.settings) });
-    let starting_over =
-        goal.map(|_| seal(&follow::starting_over(&job))).transpose()?.map(|sealed| Sealed(sealed.into()));
-    Ok((Submission { id: new_id(), identity, definition, starting_over, limits, warnings }, job))
+
+    /// Stands for a job that could not be read, so that it can be recorded as failed.
+    pub fn unreadable(source: Option<Sealed>) -> Self {
+        let (identity, definition, limits) =
+            (Identity::default(), Sealed("".into()), Limits::from(&Settings::default()));
+        Self {
+            submission: Submission {
+                id: new_id(),
+                identity,
+                definition,
+                starting_over: None,
+                limits,
+                warnings: Vec::new(),
+            },
+            source,
+        }
+    }
+
+    pub fn identify(&mut self, name: String, request_id: String, origin: Origin) {
+        let identity = &mut self.submission.identity;
+        (identity.name, identity.request_id) = (name, Some(request_id).filter(|id| !id.is_empty()));
+        identity.origin = Origin { source_bytes: self.source.as_ref().map_or(0, |source| source.0.len()), ..origin };
+    }
 }
 
 /// Such as `20270131-0900-k3v9x2mq`: it sorts by time, and has no characters that look alike.

@@ -10,6 +10,8 @@ use drover_common::{Error, Result, Secret, client};
 use http::header::AUTHORIZATION;
 use tonic::Status;
 
+use super::watching::{self, Access};
+
 /// The default asks for none, which is for loopback only.
 #[derive(Clone, Default)]
 pub struct Tokens {
@@ -22,6 +24,7 @@ pub(super) struct Guard {
     variable: &'static str,
     /// Digests are compared, so that not even the token's length shows in the time taken.
     digest: Option<Digest>,
+    read_only: Option<Digest>,
 }
 
 impl Tokens {
@@ -34,6 +37,20 @@ impl Tokens {
         Ok(Self { client: Guard::new("DROVER_TOKEN", client)?, worker: Guard::new("DROVER_WORKER_TOKEN", worker)? })
     }
 
+    /// Adds a token for clients that may only watch.
+    pub fn with_read_only(mut self, token: &Secret) -> Result<Self> {
+        let added = Guard::new("DROVER_READ_ONLY_TOKEN", token)?.digest;
+        if !self.are_set()
+            || [&self.client, &self.worker].iter().any(|guard| is_digest_of(guard.digest, token.expose()))
+        {
+            return Err(Error::user(
+                "DROVER_READ_ONLY_TOKEN needs DROVER_TOKEN and DROVER_WORKER_TOKEN, and must differ from both",
+            ));
+        }
+        self.client.read_only = added;
+        Ok(self)
+    }
+
     pub fn are_set(&self) -> bool {
         self.client.digest.is_some()
     }
@@ -42,27 +59,42 @@ impl Tokens {
 impl Guard {
     fn new(variable: &'static str, token: &Secret) -> Result<Self> {
         client::bearer(token).map_err(|error| error.context(variable))?;
-        Ok(Self { variable, digest: Some(digest(&SHA256, token.expose().trim().as_bytes())) })
+        Ok(Self { variable, digest: Some(digest(&SHA256, token.expose().trim().as_bytes())), read_only: None })
     }
 
-    fn refusal(&self, request: &Request) -> Option<String> {
+    fn access(&self, request: &Request) -> Result<Access, Status> {
         if request.extensions().get::<Peer>().is_some_and(|peer| peer.lacks_certificate) {
-            return Some(Peer::REFUSAL.to_owned());
+            return Err(Status::unauthenticated(Peer::REFUSAL));
         }
-        let (expected, variable) = (self.digest.as_ref()?, self.variable);
+        let variable = self.variable;
         let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            return Some(format!("this call needs a token: set {variable}, which is sent as `authorization: Bearer`"));
-        };
-        let compared = verify_slices_are_equal(digest(&SHA256, token.trim().as_bytes()).as_ref(), expected.as_ref());
-        compared.err().map(|_| format!("the token is not the coordinator's {variable}"))
+        match header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token) {
+            _ if self.digest.is_none() => Ok(Access::Full),
+            None => Err(Status::unauthenticated(format!(
+                "this call needs a token: set {variable}, which is sent as `authorization: Bearer`"
+            ))),
+            Some(token) if is_digest_of(self.digest, token) => Ok(Access::Full),
+            Some(token) if !is_digest_of(self.read_only, token) => {
+                Err(Status::unauthenticated(format!("the token is not the coordinator's {variable}")))
+            }
+            Some(_) if watching::is_open(request.uri().path()) => Ok(Access::ReadOnly),
+            Some(_) => Err(Status::permission_denied("the read-only token may only watch jobs, schedules and workers")),
+        }
     }
 }
 
+fn is_digest_of(expected: Option<Digest>, token: &str) -> bool {
+    let given = digest(&SHA256, token.trim().as_bytes());
+    expected.is_some_and(|expected| verify_slices_are_equal(given.as_ref(), expected.as_ref()).is_ok())
+}
+
 /// Runs before the request's body is read, and before it is forwarded.
-pub(super) async fn check(State(guard): State<Guard>, request: Request, next: Next) -> Response {
-    match guard.refusal(&request) {
-        Some(reason) => Status::unauthenticated(reason).into_http(),
-        None => next.run(request).await,
+pub(super) async fn check(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
+    match guard.access(&request) {
+        Ok(access) => {
+            request.extensions_mut().insert(access);
+            next.run(request).await
+        }
+        Err(refusal) => refusal.into_http(),
     }
 }

@@ -9,7 +9,7 @@ use drover_engine::incremental::{self, Position};
 use drover_proto::{JobText, TableWatermark, Watermark};
 use tonic::Status;
 
-use super::status;
+use super::{invalid, status};
 use crate::Coordinator;
 use crate::scheduler::records::CheckpointRecord;
 use crate::scheduler::{InUse, timestamp};
@@ -31,7 +31,6 @@ impl Coordinator {
         job: Option<JobText>,
     ) -> Result<(String, Option<Footprint>), Status> {
         let Some(JobText { text, params }) = job else { return Ok((name, None)) };
-        let invalid = |error: Error| Status::invalid_argument(error.to_string());
         let options = ParseOptions { variables: params, datasources: self.config.datasources.clone() };
         let job = Job::parse(&text, &options).map_err(invalid)?.job;
         let stated = Route::new(&job, self.config.connectors, self.config.unchecked_files())
@@ -54,7 +53,7 @@ impl Coordinator {
         value: Option<String>,
     ) -> Result<Watermark, Status> {
         let watermark = value.as_deref().map(incremental::Watermark::starting_after).transpose();
-        let watermark = watermark.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let watermark = watermark.map_err(invalid)?;
         let value = watermark.as_ref().map(Checkpoint::new).transpose().map_err(status)?;
         let (name, footprint) = self.find_watermark(name, job).await?;
         let replaced = name.clone();

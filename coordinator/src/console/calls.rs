@@ -24,29 +24,38 @@ const MOST_BODY_BYTES: usize = 4 * 1024 * 1024;
 
 pub fn router() -> Router<Coordinators> {
     macro_rules! calls {
-        ($($name:literal => $method:ident,)*) => {
+        ($($name:literal => $service:ident.$method:ident,)*) => {
             Router::new()$(.route(concat!("/api/", $name), post(|caller: Caller, body| {
-                relay(caller, body, |way, request| async { way.jobs().$method(request).await })
+                relay(caller, body, |way, request| async { way.$service().$method(request).await })
             })))*
         };
     }
     let router = calls! {
-        "SubmitJob" => submit_job,
-        "GetJob" => get_job,
-        "ListJobs" => list_jobs,
-        "CancelJob" => cancel_job,
-        "ResumeJob" => resume_job,
-        "ListSplits" => list_splits,
-        "ListDirtyRows" => list_dirty_rows,
-        "ListWorkers" => list_workers,
-        "GetSplitMap" => get_split_map,
-        "GetThroughput" => get_throughput,
-        "ListDatasources" => list_datasources,
-        "ListTables" => list_tables,
-        "DescribeTable" => describe_table,
-        "PreviewRows" => preview_rows,
-        "MatchColumns" => match_columns,
-        "CheckJob" => check_job,
+        "SubmitJob" => jobs.submit_job,
+        "GetJob" => jobs.get_job,
+        "ListJobs" => jobs.list_jobs,
+        "CancelJob" => jobs.cancel_job,
+        "ResumeJob" => jobs.resume_job,
+        "ListSplits" => jobs.list_splits,
+        "ListDirtyRows" => jobs.list_dirty_rows,
+        "ListWorkers" => jobs.list_workers,
+        "GetSplitMap" => jobs.get_split_map,
+        "GetThroughput" => jobs.get_throughput,
+        "ListDatasources" => jobs.list_datasources,
+        "ListTables" => jobs.list_tables,
+        "DescribeTable" => jobs.describe_table,
+        "PreviewRows" => jobs.preview_rows,
+        "MatchColumns" => jobs.match_columns,
+        "CheckJob" => jobs.check_job,
+        "RerunJob" => jobs.rerun_job,
+        "GetJobText" => jobs.get_job_text,
+        "GetAccess" => jobs.get_access,
+        "AddSchedule" => schedules.add_schedule,
+        "ListSchedules" => schedules.list_schedules,
+        "PauseSchedule" => schedules.pause_schedule,
+        "ResumeSchedule" => schedules.resume_schedule,
+        "RunSchedule" => schedules.run_schedule,
+        "RemoveSchedule" => schedules.remove_schedule,
     };
     router.layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
 }

@@ -1,7 +1,9 @@
 //! The I/O around the scheduler: one task that applies events in batches, stores their changes, and then replies.
 
 mod actions;
+mod listing;
 mod polls;
+mod routine;
 mod takeover;
 pub mod verification;
 pub mod watermarks;
@@ -13,7 +15,7 @@ use std::time::Duration;
 use drover_common::client::NO_LEADER;
 use drover_common::telemetry::traces;
 use drover_common::work::JobId;
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, failpoint};
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -21,14 +23,18 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::actions::Actions;
+pub use self::listing::Search;
 use self::polls::Polls;
 pub use self::takeover::RefusedPlans;
 use self::takeover::take_over;
 use crate::Coordinator;
+use crate::alerts::{self, ALERTS, Alerts};
+use crate::archive::{Archive, PAST_RUNS};
 use crate::election::Role;
 use crate::scheduler::Scheduler;
 use crate::scheduler::records::{Change, Status, WorkerId};
-use crate::store::{Store, Term, layout};
+use crate::schedules::{SCHEDULES, Schedules};
+use crate::store::{Store, Term, Write, layout};
 
 /// How often time alone may move things on: back-offs end, and polls are answered.
 const TICK: Duration = Duration::from_millis(50);
@@ -42,6 +48,9 @@ pub struct Leader {
     pub scheduler: Scheduler,
     pub polls: Polls,
     pub actions: Actions,
+    pub archive: Archive,
+    pub schedules: Schedules,
+    pub alerts: Alerts,
 }
 
 #[derive(Clone)]
@@ -117,8 +126,20 @@ pub async fn lead(
     let job_changes = watch::Sender::new(());
     let handle = LeaderHandle { calls, job_changes: job_changes.subscribe(), store: config.store.clone() };
     let scheduler = take_over(config, term, refused_plans).await?;
-    let mut leader =
-        Leader { scheduler, polls: Polls::default(), actions: Actions::new(config.clone(), handle.clone()) };
+    let mut leader = Leader {
+        scheduler,
+        polls: Polls::default(),
+        actions: Actions::new(config.clone(), handle.clone()),
+        archive: Archive::stored(&config.store.list(PAST_RUNS).await?)?,
+        schedules: Schedules::stored(&config.store.list(SCHEDULES).await?)?,
+        alerts: Alerts::stored(&config.store.list(ALERTS).await?, config.routine.alerts.clone())?,
+    };
+    if let Some(proposals) = &config.routine.schedules {
+        leader.schedules.take_from_file(proposals, &config.key, Timestamp::now())?;
+    }
+    let _rounds = AbortOnDropHandle::new(tokio::spawn(routine::make_rounds(config.clone(), handle.clone())));
+    let _alerting =
+        AbortOnDropHandle::new(tokio::spawn(alerts::deliver(config.routine.alerts.clone(), handle.clone())));
     let _expiry = AbortOnDropHandle::new(tokio::spawn(track_workers(config.store.clone(), handle.clone())));
     coordinator.role.send_replace(Role::Leader(handle.clone()));
     tracing::info!("leading");
@@ -134,29 +155,37 @@ pub async fn lead(
         }
         if shutdown.is_cancelled() {
             leader.scheduler.hand_back_actions();
-            return term.commit(layout::writes(leader.scheduler.take_changes())?).await;
+            let changes = leader.scheduler.take_changes();
+            return term.commit(leader.writes(changes, config, Timestamp::now())?).await;
         }
         let now = Timestamp::now();
         let replies: Vec<_> = batch.drain(..).map(|call| call(&mut leader, now)).collect();
         leader.scheduler.advance(now);
 
         let changes = leader.scheduler.take_changes();
-        if !changes.is_empty() {
-            let changes_a_job = changes.iter().any(|change| matches!(change, Change::Job(_)));
-            log_jobs(&changes);
-            changes.iter().for_each(|change| coordinator.counters.count(change));
-            let large_plans = RefusedPlans::candidates(&changes);
-            if let Err(error) = term.commit(layout::writes(changes)?).await {
-                if !error.is_retryable() {
-                    // Before the replies are dropped, so that their callers learn why and do not try again.
-                    coordinator.store_health.report(&error);
-                    refused_plans.add(large_plans, &error);
-                }
-                return Err(error);
+        let changes_a_job = changes.iter().any(|change| matches!(change, Change::Job(_)));
+        let adds_a_job = changes.iter().any(|change| matches!(change, Change::Definition(..)));
+        log_jobs(&changes);
+        changes.iter().for_each(|change| coordinator.counters.count(change));
+        let mut large_plans = RefusedPlans::candidates(&changes);
+        let [of_jobs, of_schedules] = [leader.writes(changes, config, now)?, leader.schedules.take_writes()?];
+        let mut commit = async |writes: Vec<Write>| {
+            let result = if writes.is_empty() { Ok(()) } else { term.commit(writes).await };
+            let large_plans = std::mem::take(&mut large_plans);
+            if let Some(error) = result.as_ref().err().filter(|error| !error.is_retryable()) {
+                // Before the replies are dropped, so that their callers learn why and do not try again.
+                coordinator.store_health.report(error);
+                refused_plans.add(large_plans, error);
             }
-            if changes_a_job {
-                job_changes.send_replace(());
-            }
+            result
+        };
+        commit(of_jobs).await?;
+        if adds_a_job && !of_schedules.is_empty() {
+            failpoint::reach("before-schedule-stored");
+        }
+        commit(of_schedules).await?;
+        if changes_a_job {
+            job_changes.send_replace(());
         }
         {
             let _spawn_there = action_threads.enter();

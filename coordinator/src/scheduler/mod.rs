@@ -13,6 +13,7 @@ mod history;
 mod job;
 mod leasing;
 mod lifecycle;
+mod listing;
 mod planning;
 mod rechecking;
 pub mod records;

@@ -41,6 +41,20 @@ pub struct Identity {
     /// The submission's span, below which all others hang; empty if traces were off.
     #[serde(default)]
     pub traceparent: String,
+    #[serde(default)]
+    pub origin: Origin,
+}
+
+/// How a job came to be submitted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Origin {
+    /// The schedule that it is a run of, and for which time.
+    pub schedule: Option<String>,
+    pub time: Option<Timestamp>,
+    pub rerun_of: Option<JobId>,
+    /// What its text takes in the history.
+    pub source_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

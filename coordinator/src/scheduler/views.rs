@@ -6,30 +6,16 @@ use jiff::Timestamp;
 
 use super::Scheduler;
 use super::job::{Job, Retries};
-use super::records::{JobRecord, SnapshotRecord, Status, TaskState};
+use super::records::{SnapshotRecord, Status, TaskState};
 
 impl Scheduler {
     pub fn job(&self, id: &JobId) -> Option<api::Job> {
+        let job = match self.unloaded.get(id) {
+            Some(job) => api::Job { notes: job.record.notes.clone(), ..job.view.clone() },
+            None => self.view(self.jobs.get(id)?),
+        };
         let ended = self.record(id).filter(|record| record.status.has_ended());
-        Some(api::Job {
-            leftovers: ended.map(|record| record.leftovers.clone()).unwrap_or_default(),
-            ..self.listed(id)?
-        })
-    }
-
-    fn listed(&self, id: &JobId) -> Option<api::Job> {
-        match self.unloaded.get(id) {
-            Some(job) => Some(api::Job { notes: job.record.notes.clone(), ..job.view.clone() }),
-            None => self.jobs.get(id).map(|job| self.view(job)),
-        }
-    }
-
-    /// Up to `count` jobs submitted before number `before`, newest first, and where the next page starts.
-    pub fn jobs(&self, before: u64, count: usize) -> (Vec<api::Job>, Option<u64>) {
-        let mut jobs: Vec<&JobRecord> = self.records().filter(|job| job.number < before).collect();
-        jobs.sort_by_key(|job| std::cmp::Reverse(job.number));
-        let next = jobs.get(count).map(|job| job.number + 1);
-        (jobs.into_iter().take(count).filter_map(|job| self.listed(&job.id)).collect(), next)
+        Some(api::Job { leftovers: ended.map(|record| record.leftovers.clone()).unwrap_or_default(), ..job })
     }
 
     pub fn traceparent(&self, id: &JobId) -> &str {
@@ -109,6 +95,7 @@ impl Scheduler {
                 SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),
                 SnapshotRecord::None | SnapshotRecord::Wanted => None,
             },
+            ..api::Job::default()
         }
     }
 

@@ -9,6 +9,9 @@
 //! | `jobs/ID/tasks/NUMBER` | `TaskRecord` |
 //! | `dirty/ID/NUMBER` | the first dirty rows of a split |
 //! | `watermarks/NAME/record` | `CheckpointRecord` |
+//! | `history/runs/ID/`, `history/sources/ID/` | `PastRun`, and the sealed `JobSource` |
+//! | `schedules/NAME/definition`, `schedules/NAME/state` | a schedule's `Definition` and `State` |
+//! | `alerts/ID/` | an alert that some webhook has yet to take |
 //!
 //! Every value is `{"version": 1, "record": ...}`. In etcd a large one is kept in pieces, behind a head of version 2.
 
@@ -105,7 +108,7 @@ fn section_name(section: Section) -> &'static str {
 }
 
 /// The inner error is damage to one record, which must stop only what depends on that record.
-fn damage_apart<T>(result: Result<T>) -> Result<Result<T>> {
+pub fn damage_apart<T>(result: Result<T>) -> Result<Result<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::User => Err(error),
         other => Ok(other),

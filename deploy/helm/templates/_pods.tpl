@@ -123,7 +123,7 @@ livenessProbe:
 {{- if ne $.Values.tls.mode "mesh" }}
 - {name: tls, mountPath: /etc/drover/tls, readOnly: true}
 {{- end }}
-{{- if and $.Values.sharedVolume.claimName (ne (last .) "client") }}
+{{- if $.Values.sharedVolume.claimName }}
 - {name: shared, mountPath: {{ quote $.Values.sharedVolume.mountPath }}}
 {{- end }}
 {{- end }}
@@ -135,7 +135,7 @@ livenessProbe:
 - name: tls
   secret: {secretName: {{ include "drover.tlsSecret" . }}, defaultMode: 0440}
 {{- end }}
-{{- if and $.Values.sharedVolume.claimName (ne (last .) "client") }}
+{{- if $.Values.sharedVolume.claimName }}
 - name: shared
   persistentVolumeClaim: {claimName: {{ $.Values.sharedVolume.claimName }}}
 {{- end }}

@@ -44,7 +44,7 @@ spec:
   template:
     metadata:
       labels: {{- include "drover.labels" $this | nindent 8 }}
-      annotations: {{ merge (dict "checksum/datasources" (toJson .Values.datasources | sha256sum)) .Values.coordinator.podAnnotations | toJson }}
+      annotations: {{ merge (dict "checksum/datasources" (toJson .Values.datasources | sha256sum) "checksum/schedules" (toJson .Values.schedules | sha256sum)) .Values.coordinator.podAnnotations | toJson }}
     spec:
       {{- include "drover.pod" $this | nindent 6 }}
       containers:
@@ -56,6 +56,10 @@ spec:
             - --http=0.0.0.0:7471
             - --advertise={{ include "drover.scheme" . }}://$(POD_IP):7470
             - --datasources=/etc/drover/datasources/datasources.json
+            - --schedules=/etc/drover/schedules/schedules.json
+            {{- if .Values.alerts.secret }}
+            - --alerts=/etc/drover/alerts/alerts.json
+            {{- end }}
             - --etcd={{ join "," $endpoints }}
             - --etcd-prefix={{ $etcd.prefix }}
             {{- if $etcdTls }}
@@ -76,6 +80,9 @@ spec:
             {{- include "drover.serverEnv" . | nindent 12 }}
             {{- include "drover.fromSecret" (list "DROVER_TOKEN" (include "drover.secret" .) "token") | nindent 12 }}
             {{- include "drover.fromSecret" (list "DROVER_SECRET_KEY" (include "drover.secret" .) "secret-key") | nindent 12 }}
+            - name: DROVER_READ_ONLY_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ include "drover.secret" . }}, key: read-only-token, optional: true}
             {{- with $etcd.loginSecret }}
             {{- include "drover.fromSecret" (list "DROVER_ETCD_USER" . "username") | nindent 12 }}
             {{- include "drover.fromSecret" (list "DROVER_ETCD_PASSWORD" . "password") | nindent 12 }}
@@ -88,6 +95,10 @@ spec:
           volumeMounts:
             {{- include "drover.mounts" $this | nindent 12 }}
             - {name: datasources, mountPath: /etc/drover/datasources, readOnly: true}
+            - {name: schedules, mountPath: /etc/drover/schedules, readOnly: true}
+            {{- if .Values.alerts.secret }}
+            - {name: alerts, mountPath: /etc/drover/alerts, readOnly: true}
+            {{- end }}
             {{- if $etcdTls }}
             - {name: etcd, mountPath: /etc/drover/etcd, readOnly: true}
             {{- end }}
@@ -95,6 +106,12 @@ spec:
         {{- include "drover.volumes" $this | nindent 8 }}
         - name: datasources
           projected: {defaultMode: 0440, sources: {{ toJson $files }}}
+        - name: schedules
+          secret: {secretName: {{ $name }}-schedules, defaultMode: 0440}
+        {{- with .Values.alerts.secret }}
+        - name: alerts
+          secret: {secretName: {{ . }}, defaultMode: 0440}
+        {{- end }}
         {{- if $etcdTls }}
         - name: etcd
           secret: {secretName: {{ $etcdTls }}, defaultMode: 0440}

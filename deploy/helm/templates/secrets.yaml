@@ -8,7 +8,7 @@ without the secret key, the jobs in there cannot be read.
 
 {{- if not .Values.existingSecret }}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
-{{- range list "token" "worker-token" "secret-key" }}
+{{- range list "token" "read-only-token" "worker-token" "secret-key" }}
 {{- $_ := set $data . (get $data . | default (randAlphaNum 40 | b64enc)) }}
 {{- end }}
 {{- $_ := set $secrets $name $data }}

@@ -460,9 +460,8 @@ fn an_ended_job_shows_the_same_from_its_summary_as_from_the_store() {
         let mut world = World::new(seed, 1);
         world.run();
         let (id, scheduler) = (&world.jobs[0].id, &mut world.scheduler);
-        let shown = |scheduler: &Scheduler| {
-            (scheduler.jobs(u64::MAX, 10), scheduler.throughput(id), format!("{:?}", scheduler.history()))
-        };
+        let shown =
+            |scheduler: &Scheduler| (scheduler.job(id), scheduler.throughput(id), format!("{:?}", scheduler.history()));
         let from_summary = shown(scheduler);
         assert!(scheduler.definition(id).is_none() && scheduler.splits(id, 0, 10).is_none());
 

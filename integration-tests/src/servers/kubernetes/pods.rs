@@ -67,8 +67,8 @@ impl Node {
             let volume = items(&template["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
             self.mount(volume.unwrap_or(&Value::Null), &root.join(&text(&mount["mountPath"])[1..]));
         }
-        let variable = |entry: &Value| (text(&entry["name"]).to_owned(), self.value(entry, name, &host, &template));
-        let variables: HashMap<String, String> = items(&container["env"]).iter().map(variable).collect();
+        let variable = |entry: &Value| Some((text(&entry["name"]).to_owned(), self.value(entry, name, &host)?));
+        let variables: HashMap<String, String> = items(&container["env"]).iter().filter_map(variable).collect();
 
         let (reference, address) =
             (Regex::new(r"\$\$|\$\((\w+)\)").unwrap(), Regex::new(r"([\w.-]+\.svc):(\d+)").unwrap());
@@ -96,15 +96,17 @@ impl Node {
         Pod { daemon: Daemon::start(&mut command, &root.join("log")), name: name.to_owned(), host, template }
     }
 
-    fn value(&self, entry: &Value, pod: &str, host: &str, template: &Value) -> String {
+    /// `None` for an optional key that its Secret lacks.
+    fn value(&self, entry: &Value, pod: &str, host: &str) -> Option<String> {
         let (field, secret) = (&entry["valueFrom"]["fieldRef"]["fieldPath"], &entry["valueFrom"]["secretKeyRef"]);
-        match field.as_str() {
+        Some(match field.as_str() {
             Some("metadata.name") => pod.to_owned(),
             Some("status.podIP") => host.to_owned(),
-            Some(label) => text(&template["metadata"]["labels"][label.split('\'').nth(1).unwrap()]).to_owned(),
+            Some(other) => panic!("no value for {other}"),
             None if secret.is_null() => text(&entry["value"]).to_owned(),
+            None if secret["optional"] == true => self.secret(text(&secret["name"])).remove(text(&secret["key"]))?,
             None => self.secret(text(&secret["name"]))[text(&secret["key"])].clone(),
-        }
+        })
     }
 
     pub fn secret(&self, name: &str) -> HashMap<String, String> {

@@ -92,16 +92,11 @@ fn its_pods_are_restricted_and_its_secrets_survive_upgrade_and_uninstall() {
     assert_eq!(secrets(), first);
     assert_eq!(namespace.list("poddisruptionbudgets,networkpolicies,horizontalpodautoscalers,configmaps").len(), 8);
 
-    let scheduled = &namespace.list("cronjobs")[0]["spec"]["jobTemplate"]["spec"];
-    let on_failure = &scheduled["podFailurePolicy"]["rules"][1];
-    assert_eq!((&on_failure["action"], &on_failure["onExitCodes"]["values"]), (&json!("FailJob"), &json!([1])));
-    assert_eq!(scheduled["backoffLimit"], 2);
-
     // Admission judges pods only, and no controller is here to make them.
-    let workloads = namespace.list("deployments,statefulsets,cronjobs");
-    assert_eq!(workloads.len(), 4);
+    let workloads = namespace.list("deployments,statefulsets");
+    assert_eq!(workloads.len(), 3);
     for workload in workloads {
-        let spec = workload["spec"].get("jobTemplate").unwrap_or(&workload)["spec"]["template"]["spec"].clone();
+        let spec = workload["spec"]["template"]["spec"].clone();
         assert_eq!(spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
         assert!(spec["containers"][0]["resources"]["requests"]["memory"].is_string());
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec});
@@ -138,7 +133,7 @@ fn its_containers_run_jobs_and_lose_nothing_in_a_rolling_restart() {
     let writer =
         plugin("txtfilewriter", json!({"path": "${folder}", "fileName": "rows", "writeMode": "append"}), json!({}));
     let shared = Scratch::default();
-    let export = json!({"schedule": "0 * * * *", "job": job(reader, writer, json!({})),
+    let export = json!({"schedule": "0 * * * *", "suspend": true, "job": job(reader, writer, json!({})),
         "params": {"folder": shared.join("export"), "mark": "$(RUN_ID) and $$"}});
     let values = json!({
         "tls": {"clientCertificates": true},
@@ -147,7 +142,6 @@ fn its_containers_run_jobs_and_lose_nothing_in_a_rolling_restart() {
         "schedules": {"export": export},
     });
     let notes = namespace.install(&values).succeeded().stdout;
-    namespace.run("kubectl", &["create", "job", "export-1", "--from=cronjob/drover-export"]);
 
     let mut node = Node::new(&namespace);
     node.shared = shared;
@@ -160,11 +154,9 @@ fn its_containers_run_jobs_and_lose_nothing_in_a_rolling_restart() {
     let operator = Operator::after(&notes, &namespace, &mut node);
     operator.run_first_job();
 
-    // The second pod stands for one that replaces an evicted one, and must not start the job again.
-    for name in ["export-a", "export-b"] {
-        let mut pod = node.start("Job", "export-1", name);
-        assert!(pod.daemon.wait_for_exit().success(), "{}", pod.daemon.log());
-    }
+    operator.type_in("drover schedule run export").succeeded();
+    let has_run = || operator.type_in("drover schedule list").succeeded().stdout.contains("succeeded");
+    wait_for("the schedule's run", || has_run().then_some(()));
     let files = fs::read_dir(node.shared.join("export")).unwrap();
     let exported: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     assert!(exported == "$(RUN_ID) and $$\n".repeat(ROWS as usize), "{} bytes: {exported:.100}", exported.len());

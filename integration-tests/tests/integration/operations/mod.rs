@@ -3,6 +3,7 @@
 mod access;
 mod chart;
 mod confinement;
+mod nightly;
 mod package;
 mod secrets;
 mod telemetry;
