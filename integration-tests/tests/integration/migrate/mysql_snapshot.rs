@@ -14,7 +14,7 @@ const TABLES: [&str; 4] = ["a", "b", "c", "d"];
 const TOTAL: &str = "select (select sum(v) from a) + (select sum(v) from b) + (select sum(v) from c) + \
     (select sum(v) from d), (select count(*) from moves) - (select -sum(v) from a)";
 
-/// Each transfer takes 3 from `a`, gives them to the others, and is logged three times. `a` is read as several splits.
+/// Each transfer takes 3 from `a`, gives them to the others, and is logged three times.
 struct Bank {
     _writer: Daemon,
     source: Database,

@@ -147,7 +147,13 @@ pub struct Programs {
 impl Programs {
     /// The drops are a stage apart, so that a step which runs again leaves alone what its user has made by hand.
     pub fn stages(&self) -> Result<Vec<Stage>> {
-        let drops = self.replaced.iter().map(Listed::drop_sql);
+        // MariaDB knows of packages only in that mode.
+        let mode = self
+            .replaced
+            .iter()
+            .any(|listed| listed.kind == Kind::Package)
+            .then(|| "SET sql_mode = 'ORACLE'".to_owned());
+        let drops = mode.into_iter().chain(self.replaced.iter().map(Listed::drop_sql));
         let collation = self.database_collation.iter().map(|collation| format!("ALTER DATABASE COLLATE {collation}"));
         let mut stages = Script::series(StageKind::Programs, [Script::new(drops.chain(collation).collect())])?;
         let (idle, active) = self.new.split_at(self.new.partition_point(|one| one.listed.kind < Kind::Trigger));
