@@ -26,13 +26,14 @@ postgres._ORAFCE_SESSION_SETTINGS = postgres._ORAFCE_SESSION_SETTINGS.split(";",
 postgres._HELPER_FUNCTIONS_DDL = re.sub(r"\$1 IS JSON( WITH UNIQUE KEYS)?", "true", postgres._HELPER_FUNCTIONS_DDL)
 
 AS_OF_SCN = r"FROM (SELECT * FROM \1 WHERE ora_xid(xmin) < \3) \2"
-# Columns of ALL_USERS and ALL_TABLES, with their values for a user's ordinary table.
+# Columns of ALL_USERS, ALL_TABLES and ALL_TAB_COLS, with their values for a user's ordinary table.
 MISSING_FROM_DICTIONARY = {
     "u.oracle_maintained": "'N'",
     "t.temporary": "'N'",
     "t.secondary": "'N'",
     "t.nested": "'NO'",
     "t.dropped": "'NO'",
+    "c.user_generated": "'YES'",
     "t.num_rows": "CAST(NULL AS NUMBER)",
     "t.avg_row_len": "CAST(NULL AS NUMBER)",
 }

@@ -103,7 +103,7 @@ impl Walk<'_> {
                 let sum = written("sum", &value, kind);
                 match self.language.division {
                     _ if name == "sum" => sum,
-                    Division::FourMoreDecimals { .. } => {
+                    Division::FourMoreDecimals(_) => {
                         self.quotient([sum, written("count", &value, Kind::Integer)], kind)?
                     }
                     _ => written("avg", &value, if kind == Kind::Float { kind } else { Kind::Decimal(None) }),
@@ -143,6 +143,9 @@ impl Walk<'_> {
             }
         }
         let text = self.shown(text)?;
+        if arguments.is_distinct && !order.is_empty() && !order.starts_with(&format!(" ORDER BY {} ", text.sql)) {
+            return Err("it joins distinct texts in the order of something else".to_owned());
+        }
         self.call(Function::JoinAll { is_distinct: arguments.is_distinct, order }, &[text, separator], Kind::Text)
     }
 }

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::value::{Case, TextRules};
 use super::walk::Walk;
-use super::{Division, Function, Kind, Outcome, Value};
+use super::{Division, Function, Kind, Outcome, Rounding, Value};
 use crate::convert::parse;
 use crate::schema::{Column, Type};
 
@@ -89,7 +89,7 @@ impl Walk<'_> {
             Kind::Text => return self.heeding_case(value),
             Kind::Boolean if self.language.has_numeric_booleans => self.numeric(value)?,
             Kind::Integer | Kind::Date | Kind::Uuid | Kind::Null => value,
-            Kind::Decimal(Some(_)) => self.rounded(value)?,
+            Kind::Decimal(Some(_)) if !value.has_mixed_scales => self.rounded(value)?,
             kind => return Err(mismatch(kind, Kind::Text)),
         };
         self.call(Function::Convert(Kind::Text), &[value], Kind::Text)
@@ -155,9 +155,15 @@ impl Walk<'_> {
         };
         let (values, kind) = self.unified(values)?;
         let plain = |mut value: Value| {
-            // Each is shown with the decimals of the longest.
+            // As a result, each has the decimals of the longest.
             if matches!(kind, Kind::Decimal(Some(_))) && value.kind != kind && self.language.has_numeric_booleans {
-                value = Value { computed_scale: value.scale_in_arithmetic(), kind, has_hidden_digits: true, ..value };
+                value = Value {
+                    computed_scale: value.scale_in_arithmetic(),
+                    kind,
+                    has_hidden_digits: true,
+                    has_mixed_scales: true,
+                    ..value
+                };
             }
             self.heeding_case(value)
         };
@@ -174,9 +180,7 @@ impl Walk<'_> {
         let compared = |value: Value| match kind {
             Kind::Json | Kind::Other => Err(format!("it compares {}", kind.name())),
             Kind::Text if value.kind == Kind::Text => self.compared_text(value, rules, comparison),
-            _ if self.language.division == (Division::FourMoreDecimals { compares_rounded: true }) => {
-                self.rounded(value)
-            }
+            _ if self.language.division == Division::FourMoreDecimals(Rounding::WhenCompared) => self.rounded(value),
             _ => Ok(value),
         };
         values.into_iter().map(compared).collect()
@@ -189,7 +193,7 @@ impl Walk<'_> {
             let plain = self.heeding_case(value)?;
             value = self.call(Function::Unpadded, &[plain], Kind::Text)?;
         }
-        if rules.case != Case::Ignored {
+        if !self.ignores_case(rules.case) {
             return self.heeding_case(value);
         }
         self.is_exact = false;
@@ -197,6 +201,10 @@ impl Walk<'_> {
             true => self.ignoring_case(value),
             false => self.call(Function::Lower, &[value], Kind::Text),
         }
+    }
+
+    pub fn ignores_case(&self, case: Case) -> bool {
+        case == Case::Ignored || case == Case::Either && self.language.ignores_case_of_constants
     }
 
     /// A view may sort text as the target does, since the application's own queries will.

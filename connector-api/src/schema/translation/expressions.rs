@@ -1,19 +1,22 @@
-//! Translates constants, operators, `CASE` and casts.
+//! Translates constants, `CASE` and casts, and hands each operator to its place.
 
-use sqlparser::ast::{
-    self, BinaryOperator as Operator, CaseWhen, CeilFloorKind, Expr, InTarget, TrimWhereField, UnaryOperator,
-};
+use sqlparser::ast::{self, BinaryOperator as Operator, CaseWhen, CeilFloorKind, Expr, TrimWhereField, UnaryOperator};
 
-use super::conversions::{Comparison, number};
+use super::conversions::number;
 use super::walk::{Walk, unknown};
-use super::{Division, Function, Kind, Outcome, Step, Unit, Value};
+use super::{Function, Kind, Outcome, Step, Unit, Value, XOR};
 use crate::schema::Type;
 
-fn boolean(sql: String) -> Value {
+pub fn boolean(sql: String) -> Value {
     Value::new(format!("({sql})"), Kind::Boolean)
 }
 
-fn not_if(is_negated: bool) -> &'static str {
+pub fn is_comparison(operator: &Operator) -> bool {
+    use Operator::*;
+    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship)
+}
+
+pub fn not_if(is_negated: bool) -> &'static str {
     if is_negated { "NOT " } else { "" }
 }
 
@@ -145,9 +148,8 @@ impl Walk<'_> {
         }
         let right = self.expression(right)?;
         match operator {
-            Eq | NotEq | Lt | LtEq | Gt | GtEq => self.comparison(left, operator, right),
             Spaceship => self.function(Function::IsSame, vec![left, right]),
-            Xor => Ok(boolean(format!("{} <> {}", self.truth(left)?.sql, self.truth(right)?.sql))),
+            _ if is_comparison(operator) => self.comparison(left, operator, right),
             PGLikeMatch | PGNotLikeMatch => self.like(left, right, *operator == PGNotLikeMatch),
             PGRegexMatch | PGRegexIMatch | PGRegexNotMatch | PGRegexNotIMatch => {
                 let ignores_case = matches!(operator, PGRegexIMatch | PGRegexNotIMatch);
@@ -171,14 +173,25 @@ impl Walk<'_> {
     /// `a OR b OR c`, however long, without a level for each.
     fn chain<'t>(&mut self, mut left: &'t Expr, operator: &Operator, right: &'t Expr) -> Outcome<Value> {
         let mut operands = vec![right];
-        while let Expr::BinaryOp { left: earlier, op, right } = without_parentheses(left)
+        while let Expr::BinaryOp { left: earlier, op, right } = left
             && op == operator
         {
             operands.push(right);
             left = earlier;
         }
-        let values = self.expressions([left].into_iter().chain(operands.into_iter().rev()))?;
-        let conditions = values.into_iter().map(|value| Ok(self.truth(value)?.sql)).collect::<Outcome<Vec<_>>>()?;
+        let (mut conditions, mut follows_xor) = (Vec::<String>::new(), false);
+        for operand in [left].into_iter().chain(operands.into_iter().rev()) {
+            if matches!(operand, Expr::Value(value) if value.value == ast::Value::Placeholder(XOR.to_owned())) {
+                follows_xor = true;
+                continue;
+            }
+            let value = self.expression(operand)?;
+            let condition = self.truth(value)?.sql;
+            match conditions.last_mut().filter(|_| std::mem::take(&mut follows_xor)) {
+                Some(last) => *last = format!("({last} <> {condition})"),
+                None => conditions.push(condition),
+            }
+        }
         Ok(boolean(conditions.join(&format!(" {operator} "))))
     }
 
@@ -196,68 +209,6 @@ impl Walk<'_> {
             _ => return Ok(None),
         };
         count.zip(unit).map(Some).ok_or_else(|| unknown(tree))
-    }
-
-    pub fn comparison(&mut self, left: Value, operator: &Operator, right: Value) -> Outcome<Value> {
-        let is_equality = matches!(operator, Operator::Eq | Operator::NotEq);
-        let values =
-            self.compared(vec![left, right], if is_equality { Comparison::Equality } else { Comparison::Order })?;
-        Ok(boolean(format!("{} {operator} {}", values[0].sql, values[1].sql)))
-    }
-
-    fn like(&mut self, text: Value, pattern: Value, is_negated: bool) -> Outcome<Value> {
-        if !self.language.escapes_in_like && pattern.constant.as_ref().is_none_or(|text| text.contains('\\')) {
-            return Err(unknown("a backslash in a pattern"));
-        }
-        let text = if text.kind == Kind::Text { text } else { self.plain_text(text)? };
-        let values = self.compared(vec![text, pattern], Comparison::Pattern)?;
-        Ok(boolean(format!("{} {}LIKE {}", values[0].sql, not_if(is_negated), values[1].sql)))
-    }
-
-    fn arithmetic(&mut self, left: Value, operator: &Operator, right: Value) -> Outcome<Value> {
-        let (left, right) = (self.numeric(left)?, self.numeric(right)?);
-        let (common, scales) =
-            (left.kind.common(right.kind).unwrap_or_default(), left.kind.scale().zip(right.kind.scale()));
-        let kind = match (operator, common) {
-            (Operator::Multiply, Kind::Decimal(_)) => Kind::Decimal(scales.map(|(one, other)| one + other)),
-            (Operator::Plus | Operator::Minus | Operator::Multiply, _) => common,
-            (Operator::Divide, _) => return self.quotient([left, right], common),
-            (Operator::Modulo, Kind::Integer | Kind::Decimal(_)) => {
-                return self.call(Function::Remainder, &[left, right], common);
-            }
-            (Operator::MyIntegerDivide, Kind::Integer | Kind::Decimal(_)) => {
-                return self.call(Function::DivideWhole, &[left, right], Kind::Integer);
-            }
-            _ => return Err(unknown(operator)),
-        };
-        // A target may compute in the narrow type of a column, and overflow or round where the source did not.
-        let left = match kind {
-            Kind::Integer | Kind::Float => self.call(Function::Convert(kind), &[left], kind)?,
-            _ => left,
-        };
-        let of_product = left.scale_in_arithmetic().zip(right.scale_in_arithmetic()).map(|(one, other)| one + other);
-        let result = Value::made_of(format!("({} {operator} {})", left.sql, right.sql), kind, &[left, right]);
-        Ok(if *operator == Operator::Multiply { Value { computed_scale: of_product, ..result } } else { result })
-    }
-
-    pub fn quotient(&mut self, operands: [Value; 2], common: Kind) -> Outcome<Value> {
-        /// Decimals are computed in words of so many digits.
-        const WORD: u32 = 9;
-        match (self.language.division, common, operands[0].kind.scale().zip(operands[1].kind.scale())) {
-            (_, Kind::Float, _) => self.call(Function::Divide, &operands, Kind::Float),
-            (Division::Truncating, Kind::Integer, _) => self.call(Function::DivideWhole, &operands, Kind::Integer),
-            (Division::FourMoreDecimals { .. }, _, Some((shown, _))) => {
-                let [above, below] = operands.each_ref().map(|value| value.scale_in_arithmetic().unwrap_or(0));
-                let words = above.div_ceil(WORD) + below.div_ceil(WORD);
-                let digits = (words * WORD).max((above + below + 4).next_multiple_of(WORD));
-                let (kind, was_exact) = (Kind::Decimal(Some(shown + 4)), self.is_exact);
-                let quotient = self.call(Function::Divide, &operands, kind)?;
-                self.is_exact = was_exact && digits <= 4 * WORD;
-                let cut = self.call(Function::Truncate, &[quotient, Value::integer(digits.into())], kind)?;
-                Ok(Value { has_hidden_digits: true, computed_scale: Some(digits), ..cut })
-            }
-            _ => Err("it divides decimals, to a number of digits that differs between systems".to_owned()),
-        }
     }
 
     fn case(&mut self, operand: Option<&Expr>, branches: &[CaseWhen], otherwise: Option<&Expr>) -> Outcome<Value> {
@@ -310,65 +261,5 @@ impl Walk<'_> {
         };
         let arguments = self.expressions(arguments)?;
         self.function(function, arguments)
-    }
-
-    fn predicate(&mut self, tree: &Expr) -> Outcome<Value> {
-        let mut test = |operand: &Expr, test: &str| {
-            let value = self.expression(operand)?;
-            let value = if test.ends_with("NULL") { value } else { self.truth(value)? };
-            Ok(boolean(format!("{} IS {test}", value.sql)))
-        };
-        match tree {
-            Expr::IsNull(operand) => test(operand, "NULL"),
-            Expr::IsNotNull(operand) => test(operand, "NOT NULL"),
-            Expr::IsTrue(operand) => test(operand, "TRUE"),
-            Expr::IsNotTrue(operand) => test(operand, "NOT TRUE"),
-            Expr::IsFalse(operand) => test(operand, "FALSE"),
-            Expr::IsNotFalse(operand) => test(operand, "NOT FALSE"),
-            Expr::IsDistinctFrom(left, right) | Expr::IsNotDistinctFrom(left, right) => {
-                let values = self.expressions([&**left, &**right])?;
-                let is_same = self.function(Function::IsSame, values)?;
-                Ok(boolean(format!("{}{}", not_if(matches!(tree, Expr::IsDistinctFrom(..))), is_same.sql)))
-            }
-            Expr::Between { expr, negated, low, high } => {
-                let values = self.expressions([&**expr, &**low, &**high])?;
-                let values = self.compared(values, Comparison::Order)?;
-                let [value, low, high] = [0, 1, 2].map(|place| &values[place].sql);
-                Ok(boolean(format!("{value} {}BETWEEN {low} AND {high}", not_if(*negated))))
-            }
-            Expr::In { expr, target: InTarget::List(items), negated, .. } => self.among(expr, items, *negated),
-            Expr::In { expr, target: InTarget::Subquery(query), negated, .. } => {
-                let value = self.expression(expr)?;
-                let (value, query) = self.compared_with_query(value, query)?;
-                Ok(boolean(format!("{} {}IN ({query})", value.sql, not_if(*negated))))
-            }
-            Expr::AnyOp { left, compare_op: Operator::Eq, right, .. } => self.among(left, items_of(right)?, false),
-            Expr::AllOp { left, compare_op: Operator::NotEq, right } => self.among(left, items_of(right)?, true),
-            Expr::Like { negated, any: false, expr, pattern, escape_char: None } => {
-                let (text, pattern) = (self.expression(expr)?, self.expression(pattern)?);
-                self.like(text, pattern, *negated)
-            }
-            Expr::RLike { negated, expr, pattern, .. } => {
-                let values = self.expressions([&**expr, &**pattern])?;
-                let matches = self.function(Function::Matches { ignores_case: false }, values)?;
-                Ok(boolean(format!("{}{}", not_if(*negated), matches.sql)))
-            }
-            _ => Err(unknown(tree)),
-        }
-    }
-
-    fn among(&mut self, operand: &Expr, items: &[Expr], is_negated: bool) -> Outcome<Value> {
-        let values = self.expressions([operand].into_iter().chain(items))?;
-        let values = self.compared(values, Comparison::Equality)?;
-        Ok(boolean(format!("{} {}IN ({})", values[0].sql, not_if(is_negated), list(&values[1..]))))
-    }
-}
-
-/// Those of `ARRAY[…]`, which may be cast to an array of text.
-fn items_of(tree: &Expr) -> Outcome<&[Expr]> {
-    match without_parentheses(tree) {
-        Expr::Array(array) if !array.elem.is_empty() => Ok(&array.elem),
-        Expr::Cast { expr, data_type, .. } if data_type.to_string().eq_ignore_ascii_case("text[]") => items_of(expr),
-        tree => Err(unknown(tree)),
     }
 }

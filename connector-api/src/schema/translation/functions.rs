@@ -56,7 +56,9 @@ impl Walk<'_> {
             (function @ (Left | Right), [_, _]) if second.is_some() => {
                 self.on_texts(function, arguments, 1, Kind::Text)
             }
-            (Substring, [_, _] | [_, _, _]) if second > Some(0) && (kinds.len() == 2 || third.is_some()) => {
+            (Substring, [_, _] | [_, _, _])
+                if second > Some(0) && (kinds.len() == 2 || third.is_some() || arguments[2].is_a_length) =>
+            {
                 self.on_texts(Substring, arguments, 1, Kind::Text)
             }
             (Octets | Characters, [Kind::Bytes]) => self.call(Octets, &arguments, Kind::Integer),
@@ -77,7 +79,7 @@ impl Walk<'_> {
                 let same = (self.language.pattern)(&second_text);
                 arguments[1] =
                     self.constant(&same.ok_or("its regular expression is of the source's own kind")?, Kind::Text)?;
-                let ignores_case = ignores_case || arguments[0].text.case == Case::Ignored;
+                let ignores_case = ignores_case || self.ignores_case(arguments[0].text.case);
                 self.on_texts(Matches { ignores_case }, arguments, 1, Kind::Boolean)
             }
 
@@ -88,9 +90,11 @@ impl Walk<'_> {
                 self.call(function, &arguments, kind)
             }
             (Round, [Kind::Decimal(_)]) => self.function(Round, vec![arguments.remove(0), Value::integer(0)]),
-            (function @ (Round | Truncate), [Kind::Decimal(_), _]) if second.is_some() => {
-                Ok(Value { has_hidden_digits: false, ..self.call(function, &arguments, Kind::Decimal(second))? })
-            }
+            (function @ (Round | Truncate), [Kind::Decimal(_), _]) if second.is_some() => Ok(Value {
+                has_hidden_digits: false,
+                has_mixed_scales: false,
+                ..self.call(function, &arguments, Kind::Decimal(second))?
+            }),
             (Remainder, [Kind::Integer, Kind::Integer]) => self.call(Remainder, &arguments, Kind::Integer),
             (Random, []) => self.call(Random, &[], Kind::Float),
 
@@ -140,7 +144,7 @@ impl Walk<'_> {
         }
         let convert = |(place, value)| if place < texts { self.plain_text(value) } else { Ok(value) };
         let arguments = arguments.into_iter().enumerate().map(convert).collect::<Outcome<Vec<_>>>()?;
-        self.call(function, &arguments, kind)
+        Ok(Value { is_a_length: kind == Kind::Integer, ..self.call(function, &arguments, kind)? })
     }
 
     fn json_text(&mut self, function: Function, part: Value) -> Outcome<Value> {

@@ -6,6 +6,10 @@ use sqlparser::tokenizer::Token;
 use super::{Kind, Value};
 use crate::schema::Type;
 
+/// The parser binds `XOR` more tightly than comparisons, where it belongs between `AND` and `OR`. So a language writes it
+/// as `OR`, this placeholder, and `OR`.
+pub const XOR: &str = "$xor";
+
 /// The SQL of one source, as its server writes it back.
 pub struct Language {
     pub dialect: fn() -> Box<dyn Dialect>,
@@ -20,6 +24,8 @@ pub struct Language {
     pub division: Division,
     /// True is 1, in arithmetic and as text.
     pub has_numeric_booleans: bool,
+    /// Texts that come from no column are compared without regard to case.
+    pub ignores_case_of_constants: bool,
     /// `''` is NULL.
     pub has_no_empty_text: bool,
     /// A backslash escapes in a pattern of `LIKE`.
@@ -34,14 +40,19 @@ pub struct Language {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Division {
     /// The quotient shows four more decimals than the dividend has, and is NULL for a divisor of zero.
-    FourMoreDecimals {
-        /// Whether a comparison sees only those, though arithmetic sees more.
-        compares_rounded: bool,
-    },
+    FourMoreDecimals(Rounding),
     /// Integers give an integer. Other quotients have the server's own number of digits.
     Truncating,
     /// All quotients have the server's own number of digits.
     Unspecified,
+}
+
+/// From when on a quotient has only the decimals that it shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rounding {
+    AtOnce,
+    WhenCompared,
+    WhenShown,
 }
 
 /// The SQL of one target. It has the standard's operators, `CASE`, `COALESCE` and aggregates.

@@ -4,6 +4,7 @@
 //! each expression gets a type, and each conversion that the source makes by itself is spelled out. Only what is listed
 //! here is translated. Anything else is refused with a reason, and goes to the leftovers.
 
+mod arithmetic;
 mod calls;
 mod conversions;
 mod expressions;
@@ -11,6 +12,7 @@ mod functions;
 mod grouping;
 mod language;
 mod patterns;
+mod predicates;
 mod queries;
 mod relations;
 mod syntax;
@@ -19,7 +21,7 @@ mod walk;
 
 use std::collections::HashMap;
 
-pub use self::language::{Division, Function, Language, Spelling, Step, Unit};
+pub use self::language::{Division, Function, Language, Rounding, Spelling, Step, Unit, XOR};
 pub use self::patterns::common_pattern;
 use self::relations::Relation;
 pub use self::value::{Kind, Value};

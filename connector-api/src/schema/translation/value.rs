@@ -34,6 +34,10 @@ pub struct Value {
     pub(super) text: TextRules,
     /// The target, too, compares `sql` without regard to case. Else it does so only under `IgnoringCase`.
     pub(super) is_caseless: bool,
+    /// It is chosen from decimals of several scales. Servers differ on which scale it then computes and prints with.
+    pub(super) has_mixed_scales: bool,
+    /// It is never negative.
+    pub(super) is_a_length: bool,
     /// A quotient, which has more decimals than it shows.
     pub(super) has_hidden_digits: bool,
     /// How many it has in all, if the source computes with those.
@@ -145,7 +149,8 @@ impl Value {
         let has_hidden_digits = matches!(kind, Kind::Decimal(_)) && parts.iter().any(|part| part.has_hidden_digits);
         let text = if kind == Kind::Text { TextRules::of(parts) } else { TextRules::default() };
         let computed_scale = parts.iter().filter_map(Self::scale_in_arithmetic).max().filter(|_| has_hidden_digits);
-        Self { text, has_hidden_digits, computed_scale, ..Self::new(sql, kind) }
+        let has_mixed_scales = has_hidden_digits && parts.iter().any(|part| part.has_mixed_scales);
+        Self { text, has_hidden_digits, has_mixed_scales, computed_scale, ..Self::new(sql, kind) }
     }
 
     pub(super) fn scale_in_arithmetic(&self) -> Option<u32> {

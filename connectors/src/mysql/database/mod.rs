@@ -62,7 +62,6 @@ pub struct TableDefinition {
     pub size: Size,
     pub collation: String,
     pub comment: String,
-    pub is_partitioned: bool,
     pub columns: Vec<ColumnDefinition>,
     pub indexes: BTreeMap<String, Index>,
     /// Empty until [`Catalog::read_definitions`].
@@ -162,10 +161,9 @@ impl Catalog {
         let mut connection = connect(access).await?;
         let is_mariadb = value(&mut connection, "SELECT VERSION()").await?.contains("MariaDB");
         let rights = Rights::read(&mut connection).await?;
-        let columns =
-            "TABLE_TYPE, TABLE_ROWS, DATA_LENGTH, TABLE_COLLATION, TABLE_COMMENT, CREATE_OPTIONS, TABLE_SCHEMA";
+        let columns = "TABLE_TYPE, TABLE_ROWS, DATA_LENGTH, TABLE_COLLATION, TABLE_COMMENT, TABLE_SCHEMA";
         let all = listing(&mut connection, columns, "TABLES", "1").await?;
-        let names = |row: &Row| [row.text(0), format!("{}.{}", row.text(7), row.text(0))];
+        let names = |row: &Row| [row.text(0), format!("{}.{}", row.text(6), row.text(0))];
         let programs = if patterns.is_partial() { programs::list(&mut connection).await? } else { Vec::new() };
         let known = all.iter().flat_map(names).chain(programs.into_iter().map(|program| program.name));
         patterns.check(known.collect::<Vec<_>>().iter())?;
@@ -185,7 +183,6 @@ impl Catalog {
                     size: Size { rows, bytes: rows.saturating_mul(LEAST_ROW_BYTES).max(row.number(3).unwrap_or(0)) },
                     collation: row.text(4),
                     comment: row.text(5),
-                    is_partitioned: row.text(6).contains("partitioned"),
                     ..TableDefinition::default()
                 };
                 catalog.tables.insert(row.text(0), table);

@@ -17,6 +17,7 @@ pub static ORACLE: Language = Language {
     pattern: |_| None,
     division: Division::Unspecified,
     has_numeric_booleans: false,
+    ignores_case_of_constants: false,
     has_no_empty_text: true,
     escapes_in_like: false,
     sorts_null_first: false,

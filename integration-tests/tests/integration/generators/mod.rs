@@ -8,6 +8,8 @@ mod found;
 mod histories;
 mod history_model;
 mod history_tables;
+mod odd_expressions;
+mod odd_schemas;
 mod pair_job;
 mod pairs;
 

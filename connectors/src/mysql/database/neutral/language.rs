@@ -1,34 +1,62 @@
 //! What the SQL means that MySQL and MariaDB write back for a schema.
 
+use drover_common::Result;
 use drover_connector_api::schema::Type;
-use drover_connector_api::schema::translation::{Division, Function, Kind, Language, Unit, common_pattern};
+use drover_connector_api::schema::translation::{
+    Division, Function, Kind, Language, Rounding, Unit, XOR, common_pattern,
+};
 use sqlparser::dialect::MySqlDialect;
 use sqlparser::tokenizer::Token;
 
 use crate::mysql::database::types::neutral_type;
+use crate::mysql::database::{Catalog, value};
 
-pub static MYSQL: Language = Language {
+static MYSQL: Language = Language {
     dialect: || Box::new(MySqlDialect {}),
     prepare,
     function,
     cast_type,
     // A dot is no end of a line, and one of those may come before the end.
     pattern: |written| common_pattern(written, "[^\n]", "\n?$"),
-    division: Division::FourMoreDecimals { compares_rounded: false },
+    division: Division::FourMoreDecimals(Rounding::WhenShown),
     has_numeric_booleans: true,
+    ignores_case_of_constants: true,
     has_no_empty_text: false,
     escapes_in_like: true,
     sorts_null_first: true,
     qualifies_columns: true,
 };
 
-pub static MARIADB: Language = Language {
-    function: |name| if name == "json_value" { Some(Function::JsonScalar(["1", "0"])) } else { function(name) },
-    division: Division::FourMoreDecimals { compares_rounded: true },
+/// Its regular expressions are POSIX's, and take each byte for a character.
+static MYSQL_5: Language = Language {
+    pattern: |written| {
+        let counts_bytes = written.replace(r"\.", "").replace(".+", "").replace(".*", "").contains('.');
+        let is_alike = written.is_ascii() && !counts_bytes && !written.contains("[^") && !written.contains(r"\d");
+        common_pattern(written, ".", "$").filter(|_| is_alike)
+    },
     ..MYSQL
 };
 
-/// Takes out what only says that text is in Unicode, and turns the word `MOD` into its sign.
+static MYSQL_THAT_ROUNDS: Language = Language { division: Division::FourMoreDecimals(Rounding::AtOnce), ..MYSQL };
+
+pub async fn of(source: &mut Catalog) -> Result<&'static Language> {
+    let sql =
+        "SELECT CASE WHEN VERSION() LIKE '5.%' THEN 'old' WHEN CAST(1 / 3 * 3 AS DECIMAL(5,4)) < 1 THEN 'rounds' END";
+    Ok(match value(&mut source.connection, sql).await?.as_str() {
+        _ if source.is_mariadb => &MARIADB,
+        "old" => &MYSQL_5,
+        "rounds" => &MYSQL_THAT_ROUNDS,
+        _ => &MYSQL,
+    })
+}
+
+static MARIADB: Language = Language {
+    function: |name| if name == "json_value" { Some(Function::JsonScalar(["1", "0"])) } else { function(name) },
+    division: Division::FourMoreDecimals(Rounding::WhenCompared),
+    ..MYSQL
+};
+
+/// Takes out what only says that text is in Unicode, and rewrites `MOD`, `XOR` and `!`.
 fn prepare(tokens: Vec<Token>) -> Vec<Token> {
     let word = |place: usize| match tokens.get(place) {
         Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_lowercase(),
@@ -43,6 +71,13 @@ fn prepare(tokens: Vec<Token>) -> Vec<Token> {
                     .strip_prefix('_')
                     .is_some_and(|charset| is_unicode(charset) || text.is_ascii() && charset != "binary") => {}
             ("charset" | "using", _) if is_unicode(&word(place + 1)) => place += 1,
+            ("xor", _) => {
+                prepared.extend([
+                    Token::make_keyword("OR"),
+                    Token::Placeholder(XOR.to_owned()),
+                    Token::make_keyword("OR"),
+                ]);
+            }
             ("mod", _) => prepared.push(Token::Mod),
             // Its `USING` is taken out, which leaves the text in parentheses.
             ("convert", _) => {}
@@ -50,7 +85,26 @@ fn prepare(tokens: Vec<Token>) -> Vec<Token> {
         }
         place += 1;
     }
-    prepared
+    spell_out_not(prepared)
+}
+
+/// MariaDB writes `!` before a name, a call or parentheses, which it binds more tightly than `NOT` would.
+fn spell_out_not(mut tokens: Vec<Token>) -> Vec<Token> {
+    while let Some(sign) = tokens.iter().rposition(|token| *token == Token::ExclamationMark) {
+        let (mut end, mut depth) = (sign + 1, 0);
+        while let Some(token) = tokens.get(end) {
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            end += 1;
+            let goes_on = *token == Token::Period
+                || matches!((token, tokens.get(end)), (Token::Word(_), Some(Token::Period | Token::LParen)));
+            if depth <= 0 && !goes_on {
+                break;
+            }
+        }
+        tokens.insert(end, Token::RParen);
+        tokens.splice(sign..=sign, [Token::LParen, Token::make_keyword("NOT")]);
+    }
+    tokens
 }
 
 fn function(name: &str) -> Option<Function> {

@@ -64,7 +64,7 @@ pub async fn complete(source: &mut Catalog, Inventory { tables, objects, losses,
         add_foreign_keys(schema, table, source, losses);
         add_checks(schema, table, losses);
         schema.comment.clone_from(&table.comment);
-        if table.is_partitioned {
+        if partitions::clause(table).is_some() {
             partitions::add(source, schema, losses).await?;
         }
     }

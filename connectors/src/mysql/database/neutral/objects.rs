@@ -14,7 +14,7 @@ use crate::mysql::quote;
 use crate::mysql::wire::optional;
 
 pub async fn read(source: &mut Catalog, losses: &mut Losses) -> Result<Objects> {
-    let language = if source.is_mariadb { &language::MARIADB } else { &language::MYSQL };
+    let language = language::of(source).await?;
     let mut objects = Objects { language: Some(language), ..Objects::default() };
     let mut listed = programs::list(&mut source.connection).await?;
     listed.retain(|one| match one.kind {

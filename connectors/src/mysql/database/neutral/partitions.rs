@@ -9,14 +9,21 @@ use drover_connector_api::sql::unquote;
 use jiff::Timestamp;
 use regex::Regex;
 
-use crate::mysql::database::shown::{NAME, TEXT, pattern};
-use crate::mysql::database::{Catalog, Row, constants, rows};
+use crate::mysql::database::shown::{NAME, TEXT, Unquoted, pattern};
+use crate::mysql::database::{Catalog, Row, TableDefinition, constants, rows};
 use crate::mysql::quote;
 
 const DAY_SECONDS: i64 = 86_400;
 /// What `TO_DAYS` gives for 1970-01-01.
 const DAYS_BEFORE_1970: i64 = 719_528;
 const YEAR_ONE: &str = "0001-01-01";
+
+/// MySQL 8's catalog does not call a table partitioned that is so by `KEY ()`.
+pub fn clause(table: &TableDefinition) -> Option<&str> {
+    static START: LazyLock<Unquoted> = LazyLock::new(|| Unquoted::new("PARTITION BY "));
+    let options = &table.shown.options;
+    Some(options[START.find(options)?.get(1)?.start()..].trim_end_matches(" */"))
+}
 
 pub async fn add(source: &mut Catalog, schema: &mut TableSchema, losses: &mut Losses) -> Result<()> {
     let sql = format!(
@@ -26,8 +33,7 @@ pub async fn add(source: &mut Catalog, schema: &mut TableSchema, losses: &mut Lo
         quote::text(&schema.name)
     );
     let partitions = rows(&mut source.connection, &sql).await?;
-    let options = &source.tables[&schema.name].shown.options;
-    let original = options.find("PARTITION BY").map_or("", |start| options[start..].trim_end_matches(" */"));
+    let original = clause(&source.tables[&schema.name]).unwrap_or_default();
     schema.partitioning = read(&partitions, schema, original);
     if schema.partitioning.is_none() {
         losses.leave("partitioning", (&schema.name, ""), original, "it cannot be said in plain values of the columns");

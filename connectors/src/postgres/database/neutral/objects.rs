@@ -20,7 +20,7 @@ const IS_OWN: &str = "objects.oid >= 16384 \
 pub async fn sequences(connection: &mut Connection) -> Result<HashMap<u32, (Sequence, Option<i64>)>> {
     let sql = format!(
         "SELECT c.oid, c.oid::regclass, {NAME_ELSEWHERE}, has_sequence_privilege(c.oid, 'select') \
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind = 'S' AND relpersistence <> 't' AND c.oid >= 16384"
+         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('S', 'L') AND relpersistence <> 't' AND c.oid >= 16384"
     );
     let listed = connection.query(&sql).await?.rows;
     let is_listed = connection.is_at_least(10);
@@ -41,8 +41,11 @@ pub async fn sequences(connection: &mut Connection) -> Result<HashMap<u32, (Sequ
     };
     let states = connection.query(&listed.iter().map(read).collect::<String>()).await?.rows;
     let sequence = |(listed, state): (&Record, &Record)| {
-        let [step, least, most] = [1, 2, 3].map(|column| state.number(column));
-        let next = state.get(5).map(|_| state.number::<i64>(5).saturating_add(if state.flag(6) { step } else { 0 }));
+        // GaussDB's large sequences have more than 64 bits.
+        let beyond = |text: &str| if text.starts_with('-') { i64::MIN } else { i64::MAX };
+        let [step, least, most, last] =
+            [1, 2, 3, 5].map(|column| state.text(column).parse().unwrap_or(beyond(state.text(column))));
+        let next = state.get(5).map(|_| last.saturating_add(if state.flag(6) { step } else { 0 }));
         let (source_name, name) = (listed.text(1).replace('"', ""), listed.text(2).to_owned());
         let sequence =
             Sequence { name, source_name, next: next.unwrap_or(1), step, least, most, cycles: state.flag(4) };

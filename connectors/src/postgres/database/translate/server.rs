@@ -7,10 +7,10 @@ use drover_connector_api::database::{Access, Probe, Script};
 use drover_connector_api::migration::{Losses, SourceTable};
 use drover_connector_api::schema::Column;
 
-use crate::postgres::Dialect;
 use crate::postgres::database::new_table::KnownTypes;
 use crate::postgres::database::target::Room;
 use crate::postgres::database::types::DIALECT;
+use crate::postgres::{Dialect, literal};
 
 /// Compares by the first level of Unicode's collation algorithm.
 pub const COLLATION: &str = "ignore_case_and_accents";
@@ -66,13 +66,11 @@ impl Server {
         // The collation takes more for equal than the source's other collations do, and could merge their keys.
         let is_alike = server.release >= 18 && columns.iter().all(|column| column.ignores_accents);
         let mut ways = Vec::from_iter(is_alike.then_some((Caseless::Collation, vec![collation])));
-        ways.push((Caseless::Citext, if row.flag(3) { Vec::new() } else { vec![extension] }));
+        let extension = (!row.flag(3)).then_some(extension);
+        ways.push((Caseless::Citext, extension.into_iter().chain(operators(schema)).collect()));
         let mut refusal = String::new();
         for (caseless, preparation) in ways {
-            // An extension in a schema off the search path is there, but its operators would not be found.
-            let proof = (caseless == Caseless::Citext).then(|| "DO 'BEGIN PERFORM NULL::citext; END'".to_owned());
-            match access.rehearse_in_transaction(Script::new(preparation.iter().cloned().chain(proof).collect())).await
-            {
+            match access.rehearse_in_transaction(Script::new(preparation.clone())).await {
                 Ok(()) => {
                     (server.caseless, server.preparation) = (caseless, preparation);
                     break;
@@ -89,11 +87,7 @@ impl Server {
         let mut leave = |what, why: &str| losses.leave(what, ("all text that ignores case", ""), "", why);
         match self.caseless {
             Caseless::Collation => {}
-            Caseless::Citext => leave(
-                "ignoring accents",
-                "it is citext, which heeds them. It also heeds case against a parameter that is declared as text, \
-                 so give JDBC the option stringtype=unspecified",
-            ),
+            Caseless::Citext => leave("ignoring accents", "it is citext, which heeds them"),
             Caseless::Lacking => leave(
                 "ignoring case in the application's queries, though unique keys still do",
                 &format!("have citext installed in a schema of the search path, and migrate again ({refusal})"),
@@ -103,6 +97,23 @@ impl Server {
             leave("ignoring spaces at the end of text", "'a' and 'a ' are two values in the target");
         }
     }
+}
+
+/// `citext` heeds case against a parameter that is declared as text, as JDBC declares all. These make it ignore case
+/// there too, and use its indexes. Their mirror images would take over comparisons of a constant with plain text.
+///
+/// They fail if the extension is in a schema off the search path, where its own operators would not be found either.
+fn operators(schema: &str) -> impl Iterator<Item = String> {
+    [("=", "eq"), ("<>", "ne"), ("~~", "like"), ("!~~", "not_like")].into_iter().map(move |(sign, name)| {
+        let function = format!("{schema}.citext_{name}_text");
+        let block = format!(
+            "BEGIN CREATE FUNCTION {function}(citext, text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE \
+             AS 'SELECT $1 {sign} CAST($2 AS citext)'; \
+             CREATE OPERATOR {schema}.{sign} (LEFTARG = citext, RIGHTARG = text, PROCEDURE = {function}); \
+             EXCEPTION WHEN duplicate_function THEN NULL; END"
+        );
+        format!("DO {}", literal(&block))
+    })
 }
 
 async fn kept_types(access: &Access, tables: &[SourceTable]) -> Result<HashSet<String>> {
