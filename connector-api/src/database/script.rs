@@ -21,6 +21,9 @@ pub struct Script {
     /// A query for the source, whose rows are further statements.
     #[serde(default)]
     pub ask_source: Option<String>,
+    /// Queries for the target whose rows are at fault, each with what that means. The step fails if one finds any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub must_find_nothing: Vec<(String, String)>,
     /// Each statement stands alone: the others are kept if it fails, and what exists is passed over in a later run.
     #[serde(default)]
     pub is_separable: bool,
@@ -42,7 +45,9 @@ impl Script {
 
     /// A stage whose scripts run at the same time, or none if they have nothing to do.
     pub fn stage(kind: StageKind, scripts: impl IntoIterator<Item = Self>) -> Result<Option<Stage>> {
-        let scripts = scripts.into_iter().filter(|script| !script.statements.is_empty() || script.ask_source.is_some());
+        let scripts = scripts.into_iter().filter(|script| {
+            !script.statements.is_empty() || script.ask_source.is_some() || !script.must_find_nothing.is_empty()
+        });
         let is_separable = kind.tolerance() == Tolerance::GoesOn;
         let steps = scripts
             .map(|script| Self { is_separable, ..script }.step(kind.name().to_owned()))

@@ -32,6 +32,13 @@ pub(super) async fn run(sink: &Shared, attempt: &Attempt, script: &Script, gate:
             _ => {}
         }
     }
+    for (query, problem) in &script.must_find_nothing {
+        let found = client.query(query).await.map_err(|failure| failure.at(problem))?.rows;
+        let keys: Vec<String> = found.into_iter().flatten().flatten().map(|key| format!("({key})")).collect();
+        if !keys.is_empty() {
+            return Err(Error::user(format!("{problem}, first with the keys {}", keys.join(", "))));
+        }
+    }
     gate.pass(CommitReceipt { connection: script.connection, prepared_on: None, repeatable: true }.receipt()?).await?;
     let (is_repeat, mut failures) = (attempt.number > 1, Vec::new());
     for sql in &script.statements {
