@@ -126,8 +126,7 @@ impl Scheduler {
         self.refuse_if_replaced(id)?;
         if job.must_start_over() {
             return Err(Error::user(format!(
-                "job {id} cannot resume, since what it had staged is gone or out of date. Its tables are as they were: \
-                 run it again"
+                "job {id} cannot resume, since what it had staged is gone or out of date; run it again"
             )));
         }
         job.refuse_if_start_is_lost()?;

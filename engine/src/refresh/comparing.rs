@@ -80,8 +80,8 @@ struct Held {
 }
 
 /// How the target's range is read.
-struct Target {
-    session: RenewingSession,
+struct Target<'a> {
+    session: &'a mut RenewingSession,
     comparing: Comparing,
     native: Option<&'static str>,
 }
@@ -90,7 +90,7 @@ pub(super) struct ComparingWriter<'a> {
     inner: Box<dyn Writer + 'a>,
     attempt: &'a Attempt,
     table: usize,
-    target: Target,
+    target: Target<'a>,
     /// `None` if the range is too large.
     held: Option<Held>,
     columns: Vec<Column>,
@@ -101,20 +101,19 @@ pub(super) struct ComparingWriter<'a> {
 }
 
 impl<'a> ComparingWriter<'a> {
-    /// Reads the target's range, in a session of its own that is gone before any table is applied.
+    /// Reads the target's range in `session`.
     pub async fn begin(
         sink: &'a mut dyn SinkSession,
-        access: &Access,
+        (access, session): (&Access, &'a mut RenewingSession),
         comparing: Comparing,
         (request, layout): (WriteRequest<'a>, &'a mut Option<Layout>),
     ) -> Result<Self> {
         let rules = Rules::new(&access.context.settings.column)?;
-        let mut session = access.session(&[])?;
         let habits = match access.connector.catalog {
-            Some(catalog) => catalog.habits(&mut Probe::new(&mut session, comparing.connection)).await?,
+            Some(catalog) => catalog.habits(&mut Probe::new(&mut *session, comparing.connection)).await?,
             None => Habits::default(),
         };
-        let mut reader = open(&mut session, &comparing).await?;
+        let mut reader = open(&mut *session, &comparing).await?;
         let theirs = reader.layout();
         let is_raw = shared_native(Some(request.layout), &comparing.places, &theirs) == Some(WITH_RAW_TEXT);
         let is_comparable = |name: &&str| *name == WITH_ZERO_DATES || is_raw && *name == WITH_RAW_TEXT;
@@ -144,7 +143,10 @@ impl<'a> ComparingWriter<'a> {
             tokio::task::consume_budget().await;
         }
         drop(reader);
-        session.close();
+        // A query that is left half read ends its session.
+        if held.is_none() {
+            session.close();
+        }
         let key_schema = Arc::new(theirs.schema.project(&comparing.key).map_err(Error::internal)?);
         Ok(Self {
             inner,
@@ -171,8 +173,6 @@ impl<'a> ComparingWriter<'a> {
                     .write(Batch::Arrow(batch.project(&comparing.key).map_err(Error::internal)?), refused)
                     .await?;
             }
-            drop(reader);
-            session.close();
             return Ok(count);
         };
         let mut is_matched = is_matched.into_iter();

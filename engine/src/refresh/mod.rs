@@ -4,7 +4,9 @@
 //! A mirror reads each range of the target beside the source's, and stages only the rows that differ.
 
 mod comparing;
+mod ends;
 mod job;
+mod keys;
 mod plan;
 mod sink;
 mod stages;
@@ -17,7 +19,7 @@ use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::staging::Staging;
 
 pub use self::comparing::Comparing;
-pub(crate) use self::job::{Refreshing, ask_for_reader_keys, ask_for_writer_keys};
+pub(crate) use self::keys::{Refreshing, ask_for_reader_keys, ask_for_writer_keys};
 pub use self::plan::{check, plan};
 pub use self::sink::{discard, sink};
 

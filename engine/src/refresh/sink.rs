@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use drover_common::work::{Attempt, JobId, Outcome, Receipt, Spec, Step, StepKind, Work};
 use drover_common::{Error, Result};
-use drover_connector_api::database::{Access, Script};
+use drover_connector_api::database::{Access, RenewingSession, Script};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::staging::Staged;
 use drover_connector_api::{
@@ -79,7 +79,12 @@ impl Sink for RefreshingSink {
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
-        Ok(Box::new(Session { shared: self.0.clone(), inner: self.0.inner.session().await?, layout: None }))
+        Ok(Box::new(Session {
+            shared: self.0.clone(),
+            inner: self.0.inner.session().await?,
+            written: self.0.target.session(&[])?,
+            layout: None,
+        }))
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
@@ -90,6 +95,8 @@ impl Sink for RefreshingSink {
 struct Session {
     shared: Arc<Shared>,
     inner: Box<dyn SinkSession>,
+    /// Reads the target. It logs in when it is first asked.
+    written: RenewingSession,
     /// The one that `inner` is writing, if it is not the split's own.
     layout: Option<Layout>,
 }
@@ -105,8 +112,12 @@ impl SinkSession for Session {
         let is_object = request.split.spec.decode::<serde_json::Map<String, serde_json::Value>>().is_ok();
         let mirror = if is_object { request.split.spec.decode::<Mirrored>()?.mirror } else { None };
         let Some(comparing) = mirror else { return self.inner.begin(request).await };
-        let writer =
-            ComparingWriter::begin(self.inner.as_mut(), &self.shared.target, comparing, (request, &mut self.layout));
+        let writer = ComparingWriter::begin(
+            self.inner.as_mut(),
+            (&self.shared.target, &mut self.written),
+            comparing,
+            (request, &mut self.layout),
+        );
         Ok(Box::new(writer.await?))
     }
 
@@ -132,7 +143,7 @@ impl Session {
         let mut reader = session.query(range.connection, rows_of(&range.sql)).await?;
         let (split, layout) = (split_into(range.comparing.connection, &range.into)?, reader.layout());
         let request = WriteRequest { attempt, split: &split, layout: &layout };
-        let target = &self.shared.target;
+        let target = (&self.shared.target, &mut self.written);
         let mut writer = Box::new(
             ComparingWriter::begin(self.inner.as_mut(), target, range.comparing, (request, &mut self.layout)).await?,
         );
@@ -145,7 +156,10 @@ impl Session {
         drop(reader);
         drop(session);
         gate.pass(writer.prepare(rejects).await?.receipt).await?;
-        writer.commit().await
+        writer.commit().await?;
+        // Its snapshot would hold up a swap.
+        self.written.close();
+        Ok(())
     }
 }
 
