@@ -143,9 +143,11 @@ impl Session {
         let mut reader = session.query(range.connection, rows_of(&range.sql)).await?;
         let (split, layout) = (split_into(range.comparing.connection, &range.into)?, reader.layout());
         let request = WriteRequest { attempt, split: &split, layout: &layout };
+        // The job's own writer may merge rows, by a key that a staging table lacks.
+        let mut inserting = self.shared.target.sink()?.session().await?;
         let target = (&self.shared.target, &mut self.written);
         let mut writer = Box::new(
-            ComparingWriter::begin(self.inner.as_mut(), target, range.comparing, (request, &mut self.layout)).await?,
+            ComparingWriter::begin(inserting.as_mut(), target, range.comparing, (request, &mut self.layout)).await?,
         );
         // A key that the target cannot hold is not in it.
         let rejects = &mut Rejects::default();
