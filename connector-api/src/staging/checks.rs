@@ -138,6 +138,40 @@ impl<'a> Checks<'a> {
         }
     }
 
+    /// For a server whose foreign keys act during a merge: refuses to move a value that rows refer to, from one row
+    /// of its table to another. The value would stay, but those rows would be deleted or changed.
+    pub async fn moved_values(&mut self, reference: &Reference, merged: &[&StagedTable]) -> Result<()> {
+        let Reference { name, child, parent, .. } = reference;
+        let may_move = |table: &&&StagedTable| {
+            table.target == parent.table
+                && table.writes(&parent.columns)
+                && !table.key.is_empty()
+                && table.key != parent.columns
+        };
+        let Some(table) = merged.iter().find(may_move) else { return Ok(()) };
+        let (syntax, old) = (self.syntax, (OLD, &parent.columns[..]));
+        let query = format!(
+            "SELECT {} FROM {} {OLD} JOIN {} {NEW} ON {} WHERE ({}) IS NOT TRUE AND EXISTS (SELECT 1 FROM {} {CHILD} WHERE {})",
+            syntax.columns(OLD, &parent.columns).join(", "),
+            table.target,
+            table.rows,
+            syntax.equal((NEW, &parent.columns), old),
+            self.merge(table).same_key(NEW, OLD),
+            child.table,
+            syntax.equal((CHILD, &child.columns), old)
+        );
+        match self.first_of(vec![query]).await? {
+            Some(values) => Err(Error::user(format!(
+                "({}) = ({values}) would move to a row of {} with another key, and {name} would then delete or change \
+                 the rows of {} that refer to it, so nothing was changed. Match rows by those columns, as in mirror ({0})",
+                parent.columns.join(", "),
+                table.name,
+                child.table
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn merge<'t>(&self, table: &'t StagedTable) -> Merge<'t>
     where
         'a: 't,

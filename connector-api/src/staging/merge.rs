@@ -75,14 +75,12 @@ impl Merge<'_> {
         // A key is set too, since 'ann' finds 'Ann' where case is ignored.
         let is_set = |name: &&String| !(table.fixed.contains(name) && (self.may_reinsert || table.key.contains(name)));
         let set: Vec<String> = table.columns.iter().filter(is_set).cloned().collect();
-        if !set.is_empty() {
-            let values: Vec<_> = set.iter().map(|name| (syntax.quote)(name)).zip(syntax.columns(NEW, &set)).collect();
-            statements.push((syntax.update_joined)(
-                target,
-                &staged,
-                &values,
-                &format!("{is_paired} AND {}", self.differs(&set)),
-            ));
+        let mut values: Vec<_> = set.iter().map(|name| (syntax.quote)(name)).zip(syntax.columns(NEW, &set)).collect();
+        values.extend(table.reset.iter().map(|(name, default)| ((syntax.quote)(name), default.clone())));
+        if !values.is_empty() {
+            let is_changed =
+                if table.reset.is_empty() { format!(" AND {}", self.differs(&set)) } else { String::new() };
+            statements.push((syntax.update_joined)(target, &staged, &values, &format!("{is_paired}{is_changed}")));
         }
         let stays: String = reasons.iter().map(|reason| format!(" AND NOT {reason}")).collect();
         statements.push(format!("{insert} WHERE NOT EXISTS (SELECT 1 FROM {target} WHERE {is_paired}{stays})"));

@@ -71,6 +71,8 @@ pub struct StagedTable {
     pub columns: Vec<String>,
     /// Those for which rows come with values too, though the server computes them.
     pub generated: Vec<String>,
+    /// The others that hold values of their own, if the table is overwritten.
+    pub unwritten: Vec<String>,
     /// What rows are matched by. `prepare` chooses one if this is empty, and may find none.
     pub key: Vec<String>,
     /// The job overwrites it. Otherwise it has a key, and rows that are equal must be left alone.
@@ -89,6 +91,8 @@ pub struct StagedTable {
     pub fixed: Vec<String>,
     /// Written columns in which the server skips an update to an equal value, such as from 1.10 to 1.1.
     pub loosely_updated: Vec<String>,
+    /// Unwritten columns, each with SQL for its default, which a merge gives them as a swap does.
+    pub reset: Vec<(String, String)>,
     /// `Some` if `rows` is made to be swapped in: what the connector needs to see that it still fits.
     pub swap: Option<String>,
 }
@@ -167,6 +171,18 @@ impl StagedTable {
         }
         self.other_keys = unique_keys;
         Ok(())
+    }
+
+    /// Sets `reset`. `default` gives none for a counter, or for a column that can be neither NULL nor left out.
+    /// Those keep their values, and so do columns that rows are referred to by.
+    pub fn choose_resets(&mut self, references: &[Reference], default: impl Fn(&str) -> Option<String>) {
+        let is_referenced = |name: &String| {
+            references
+                .iter()
+                .any(|Reference { parent, .. }| parent.table == self.target && parent.columns.contains(name))
+        };
+        let free = self.unwritten.iter().filter(|name| !is_referenced(name));
+        self.reset = free.filter_map(|name| Some((name.clone(), default(name)?))).collect();
     }
 
     pub fn writes(&self, columns: &[String]) -> bool {

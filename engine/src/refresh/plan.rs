@@ -123,6 +123,10 @@ impl<'a> Planner<'a> {
             estimated_rows: table.estimated_rows,
             ..StagedTable::default()
         };
+        if staged.may_replace {
+            let stored = described.columns.iter().filter(|column| !column.is_generated).map(|column| &column.name);
+            staged.unwritten = stored.filter(|name| !staged.columns.contains(name)).cloned().collect();
+        }
         if staged.key.is_empty() && !staged.may_replace && staged.writes(&described.key) {
             staged.key.clone_from(&described.key);
         }

@@ -71,6 +71,14 @@ impl Staging for SqliteSink {
                 definition.indexes.iter().filter(|index| index.is_unique && index.is_plain && !index.is_primary);
             let unique = unique.map(|index| index.parts.iter().map(|part| part.column.clone()).collect());
             table.choose_key([definition.key()].into_iter().filter(|key| !key.is_empty()).chain(unique).collect())?;
+            table.choose_resets(&references, |name| {
+                let column = definition.column(name).filter(|column| !definition.is_rowid(column))?;
+                column
+                    .default
+                    .as_ref()
+                    .map(|sql| format!("({sql})"))
+                    .or((!column.is_not_null).then(|| "NULL".to_owned()))
+            });
             let drop = |name: &String| format!("DROP TABLE IF EXISTS {name}");
             let leftovers = ours.iter().filter(|name| table.is_leftover(name)).map(|name| drop(&quote::name(name)));
             setups.push(Setup {

@@ -33,8 +33,8 @@ fn deletes_reach_mysql_and_a_table_that_others_refer_to() {
     let source = filled(5, "old");
     let mysql = Flavor::Mysql.with("create table t (id bigint primary key, code text, v text)");
     let postgres = Database::with(&format!("{TABLE}; create table child (id int references t)"));
-    let jobs =
-        [mysql.writer("t", json!({"writeMode": "update"})), postgres.writer("t", json!({}))].map(|writer| deleting_job(&source, writer));
+    let jobs = [mysql.writer("t", json!({"writeMode": "update"})), postgres.writer("t", json!({}))]
+        .map(|writer| deleting_job(&source, writer));
     let user = Drover::default();
     jobs.iter().for_each(|job| drop(user.run(job).succeeded()));
     source.sql("delete from t where id in (1, 4)");

@@ -104,6 +104,17 @@ fn no_delete_cascades_into_a_table_that_is_not_refreshed() {
 }
 
 #[test]
+fn no_delete_cascades_from_a_row_whose_value_moves_to_another_key() {
+    let (source, target) = (filled(2, "old"), filled(2, "old"));
+    source.sql("update t set id = 9 where id = 1");
+    target.sql("create table child (code text references t (code) on delete cascade); insert into child values ('c1')");
+    run(&refresh_job(&source, &target, "t", "mirror")).failed_with(&["(code) = (c1) would move"]);
+    run(&refresh_job(&source, &target, "t", "mirror (code)")).succeeded();
+    assert_equal(&source, &target, "t");
+    assert_eq!(target.sql("select * from child"), "c1");
+}
+
+#[test]
 fn two_source_rows_with_one_key_fail_the_job_even_if_one_is_there_already() {
     let target = filled(2, "old");
     for twin in ["old", "other"] {

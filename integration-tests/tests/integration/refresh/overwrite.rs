@@ -5,6 +5,7 @@ use std::process::Command;
 use drover_integration_tests::drover::plugin;
 use drover_integration_tests::process::output_of;
 use drover_integration_tests::servers::gaussdb;
+use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::{Database, Postgres, Release};
 use drover_integration_tests::{Drover, job};
 use serde_json::json;
@@ -189,5 +190,21 @@ fn gaussdb_takes_both_modes() {
                 .succeeded();
             assert_eq!(database.checksum("t"), database.checksum("s"));
         }
+    }
+}
+
+#[test]
+fn a_column_that_is_not_written_gets_its_default_in_a_merge_as_in_a_swap() {
+    const WIDER: &str = "create table t (id int primary key, code text, v text, secret text, n int not null default 7);
+        insert into t values (1, 'c1', 'old', 'kept', 1)";
+    let (source, keys) = (filled(2, "old"), json!({"writeMode": "overwrite", "column": ["id", "code", "v"]}));
+    let state = "select count(*), count(secret), min(n) from t";
+    let target = Database::with(WIDER);
+    run(&job(source.reader("t", json!({})), target.writer("t", keys.clone()), json!({}))).succeeded();
+    assert_eq!(target.sql(state), "2|0|7");
+    for flavor in [Flavor::MariaDb, Flavor::Mysql57, Flavor::Mysql] {
+        let target = flavor.with(WIDER);
+        run(&job(source.reader("t", json!({})), target.writer("t", keys.clone()), json!({}))).succeeded();
+        assert_eq!(target.sql(state), "2|0|7", "{flavor:?}");
     }
 }

@@ -44,3 +44,13 @@ fn an_incremental_run_deletes_what_its_source_has_lost() {
     user.run(&job).succeeded();
     assert_eq!(target.sql("select group_concat(id) from t"), "1,3,4,5");
 }
+
+#[test]
+fn an_overwrite_gives_the_columns_that_it_does_not_write_their_defaults() {
+    let source = File::with("create table t (id integer primary key); insert into t values (1)");
+    let target =
+        File::with("create table t (id integer primary key, secret, n default 7); insert into t values (1, 'kept', 1)");
+    copy(source.reader("t", json!({})), target.writer("t", json!({"writeMode": "overwrite", "column": ["id"]})))
+        .succeeded();
+    assert_eq!(target.sql("select * from t"), "1||7");
+}

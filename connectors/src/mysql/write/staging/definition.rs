@@ -90,6 +90,13 @@ impl Definition {
             .collect()
     }
 
+    /// See [`StagedTable::choose_resets`].
+    pub fn default_of(&self, name: &str) -> Option<String> {
+        let is_counter = self.of_column(name, "Extra")?.contains("auto_increment");
+        let has_default = self.of_column(name, "Null") == Some("YES") || self.of_column(name, "Default").is_some();
+        (has_default && !is_counter).then(|| "DEFAULT".to_owned())
+    }
+
     /// What `SHOW FULL COLUMNS` says of a column under a heading.
     pub fn of_column(&self, name: &str, heading: &str) -> Option<&str> {
         let row = (0..self.columns.rows.len()).find(|row| self.columns.get(*row, "Field") == Some(name))?;

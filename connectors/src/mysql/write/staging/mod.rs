@@ -50,6 +50,7 @@ impl Staging for MysqlSink {
         }
         let keys_first = self.0.error_limit != ErrorLimit::Records(0);
         let setup = |(table, definition): (&mut StagedTable, &Definition)| {
+            table.choose_resets(&references, |name| definition.default_of(name));
             let own = [Role::Rows, Role::Stale, Role::Past].map(|role| definition.beside(&table.name_for(role)));
             let earlier =
                 leftovers.iter().filter(|(schema, name)| *schema == definition.schema && table.is_leftover(name));

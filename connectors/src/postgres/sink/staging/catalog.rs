@@ -12,6 +12,8 @@ pub struct Facts {
     pub has_triggers: bool,
     /// The columns that are NOT NULL.
     pub required: Vec<String>,
+    /// The columns that can be set to `DEFAULT`, and are no counters.
+    pub defaulted: Vec<String>,
     /// The definition of each `CHECK`, and its columns.
     pub checks: Vec<(String, Vec<String>)>,
     /// Staging tables of other runs, as SQL.
@@ -49,6 +51,9 @@ impl Facts {
              FROM {listed} JOIN pg_class c ON c.oid = id JOIN pg_namespace n ON n.oid = relnamespace; \
              SELECT place, 'column', attname, attnotnull, {is_fixed} FROM {listed} JOIN pg_attribute ON attrelid = id \
              WHERE attnum > 0 AND NOT attisdropped AND attnotnull; \
+             SELECT place, 'defaulted', attname FROM {listed} JOIN pg_attribute ON attrelid = id \
+             LEFT JOIN pg_attrdef ON adrelid = id AND adnum = attnum WHERE attnum > 0 AND NOT attisdropped \
+               AND coalesce(pg_get_expr(adbin, adrelid) !~ '^(nextval[(]|AUTO_INCREMENT)', NOT attnotnull); \
              SELECT place, 'key', indexrelid, attname FROM {listed} JOIN pg_index ON indrelid = id \
              JOIN generate_series(0, 31) AS parts(part) ON indclass[part] IS NOT NULL \
              JOIN pg_attribute ON attrelid = id AND attnum = indkey[part] \
@@ -82,6 +87,7 @@ impl Facts {
                 bytes: own.number(5),
                 has_triggers: own.flag(10),
                 required: tagged("column").iter().map(|row| row.text(2).to_owned()).collect(),
+                defaulted: tagged("defaulted").iter().map(|row| row.text(2).to_owned()).collect(),
                 checks: grouped("check"),
                 leftovers: leftovers.map(|row| qualified(schema, row.text(1))).collect(),
             });

@@ -59,6 +59,7 @@ pub async fn merge(connection: &mut Connection, tables: &[&StagedTable]) -> Resu
     // The server checks the others itself.
     for reference in references.iter().filter(|reference| reference.acts) {
         checks.reference(reference, tables).await?;
+        checks.moved_values(reference, tables).await?;
     }
 
     let statements = |table: &&StagedTable| {

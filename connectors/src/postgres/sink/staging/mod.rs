@@ -59,6 +59,9 @@ impl Staging for PostgresSink {
 
         let mut setups = Vec::new();
         for (table, facts) in tables.iter_mut().zip(&facts) {
+            table.choose_resets(&references, |name| {
+                facts.defaulted.iter().any(|one| one == name).then(|| "DEFAULT".to_owned())
+            });
             let mut setup = Setup {
                 is_referenced: references.iter().any(|reference| reference.parent.table == table.target),
                 create: facts
