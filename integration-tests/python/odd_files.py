@@ -39,20 +39,25 @@ def field(number: int, value: int | bytes) -> bytes:
     return varint(number << 3 | 2) + varint(len(value)) + value
 
 
-def orc_around(footer: bytes, codec: int = 0, block: int = 1 << 18, stripes: bytes = b"") -> bytes:
-    script = field(1, len(footer)) + field(2, codec) + field(3, block)
+def orc_around(footer: bytes, codec: int = 0, block: int = 1 << 18, stripes: bytes = b"", more: bytes = b"") -> bytes:
+    script = field(1, len(footer)) + field(2, codec) + field(3, block) + more
     return b"ORC" + stripes + footer + script + bytes([len(script)])
 
 
-def orc_of_one(kind: bytes, number: int, zone: str) -> bytes:
-    """A file as Java writes it, with one value: a whole number, or a timestamp of so many seconds since 2015."""
-    data, nanos = b"\xff" + varint(2 * number), b"\xff\0"
+def orc_of_streams(kind: bytes, data: bytes, secondary: bytes, zone: str = "UTC", script: bytes = b"") -> bytes:
+    """A file as Java writes it, with one value. `script` is added to its postscript."""
     streams = field(1, field(1, 1) + field(2, 1) + field(3, len(data)))
-    streams += field(1, field(1, 5) + field(2, 1) + field(3, len(nanos)))
+    streams += field(1, field(1, 5) + field(2, 1) + field(3, len(secondary)))
     stripe_footer = streams + field(2, field(1, 0)) * 2 + field(3, zone.encode())
-    stripe = field(1, 3) + field(3, len(data) + 2) + field(4, len(stripe_footer)) + field(5, 1)
+    stripe = field(1, 3) + field(3, len(data + secondary)) + field(4, len(stripe_footer)) + field(5, 1)
     row = field(1, 12) + field(2, 1) + field(3, b"a")
-    return orc_around(field(3, stripe) + field(4, row) + field(4, kind), stripes=data + nanos + stripe_footer)
+    footer = field(3, stripe) + field(4, row) + field(4, kind)
+    return orc_around(footer, stripes=data + secondary + stripe_footer, more=script)
+
+
+def orc_of_one(kind: bytes, number: int, zone: str) -> bytes:
+    """The value is a whole number, or a timestamp of so many seconds since 2015."""
+    return orc_of_streams(kind, b"\xff" + varint(2 * number), b"\xff\0", zone)
 
 
 def bombs() -> None:
@@ -112,6 +117,12 @@ def meanings() -> None:
     save("nowhere.orc", orc_of_one(field(1, 9), 0, "Mars/Olympus"))
     note = field(7, field(1, b"spark.sql.catalyst.type") + field(2, b"timestamp_ntz"))
     save("ntz.orc", orc_of_one(field(1, 4) + note, 1_500_000, "UTC"))
+    save("unsized.orc", orc_of_streams(field(1, 14), varint(2 * 12345678), b"\xff" + varint(2 * 7)))
+    # One value of eight bits in a run of version 2, though the stripe names version 1.
+    short, draft = field(1, 14) + field(5, 4) + field(6, 2), field(4, 1) + field(4, 9999)
+    save("draft.orc", orc_of_streams(short, bytes([0x4E, 0, 2 * 123]), b"", script=draft))
+    variants = pa.UnionArray.from_sparse(pa.array([1, 0], pa.int8()), [pa.array([None, 7]), pa.array(["a", None])])
+    orc.write_table(pa.table({"either": variants}), "union.orc")
     marked = pa.table({"text": ["\\N", "kept"]})
     parquet.write_table(marked, "marked.parquet")
     orc.write_table(marked, "marked.orc")

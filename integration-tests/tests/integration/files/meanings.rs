@@ -54,6 +54,15 @@ fn an_orc_timestamp_shows_the_clock_of_its_writers_zone() {
 }
 
 #[test]
+fn orcs_unions_and_its_oldest_and_newest_decimals_are_read() {
+    let drover = odd_files("meanings");
+    assert_eq!(printed(read(&drover, "unsized.orc", json!({}))), ["1.234567800000000000"]);
+    assert_eq!(printed(read(&drover, "draft.orc", json!({}))), ["1.23"]);
+    let variants = [r#"{"field0":7,"field1":null}"#, r#"{"field0":null,"field1":"a"}"#];
+    assert_eq!(printed(read(&drover, "union.orc", json!({}))), variants);
+}
+
+#[test]
 fn null_format_holds_in_typed_files_too() {
     let drover = odd_files("meanings");
     for name in ["marked.parquet", "marked.orc"] {
