@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use delta_kernel::Snapshot;
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
@@ -20,6 +20,7 @@ use crate::files::agreement::places_of;
 use crate::files::declared::{Declared, hive_type, nearest_hive_type};
 use crate::files::encoding::Form;
 use crate::files::format::{Encoder, WriteFormat};
+use crate::files::nanoseconds;
 use crate::files::partitions::Partitioning;
 use crate::files::selection::Key;
 
@@ -111,6 +112,12 @@ fn places(source: &Schema, table: &[StructField]) -> Vec<Option<usize>> {
 }
 
 fn new_column(field: &Field) -> Result<StructField> {
+    if let Some(sign) = field.name().chars().find(|&sign| " ,;{}()\n\t=".contains(sign)) {
+        return Err(Error::user(format!(
+            "a column's name cannot have {sign:?}, as {:?} does; give it another name in the reader's column",
+            field.name()
+        )));
+    }
     let data_type = nested::map_leaf_types(field.data_type(), &mut |leaf| match leaf {
         DataType::Timestamp(_, Some(_)) => convert::instant_type("UTC"),
         other => nearest_hive_type(other),
@@ -134,6 +141,9 @@ fn declare(field: &StructField) -> Result<Declared> {
 pub fn spell(data_type: &DataType, text: &str) -> Result<String, Reason> {
     let unfit = || refusal(text.as_bytes(), "cannot be the value of a Delta table's partition");
     let Ok(DeltaType::Primitive(kind)) = DeltaType::try_from_arrow(data_type) else { return Err(unfit()) };
+    if data_type.is_temporal() && nanoseconds::are_in(&StringArray::from(vec![text])) {
+        return Err(unfit());
+    }
     let bare = text.strip_suffix("+00").filter(|_| data_type.is_temporal()).unwrap_or(text);
     kind.parse_scalar(bare).and_then(|value| serialize_partition_value(&value)).ok().flatten().ok_or_else(unfit)
 }

@@ -48,9 +48,10 @@ pub async fn run<T: Send + 'static>(
     })
 }
 
-/// An error of the kernel's, which names files as it knows them.
+/// An error of the kernel's, which names files as it knows them, and may end in a backtrace.
 pub fn error(error: impl fmt::Display) -> Error {
-    Error::user(error.to_string().replace(ROOT, ""))
+    let message = error.to_string().replace(ROOT, "").replace("Generic delta kernel error: ", "");
+    Error::user(message.split_once("\n   0: ").map_or(&*message, |(cause, _)| cause))
 }
 
 #[derive(Clone)]

@@ -108,9 +108,7 @@ impl Grouping {
     ) -> Result<(RecordBatch, Vec<u32>)> {
         let (keys, mut faults) = (&partitioning.keys, Faults::default());
         let cast = |Key { place, field }: &Key| match (source.field(*place), batch.column(*place)) {
-            (given, array) if given.data_type() == field.data_type() && !given.data_type().is_temporal() => {
-                Ok(array.clone())
-            }
+            (given, array) if given.data_type() == field.data_type() => Ok(array.clone()),
             (given, array) => convert::cast(given, array, field.data_type(), &partitioning.form.rules, &mut faults),
         };
         let arrays = keys.iter().map(cast).collect::<Result<Vec<_>>>()?;

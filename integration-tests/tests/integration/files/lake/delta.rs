@@ -164,6 +164,7 @@ os.mkdir('plain'); parquet.write_table(rows, 'plain/0.parquet')",
         .failed_with(&["is no Delta table, but holds 0.parquet"]);
     write(&drover, "id,k\n2,\n", "append", json!({"path": "new", "partitionBy": "k"}))
         .failed_with(&["cannot be the value"]);
+    write(&drover, "an id\n2\n", "append", json!({"path": "new"})).failed_with(&["another name"]);
     write(&drover, "id\n2\n", "append", json!({})).succeeded();
     assert_eq!(by_deltalake(&drover), "1 1 2");
 }

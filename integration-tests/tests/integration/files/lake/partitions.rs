@@ -107,6 +107,16 @@ fn pyarrow_reads_the_partitions_that_were_written_and_odd_values_come_back() {
 }
 
 #[test]
+fn a_time_that_travels_as_text_names_its_folder_with_every_digit() {
+    let drover = Drover::default();
+    save(&drover, &[("in.csv", "id,at\n1,2024-01-01 00:00:00.123456789\n2,2024-01-01 00:00:00.50\n")]);
+    let reader = csv("in.csv", json!({"column": ["id", {"name": "at", "type": "date"}]}));
+    drover.run(&job(reader, by(json!(["at"])), json!({}))).succeeded();
+    let rows = ["1|2024-01-01 00:00:00.123456789", "2|2024-01-01 00:00:00.5"];
+    assert_eq!(printed(read(&drover, "out", json!({}))), rows);
+}
+
+#[test]
 fn overwriting_replaces_just_the_partitions_that_were_written_whoever_wrote_them_before() {
     let drover = Drover::default();
     python(
