@@ -44,6 +44,10 @@ pub struct Column {
     /// What a cast does to each value as it is read, if the target's own conversion is not enough.
     pub conversion: Option<Conversion>,
     pub is_unsigned: bool,
+    /// As text, its numbers have zeros before them.
+    pub is_zero_filled: bool,
+    /// It holds years, and takes a number of two digits for one.
+    pub is_year: bool,
     /// Its type in the table's dialect. Empty if that is not known.
     pub declared: String,
     pub is_nullable: bool,

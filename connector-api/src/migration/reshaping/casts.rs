@@ -93,6 +93,13 @@ impl Cast {
             column.is_nullable |= self.fallback == Some(None);
             column.conversion = self.conversion().filter(|conversion| conversion.replaces || is_for_files);
             retype(column, type_);
+            let kind = Kind::of(type_);
+            if let (Some(DefaultValue::Text(text)), Some(conversion)) = (&column.default, self.conversion())
+                && (kind.is_number() || matches!(kind, Kind::Date | Kind::Timestamp | Kind::Uuid | Kind::Json))
+            {
+                column.default =
+                    conversion.of_default(text).map_err(|error| error.to_string())?.map(DefaultValue::Text);
+            }
         }
         if self.is_exact {
             (column.ignores_case, column.ignores_accents, column.ignores_trailing_spaces) = (false, false, false);

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::casts::named_type;
 use crate::convert::{self, Faults, Number, Reason, Rules, days_from_civil};
+use crate::database::texts;
 use crate::schema::Type;
 use crate::{Batch, Layout, ReadRequest, Reader, Rejects};
 
@@ -61,6 +62,20 @@ impl Conversion {
     /// Whether the replacement is a value of the type.
     pub(super) fn check(&self) -> Result<(), Reason> {
         self.replacement(&Rules::exact()).map(drop).map_err(|error| error.to_string())
+    }
+
+    /// What a default becomes. `None` is NULL.
+    pub(super) fn of_default(&self, text: &str) -> Result<Option<String>> {
+        let (rules, mut faults) = (Rules::exact(), Faults::default());
+        let (field, given) =
+            (convert::field("", DataType::Utf8, "text"), Arc::new(StringArray::from(vec![text])) as ArrayRef);
+        let value = self.apply(&field, &given, &rules, &mut faults, &mut Rejects::default())?;
+        if let Some((_, _, why)) = faults.iter().next() {
+            return Err(Error::user(format!("its default {why}; say with `else` what stands in for it")));
+        }
+        let schema = Arc::new(Schema::new(vec![self.field("")]));
+        let batch = RecordBatch::try_new(schema.clone(), vec![value]).map_err(Error::internal)?;
+        Ok(texts(&schema, &batch, 0)?.pop().flatten())
     }
 
     /// An array of one.

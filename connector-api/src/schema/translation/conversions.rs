@@ -87,6 +87,7 @@ impl Walk<'_> {
     pub fn plain_text(&mut self, value: Value) -> Outcome<Value> {
         let value = match value.kind {
             Kind::Text => return self.heeding_case(value),
+            _ if value.is_zero_filled => return Err("it takes a ZEROFILL number for text".to_owned()),
             Kind::Boolean if self.language.has_numeric_booleans => self.numeric(value)?,
             Kind::Integer | Kind::Date | Kind::Uuid | Kind::Null => value,
             Kind::Decimal(Some(_)) if !value.has_mixed_scales => self.rounded(value)?,
@@ -174,6 +175,9 @@ impl Walk<'_> {
     pub fn compared(&mut self, values: Vec<Value>, comparison: Comparison) -> Outcome<Vec<Value>> {
         let (values, kind) = self.unified(values)?;
         let rules = TextRules::of(&values);
+        if values.iter().any(|value| value.is_year) && values.iter().filter_map(Value::count).any(|year| year < 100) {
+            return Err("it has a year of two digits".to_owned());
+        }
         if comparison == Comparison::Order {
             values.iter().try_for_each(|value| self.check_order(value))?;
         }

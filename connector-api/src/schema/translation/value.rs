@@ -36,6 +36,9 @@ pub struct Value {
     pub(super) is_caseless: bool,
     /// It is chosen from decimals of several scales. Servers differ on which scale it then computes and prints with.
     pub(super) has_mixed_scales: bool,
+    /// These two are as a [`Column`] has them.
+    pub(super) is_zero_filled: bool,
+    pub(super) is_year: bool,
     /// It is never negative.
     pub(super) is_a_length: bool,
     /// A quotient, which has more decimals than it shows.
@@ -170,7 +173,14 @@ impl Value {
             has_other_encoding: column.has_other_encoding,
             is_label: !column.labels.is_empty(),
         };
-        Self { kind: kind.unwrap_or_default(), text, is_caseless: column.ignores_case, ..Self::default() }
+        Self {
+            kind: kind.unwrap_or_default(),
+            text,
+            is_caseless: column.ignores_case,
+            is_zero_filled: column.is_zero_filled,
+            is_year: column.is_year,
+            ..Self::default()
+        }
     }
 
     /// The number, if it is a constant that counts something.

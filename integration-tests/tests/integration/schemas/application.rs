@@ -67,7 +67,9 @@ pub fn differences(source: &dyn Client, target: &dyn Client, statements: &[&str]
     let pairs = outcomes(source, statements).into_iter().zip(outcomes(target, statements));
     let difference = |(sql, (ours, theirs)): (&&str, (Outcome, Outcome))| {
         let is_unexpected = are_marked && sql.starts_with('!') != (ours.0 == REFUSED);
-        (is_unexpected || ours.0 != theirs.0)
+        // A random view may fail in the source, as by an overflow. It then has no result to keep.
+        let has_no_result = sql.starts_with("select") && ours.0 == REFUSED;
+        (is_unexpected || ours.0 != theirs.0 && !has_no_result)
             .then(|| format!("{sql}\nin the source:\n{}in the target:\n{}", ours.1, theirs.1))
     };
     statements.iter().zip(pairs).filter_map(difference).collect()

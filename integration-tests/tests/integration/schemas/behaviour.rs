@@ -137,10 +137,24 @@ fn a_default_from_a_mariadb_sequence_goes_on_beyond_its_numbers() {
 #[test]
 fn json_that_jsonb_would_change_stays_text() {
     let source = Flavor::MariaDb
-        .with(r#"create table t (nul json, twice json); insert into t values ('"\\u0000"', '{"a": 1, "a": 2}')"#);
+        .with(r#"create table t (nul json, twice json); insert into t values ('"\\u0000"', '{"b": [{"a": {"a": "}"}, "c": 1, "a": 2}]}')"#);
     let target = Postgres::shared().database();
     assert_has(&leftovers(&url(&source), &target.url(), &[]), &["t.nul", "t.twice"]);
     assert_alike(&source, &target, "select * from t");
+}
+
+#[test]
+fn views_that_depend_on_zerofill_short_years_or_zero_dates_are_named() {
+    let source = Flavor::MariaDb.with(
+        r#"create table t (n int(5) zerofill, y year, day date, doc json);
+           insert into t values (42, 2020, '0000-00-00', '[{"a": {"a": 1}}, {"a": 2}]');
+           create view invoices as select concat('INV-', n) code from t; create view short as select n from t where y = 20;
+           create view plain as select n + 1 next from t where y = 2020"#,
+    );
+    let target = Postgres::shared().database();
+    let left = leftovers(&url(&source), &target.url(), &[]);
+    assert_has(&left, &["invoices: it takes a ZEROFILL", "short: it has a year of two", "t.day: they are NULL now"]);
+    assert_eq!(target.sql("select next, pg_typeof(doc) from plain, t"), "43|jsonb");
 }
 
 #[test]

@@ -77,6 +77,17 @@ fn casts_choose_types_and_say_what_stands_in_for_other_values() {
 }
 
 #[test]
+fn a_cast_converts_the_default_too() {
+    let source = Flavor::MariaDb.with(
+        "create table t (n decimal(9,2) default 0, blank varchar(10) default '', word varchar(10) default 'soon')",
+    );
+    let (from, target) = (url(&source), Postgres::shared().database());
+    migrate(&from, &target.url(), &["--cast", "varchar=date"]).0.failed_with(&["t.word: its default"]);
+    leftovers(&from, &target.url(), &["--cast", "t.n=bigint", "--cast", "varchar=date else '2030-01-01'"]);
+    assert_eq!(target.sql("insert into t default values returning *"), "0||2030-01-01");
+}
+
+#[test]
 fn json_with_a_nul_is_replaced_or_kept_as_text() {
     let source = Flavor::Mysql
         .with(r#"create table t (a json, b json); insert into t values ('["\\u0000"]', '["\\u0000"]'), ('1', '1')"#);

@@ -48,6 +48,14 @@ pub fn complete(column: &mut Column, source: &Source, losses: &mut Losses) {
     if is_spatial(definition.type_name()) {
         leave("spatial types, whose bytes are copied", "each value is four bytes of SRID, then WKB");
     }
+    column.is_zero_filled = definition.declared.ends_with(" zerofill");
+    column.is_year = definition.type_name() == "year";
+    if column.is_zero_filled {
+        leave("ZEROFILL", "the column is a plain number");
+    }
+    if column.is_year {
+        leave("years of two digits", "the column is a plain number, in which 99 is not 1999");
+    }
     column.labels = if are_labels_lost { Vec::new() } else { labels };
     column.generation = clauses::generation(shown).filter(|sql| !clauses::is_garbled(sql));
     column.counter = definition.is_auto_increment().then(|| table.shown.next_auto_increment().unwrap_or(1));

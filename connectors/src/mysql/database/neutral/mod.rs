@@ -31,9 +31,10 @@ pub async fn complete(source: &mut Catalog, Inventory { tables, objects, losses,
         counted.map(move |column| (name.clone(), column.name.clone()))
     });
     let counters: HashSet<_> = counters.collect();
+    let has_views = source.others.iter().any(|other| other.starts_with("view "));
     for schema in tables.iter_mut().map(|table| &mut table.schema) {
         let (questions, conditions): (Vec<_>, Vec<_>) =
-            questions(&source.tables[&schema.name], &counters).into_iter().unzip();
+            questions(&source.tables[&schema.name], &counters, has_views).into_iter().unzip();
         let answers = source.any_row(&schema.name, &conditions).await?;
         let table = &source.tables[&schema.name];
         let mut with_bad_labels = HashSet::new();
@@ -46,6 +47,8 @@ pub async fn complete(source: &mut Catalog, Inventory { tables, objects, losses,
                 }
                 (Question::ZeroDates, true) => {
                     column.has_replaced_values = true;
+                    let why = "they are NULL now, also to the views and checks that read the column";
+                    losses.leave("zero dates", (&schema.name, &column.name), "", why);
                     if !std::mem::replace(&mut column.is_nullable, true) {
                         losses.add("NOT NULL, since zero dates become NULL", &schema.name, &column.name);
                     }
@@ -72,14 +75,29 @@ pub async fn complete(source: &mut Catalog, Inventory { tables, objects, losses,
     Ok(())
 }
 
+/// A key, then texts, whole nested values and anything but the end of its object, and then the same key.
+const REPEATED_KEY: &str = concat!(
+    r#"(?s)("(?:[^"\\]++|\\.)*+")\s*:(?:[^"{}\[\]]++|(?1)|([{\[](?:[^"{}\[\]]++|(?1)|(?2))*+[}\]]))*?"#,
+    r"\1\s*:"
+);
+
+/// For the catalog's session, in which a backslash escapes. The text has no quote.
+fn constant(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\"))
+}
+
 /// The check by which MariaDB's text is JSON.
 fn json_check(column: &str) -> String {
     format!("json_valid({})", quote::name(column))
 }
 
 /// Each with its column's place, and the condition that a row meets if the answer is yes.
-fn questions(table: &TableDefinition, counters: &HashSet<(String, String)>) -> Vec<((usize, Question), String)> {
-    let computes = table.columns.iter().any(ColumnDefinition::is_generated);
+fn questions(
+    table: &TableDefinition,
+    counters: &HashSet<(String, String)>,
+    has_views: bool,
+) -> Vec<((usize, Question), String)> {
+    let computes = has_views || table.columns.iter().any(ColumnDefinition::is_generated);
     let ask = |(place, column): (usize, &ColumnDefinition)| {
         let sql = quote::name(&column.name);
         let is_json = || {
@@ -104,7 +122,7 @@ fn questions(table: &TableDefinition, counters: &HashSet<(String, String)>) -> V
             ("enum", _) => (Question::BadLabels, format!("{sql} = 0")),
             ("longtext", _) if is_json() => (
                 Question::Misfits(Type::Json),
-                format!(r"(INSTR({sql}, '\\u0000') > 0 OR JSON_LENGTH({sql}) <> JSON_LENGTH(JSON_KEYS({sql})))"),
+                format!("(INSTR({sql}, {}) > 0 OR {sql} REGEXP {})", constant(r"\u0000"), constant(REPEATED_KEY)),
             ),
             _ if is_counted => return None,
             _ if column.declared.starts_with("tinyint(1)") && is_default_a_bit => {

@@ -54,6 +54,11 @@ impl Server {
             preparation: Vec::new(),
             kept_types: kept_types(access, tables).await?,
         };
+        let mut all = tables.iter().flat_map(|table| &table.schema.columns);
+        if all.any(|column| column.ignores_trailing_spaces && !column.is_padded) {
+            let why = "'a' and 'a ' are two values in the target";
+            losses.leave("ignoring spaces at the end of text", ("all text whose collation pads", ""), "", why);
+        }
         let columns: Vec<&Column> =
             tables.iter().flat_map(|table| &table.schema.columns).filter(|column| column.ignores_case).collect();
         if columns.is_empty() {
@@ -79,11 +84,11 @@ impl Server {
                 Err(error) => refusal = error.to_string(),
             }
         }
-        server.note_differences(&columns, &refusal, losses);
+        server.note_differences(&refusal, losses);
         Ok(server)
     }
 
-    fn note_differences(&self, columns: &[&Column], refusal: &str, losses: &mut Losses) {
+    fn note_differences(&self, refusal: &str, losses: &mut Losses) {
         let mut leave = |what, why: &str| losses.leave(what, ("all text that ignores case", ""), "", why);
         match self.caseless {
             Caseless::Collation => {}
@@ -92,9 +97,6 @@ impl Server {
                 "ignoring case in the application's queries, though unique keys still do",
                 &format!("have citext installed in a schema of the search path, and migrate again ({refusal})"),
             ),
-        }
-        if columns.iter().any(|column| column.ignores_trailing_spaces) {
-            leave("ignoring spaces at the end of text", "'a' and 'a ' are two values in the target");
         }
     }
 }
