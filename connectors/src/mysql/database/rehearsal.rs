@@ -52,7 +52,8 @@ struct Rehearsal<'a> {
     target: &'a mut Connection,
     /// For each table and sequence.
     scratch_names: HashMap<&'a str, String>,
-    constraints: usize,
+    /// The real name of each, by its number.
+    constraints: Vec<String>,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -61,7 +62,7 @@ impl<'a> Rehearsal<'a> {
             schema.sequences.iter().map(|(name, _)| name).chain(schema.referring.keys()).map(String::as_str);
         let names = schema.tables.iter().map(|table| table.name).chain(sequences);
         let scratch_names = names.zip(1..).map(|(name, number)| (name, format!("{PREFIX}{number}"))).collect();
-        Self { target, scratch_names, constraints: 0 }
+        Self { target, scratch_names, constraints: Vec::new() }
     }
 
     async fn run(&mut self, schema: &Schema<'_>) -> Result<()> {
@@ -89,7 +90,7 @@ impl<'a> Rehearsal<'a> {
             self.execute(name, &copy).await?;
         }
         for (name, key) in keys {
-            let mut key = ForeignKey { name: self.constraint_name(), ..key.clone() };
+            let mut key = ForeignKey { name: self.constraint_name(&key.name), ..key.clone() };
             if let Some(scratch) = key.local_parent().and_then(|parent| self.scratch_names.get(parent.as_str())) {
                 key.parent = scratch.clone();
             }
@@ -101,7 +102,7 @@ impl<'a> Rehearsal<'a> {
 
     async fn make(&mut self, schema: &Schema<'_>, table: &NewTable<'_>) -> Result<()> {
         let (name, mut shown) = (self.scratch_names[table.name].clone(), table.shown.clone());
-        shown.checks.iter_mut().for_each(|(check, _)| *check = self.constraint_name());
+        shown.checks.iter_mut().for_each(|(check, _)| *check = self.constraint_name(check));
         for column in &mut shown.columns {
             *column =
                 SEQUENCE_CALL.replace(column, |found| match self.scratch_names.get(unquote(&found[4]).as_str()) {
@@ -118,9 +119,9 @@ impl<'a> Rehearsal<'a> {
         Ok(())
     }
 
-    fn constraint_name(&mut self) -> String {
-        self.constraints += 1;
-        format!("{PREFIX}constraint_{}", self.constraints)
+    fn constraint_name(&mut self, real: &str) -> String {
+        self.constraints.push(real.to_owned());
+        format!("{PREFIX}constraint_{}", self.constraints.len() - 1)
     }
 
     async fn execute(&mut self, table: &str, sql: &str) -> Result<()> {
@@ -131,9 +132,13 @@ impl<'a> Rehearsal<'a> {
     fn with_real_names(&self, error: &Error) -> Error {
         let real_name = |found: &regex::Captures| {
             let named = self.scratch_names.iter().find(|(_, scratch)| **scratch == found[0]);
-            named.map_or(found[0].to_owned(), |(name, _)| (*name).to_owned())
+            let constraint = found.get(1).and_then(|_| self.constraints.get(found[2].parse::<usize>().ok()?));
+            named.map(|(name, _)| *name).or(constraint.map(String::as_str)).unwrap_or(&found[0]).to_owned()
         };
-        Error::new(error.kind(), pattern(&format!(r"{PREFIX}\d+")).replace_all(&error.to_string(), real_name))
+        Error::new(
+            error.kind(),
+            pattern(&format!(r"{PREFIX}(constraint_)?(\d+)")).replace_all(&error.to_string(), real_name),
+        )
     }
 }
 

@@ -7,6 +7,7 @@ use drover_common::footprint::digest;
 use drover_common::work::{Stage, StageKind};
 use drover_connector_api::database::Script;
 
+use super::shown::ForeignKey;
 use super::stages::{NewTable, Schema};
 use crate::mysql::quote;
 
@@ -94,6 +95,27 @@ impl Staging {
         let opening = || schema.settings.iter().cloned().chain(["SET lock_wait_timeout = 5".to_owned()]);
         let rename = opening().chain([format!("RENAME TABLE {}", moves.join(", "))]).collect();
         let tidying = opening().chain(drops).chain([format!("RENAME TABLE {}", fetches.join(", "))]).collect();
-        Script::series(StageKind::Swap, [Script::new(rename), Script::new(tidying)])
+        let keys = schema.referring.iter().flat_map(|(table, keys)| keys.iter().map(move |key| orphans(table, key)));
+        let mut stages = Vec::from_iter(Script::stage(StageKind::Constraints, keys)?);
+        stages.extend(Script::series(StageKind::Swap, [Script::new(rename), Script::new(tidying)])?);
+        Ok(stages)
     }
+}
+
+/// Fails if a table that stays has rows whose parents the new table lacks. The server would not look.
+fn orphans(table: &str, key: &ForeignKey) -> Script {
+    let own: Vec<String> = key.columns.iter().map(|column| format!("c.{}", quote::name(column))).collect();
+    let pairs = own.iter().zip(&key.parent_columns).map(|(own, other)| format!("p.{} = {own}", quote::name(other)));
+    let query = format!(
+        "SELECT DISTINCT LEFT(CONCAT_WS(', ', {}), 60) FROM {} c WHERE {} IS NOT NULL \
+         AND NOT EXISTS (SELECT 1 FROM {} p WHERE {}) LIMIT 10",
+        own.join(", "),
+        quote::name(table),
+        own.join(" IS NOT NULL AND "),
+        quote::name(&staged_name(&key.parent)),
+        pairs.collect::<Vec<_>>().join(" AND ")
+    );
+    let problem =
+        format!("foreign key {} of the target's table {table} has rows that the new {} lacks", key.name, key.parent);
+    Script { must_find_nothing: vec![(query, problem)], ..Script::default() }
 }

@@ -16,6 +16,8 @@ pub struct Statements {
     pub insert_end: String,
     /// What goes before and after each column's escaped text in an `INSERT`.
     pub quotes: Vec<(&'static str, &'static str)>,
+    /// The names of the columns that the server computes, in quotes as its messages have them.
+    pub generated: Vec<String>,
 }
 
 impl Statements {
@@ -71,6 +73,7 @@ impl Statements {
                 format!(" ON DUPLICATE KEY UPDATE {}", changes.join(", "))
             },
             quotes: columns.iter().map(quotes).collect(),
+            generated: table.generated_columns().map(|column| format!("'{}'", column.name)).collect(),
         })
     }
 

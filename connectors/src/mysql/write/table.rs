@@ -84,6 +84,10 @@ impl Table {
         })
     }
 
+    pub fn generated_columns(&self) -> impl Iterator<Item = &TargetColumn> {
+        self.columns.iter().chain(&self.omitted).filter(|column| column.generated)
+    }
+
     /// The column that takes each of the source's. `*` may have values for generated columns, or not.
     pub fn takers(&self, source: &SchemaRef, reader_lists_no_columns: bool) -> Result<Vec<TargetColumn>> {
         let skips_generated = self.lists_all && source.fields().len() != self.columns.len();

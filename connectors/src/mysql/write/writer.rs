@@ -209,6 +209,15 @@ impl<'a> SplitWriter<'a> {
         Ok(verdict)
     }
 
+    /// The server has fitted a value of its own making to the column's scale, as it does for any client.
+    fn rounds_generated_column(&self, warnings: &Reply, row: usize, code: u16) -> bool {
+        const TRUNCATED: u16 = 1265;
+        let message = warnings.get(row, "Message").unwrap_or_default();
+        code == TRUNCATED
+            && warnings.get(row, "Level") == Some("Note")
+            && self.statements.generated.iter().any(|name| message.contains(name.as_str()))
+    }
+
     async fn judge(&mut self, reply: &Reply, way: Way, rows: u64) -> wire::Result<Verdict> {
         let mut duplicates = 0;
         if reply.warnings > 0 {
@@ -217,7 +226,7 @@ impl<'a> SplitWriter<'a> {
                 let code = warnings.get(row, "Code").and_then(|code| code.parse().ok()).unwrap_or_default();
                 if self.mode == Mode::Ignore && DUPLICATE_KEY.contains(&code) {
                     duplicates += 1;
-                } else if !HARMLESS.contains(&code) {
+                } else if !HARMLESS.contains(&code) && !self.rounds_generated_column(&warnings, row, code) {
                     return Ok(Verdict::Refused(warnings.get(row, "Message").unwrap_or_default().into()));
                 }
             }

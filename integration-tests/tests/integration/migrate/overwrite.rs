@@ -121,3 +121,38 @@ fn mysql_swaps_its_tables_with_their_constraints_names_and_the_keys_that_refer_t
         assert_eq!(target.sql("show tables; show create table mine"), format!("mine\nt\nu\n{mine}"));
     }
 }
+
+#[test]
+fn postgres_keeps_the_grants_on_replaced_tables_and_names_what_else_was_added() {
+    let source = Flavor::MariaDb.with("create table t (id int primary key, v text); create table guarded (id int)");
+    let target = Postgres::shared().database();
+    migrate(&url(&source), &target.url(), &[]).succeeded();
+    target.sql(
+        "grant select on t, guarded to public; create index mine on t (v); alter table guarded enable row level security",
+    );
+    let run = migrate(&url(&source), &target.url(), &["--overwrite"]).succeeded();
+    assert!(run.stderr.contains("tables: grants of public.guarded, index mine of public.t\n"), "{}", run.stderr);
+    let readable =
+        "select has_table_privilege('public', 't', 'select'), has_table_privilege('public', 'guarded', 'select')";
+    assert_eq!(target.sql(readable), "t|f");
+}
+
+#[test]
+fn mysql_does_not_swap_while_a_table_that_stays_would_have_orphans() {
+    const TABLE: &str =
+        "create table t (id int primary key, price decimal(8,2), gross decimal(8,2) as (price * 1.19) stored)";
+    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+        let source = flavor.with(&format!("{TABLE}; insert into t (id, price) values (1, 1.05)"));
+        let target = flavor.with(&format!(
+            "{TABLE}; insert into t (id) values (1), (3); create table mine (t int, foreign key (t) references t (id));
+             insert into mine values (1), (3), (null)"
+        ));
+        let user = Drover::default();
+        let run =
+            |flags: &[&str]| Finished::from(command(&user, &url(&source), &url(&target), flags).output().unwrap());
+        run(&["--overwrite"]).failed_with(&["table mine has rows that the new t lacks, first with the keys (3)"]);
+        assert_eq!(target.sql("select count(*) from t; delete from mine where t = 3"), "2");
+        run(&["--overwrite", "--resume"]).succeeded();
+        assert_eq!(target.sql("select id, gross from t"), "1|1.25", "the server rounds what it computes");
+    }
+}

@@ -16,11 +16,7 @@ pub struct Dependents {
 impl Dependents {
     /// `drops` are the statements that take the old objects away.
     pub async fn find(target: &mut Connection, drops: &[String]) -> Result<Self> {
-        let dropped = drops.iter().filter_map(|sql| {
-            let kinds = ["TABLE", "VIEW", "MATERIALIZED VIEW", "FOREIGN TABLE"];
-            kinds.iter().find_map(|kind| sql.strip_prefix(&format!("DROP {kind} IF EXISTS ")))
-        });
-        let names: Vec<&str> = dropped.flat_map(each_name).collect();
+        let names = dropped_relations(drops);
         // A lock that stayed would be in the way of the rehearsal.
         let sql = format!(
             "SAVEPOINT look; SET LOCAL search_path = ''; \
@@ -45,6 +41,12 @@ impl Dependents {
         }
         Ok(dependents)
     }
+}
+
+pub fn dropped_relations(drops: &[String]) -> Vec<&str> {
+    let starts = ["TABLE", "VIEW", "MATERIALIZED VIEW", "FOREIGN TABLE"].map(|kind| format!("DROP {kind} IF EXISTS "));
+    let lists = drops.iter().filter_map(|sql| starts.iter().find_map(|start| sql.strip_prefix(start.as_str())));
+    lists.flat_map(each_name).collect()
 }
 
 /// Of a list that may end in a semicolon.

@@ -1,5 +1,6 @@
 //! `--overwrite`: the new objects are made in schemas of their own, and take the old ones' place once they are whole.
 
+mod belongings;
 mod dependents;
 mod moves;
 mod renaming;
@@ -125,7 +126,8 @@ impl Swap {
         let drops = [vec![proof], dependents.releases, self.drops.clone()].concat();
         let removals = self.schemas.iter().map(|schema| format!("DROP SCHEMA {}", staging_schema(schema)));
         let last: Vec<String> = moves(i32::MAX).into_iter().chain(removals).chain(dependents.restorations).collect();
-        let last = [last, self.finale.clone()].concat();
+        let mut last = [last, self.finale.clone()].concat();
+        last.extend(self.belongings(target, inventory).await?);
 
         let opening = [LIMIT_LOCK_WAIT.to_owned()].into_iter().chain(self.search_path.as_deref().map(set_search_path));
         let step = |statements: &[String]| script(opening.clone().chain(statements.iter().cloned()).collect());
@@ -148,6 +150,18 @@ impl Swap {
         }
         inventory.after.extend(Script::series(StageKind::Swap, [swap])?);
         Ok(())
+    }
+
+    /// Returns the grants that the new tables take over, and notes what else the old ones had.
+    async fn belongings(&self, target: &mut Connection, inventory: &mut Inventory) -> Result<Vec<String>> {
+        if target.endpoint().dialect() == Dialect::Gauss {
+            let note = "any grants, indexes and triggers of the target's own are dropped with their tables";
+            inventory.notes.push(note.to_owned());
+            return Ok(Vec::new());
+        }
+        let statements = statements_of(inventory.before.iter().chain(&inventory.after))?;
+        inventory.notes.extend(belongings::losses(target, &self.drops, &statements, !self.keeps_owners).await?);
+        if self.keeps_owners { Ok(Vec::new()) } else { belongings::grants(target, &self.drops).await }
     }
 
     /// Makes the staging schemas, in place of what an earlier migration may have left.
