@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use drover_common::Result;
 
-use super::Probe;
+use super::{Access, Probe};
 use crate::schema::{Column, TableSchema};
 use crate::sql::Size;
 
@@ -21,7 +21,7 @@ pub trait TableCatalog: Send + Sync {
     }
 
     /// The statements that make the changes, and keep all else that the table has. `table` is SQL.
-    async fn alter_statements(&self, probe: &mut Probe<'_>, table: &str, changes: &Changes) -> Result<Vec<String>>;
+    async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>>;
 
     /// Statements that keep a script of those from holding up the tables' readers for long.
     fn alter_preamble(&self) -> Vec<String> {

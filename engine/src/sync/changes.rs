@@ -36,8 +36,6 @@ impl Shared {
         found: &mut Target,
     ) -> Result<()> {
         let (access, schema_target) = (&target.access, target.access.schema_target()?);
-        let mut session = access.session(&[])?;
-        let mut probe = Probe::new(&mut session, 0);
         let (mut alterations, mut new_tables, mut names) = (Vec::new(), Vec::new(), Vec::new());
         for (table, pair) in pairs {
             let at_table = |error: Error| error.context(&pair.target.shown).context(&table.choice.place);
@@ -46,7 +44,7 @@ impl Shared {
                 new_tables.push(NewTable { sql: pair.target.address.clone(), schema });
                 names.push(pair.target.shown.clone());
             } else if !pair.changes.added.is_empty() || !pair.changes.widened.is_empty() {
-                let statements = target.catalog.alter_statements(&mut probe, &pair.target.address, &pair.changes);
+                let statements = target.catalog.alter_statements(access, &pair.target.address, &pair.changes);
                 alterations.push(statements.await.map_err(at_table)?);
             }
             let orphans = pair.orphans.iter().map(|column| format!("{}.{}", pair.target.shown, column.name));
@@ -54,9 +52,8 @@ impl Shared {
         }
         let creations = match new_tables.is_empty() {
             true => Vec::new(),
-            false => schema_target.create_statements(&mut probe, &new_tables).await?,
+            false => schema_target.create_statements(&mut Probe::new(&mut access.session(&[])?, 0), &new_tables).await?,
         };
-        drop(session);
 
         let create_schema = |name: &String| format!("CREATE SCHEMA {}", access.database.quote(name));
         let schemas: Vec<String> = self.names().await?.new_schemas.iter().map(create_schema).collect();

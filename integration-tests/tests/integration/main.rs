@@ -25,4 +25,5 @@ mod refresh;
 mod schemas;
 mod sqlite;
 mod stream;
+mod sync;
 mod verify;

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
-use drover_connector_api::database::Probe;
+use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable, Listing, TableCatalog, cells};
 use drover_connector_api::schema::{Column, TableSchema, Type};
 use drover_connector_api::sql::Size;
 use regex::Regex;
 
-use super::LEAST_ROW_BYTES;
+use super::{LEAST_ROW_BYTES, connect, rows};
 use super::types::{DIALECT, neutral_type, type_sql};
 use crate::mysql::{Mysql, quote};
 
@@ -111,7 +111,7 @@ impl TableCatalog for Mysql {
     }
 
     /// One statement, so that it takes effect as a whole.
-    async fn alter_statements(&self, probe: &mut Probe<'_>, table: &str, changes: &Changes) -> Result<Vec<String>> {
+    async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
         let type_of = |column: &Column| match changes.dialect == DIALECT && !column.declared.is_empty() {
             true => column.declared.clone(),
             false => type_sql(&column.type_, false),
@@ -119,8 +119,8 @@ impl TableCatalog for Mysql {
         let add = |column: &Column| format!("ADD COLUMN {} {} NULL", quote::name(&column.name), type_of(column));
         let mut actions: Vec<String> = changes.added.iter().map(add).collect();
         if !changes.widened.is_empty() {
-            let shown = probe.rows(format!("SHOW CREATE TABLE {table}")).await?;
-            let [_, definition] = shown.first().map(cells).unwrap_or_default();
+            let shown = rows(&mut connect(target).await?, &format!("SHOW CREATE TABLE {table}")).await?;
+            let definition = shown.first().map(|row| row.text(1)).unwrap_or_default();
             for (old, new) in &changes.widened {
                 actions.extend(modification(&definition, old, type_of(new))?);
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
-use drover_connector_api::database::Probe;
+use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::database::tables::{
     Changes, Counters, Description, ListedTable, Listing, TableCatalog, cells,
 };
@@ -97,7 +97,9 @@ impl TableCatalog for Dialect {
         tables.iter().map(described).collect()
     }
 
-    async fn alter_statements(&self, probe: &mut Probe<'_>, table: &str, changes: &Changes) -> Result<Vec<String>> {
+    async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
+        let mut session = target.session(&[])?;
+        let probe = &mut Probe::new(&mut session, 0);
         let (mut types, mut actions) = (KnownTypes::new(*self), Vec::new());
         for column in &changes.added {
             let type_ = types.type_of(probe, changes.dialect, column).await?;

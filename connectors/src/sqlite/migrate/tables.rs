@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
-use drover_connector_api::database::Probe;
+use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable, Listing, TableCatalog};
 use drover_connector_api::schema::{TableSchema, Type};
 
@@ -54,7 +54,7 @@ impl TableCatalog for Sqlite {
         Ok(descriptions)
     }
 
-    async fn alter_statements(&self, _: &mut Probe<'_>, table: &str, changes: &Changes) -> Result<Vec<String>> {
+    async fn alter_statements(&self, _: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
         if let Some((column, _)) = changes.widened.first() {
             return Err(Error::user(format!(
                 "the source's {} has outgrown {}, and SQLite cannot change a column's type; drop the table",

@@ -1,0 +1,67 @@
+//! Runs that are killed or fail, and sources that change meanwhile.
+
+use drover_integration_tests::process::{Daemon, Signal};
+use drover_integration_tests::servers::postgres::{Database, Postgres};
+
+use super::Sync;
+
+const TABLES: &str =
+    "create table a (id int primary key); create table b (id int primary key); create table c (id int);
+    create table d (id int primary key); insert into a values (1), (2); insert into b table a; insert into c table a;
+    insert into d table a";
+const JOB: &str = "channels: 1
+tables: {a: {mode: overwrite}, b: {mode: upsert}, c: {mode: append}, d: {mode: incremental, column: id}}";
+
+#[test]
+fn a_run_killed_anywhere_resumes_to_every_row_once() {
+    let source = Database::with(TABLES);
+    for failpoint in ["step-after-grant=kill", "step-after-commit=kill@2", "after-grant=kill@2", "after-commit=kill@3"]
+    {
+        let target = Postgres::shared().database();
+        let sync = Sync::between(&source.url(), &target.url());
+        let killed = sync.command("run", JOB).env("DROVER_FAILPOINT", failpoint).output().unwrap();
+        assert_eq!(killed.status.code(), None, "{failpoint} was not reached: {killed:?}");
+        sync.call("run", JOB, &["--resume"]).succeeded();
+        for table in ["a", "b", "c", "d"] {
+            assert_eq!(target.checksum(table), source.checksum(table), "{table} after {failpoint}");
+        }
+    }
+}
+
+#[test]
+fn a_run_does_not_resume_with_other_masks_or_on_a_table_that_was_emptied() {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    let (sync, job) = (Sync::between(&source.url(), &target.url()), "channels: 1\ntables: {b: {mode: upsert}, c: }");
+    let killed = sync.command("run", job).env("DROVER_FAILPOINT", "after-commit=kill").output().unwrap();
+    assert_eq!(killed.status.code(), None);
+    sync.call("run", &job.replace("c: ", "c: {mask: {id: null}}"), &["--resume"]).failed_with(&["masks"]);
+    target.sql("truncate b, c");
+    sync.call("run", job, &["--resume"]).failed_with(&["cannot resume"]);
+}
+
+#[test]
+fn a_night_that_failed_does_not_stop_the_next() {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    sync.run(JOB).succeeded();
+    source.sql("delete from a; insert into d values (3)");
+    sync.run(JOB).failed_with(&["a"]);
+    assert_eq!(target.sql("select count(*) from a"), "2");
+    source.sql("insert into a values (5), (6); insert into d values (4)");
+    sync.run(JOB).succeeded();
+    assert_eq!([target.checksum("a"), target.checksum("d")], [source.checksum("a"), source.checksum("d")]);
+}
+
+#[test]
+fn all_tables_are_of_one_moment() {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    let mut command = sync.command("run", JOB);
+    let mut run = Daemon::start(command.env("DROVER_FAILPOINT", "after-commit=freeze"), &sync.user.home.join("log"));
+    run.wait_for_log("failpoint");
+    source
+        .sql("insert into a values (9); insert into b values (9); insert into c values (9); insert into d values (9)");
+    run.signal(Signal::CONT);
+    assert!(run.wait_for_exit().success(), "{}", run.log());
+    assert_eq!(target.sql("select count(*) from a, b, c, d"), "16");
+}

@@ -1,0 +1,81 @@
+//! Masks, and the ways by which a true value might still get out.
+
+use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::postgres::{Database, Postgres};
+
+use super::{Sync, finish, mysql_url};
+
+const PEOPLE: &str = "create table people (id int primary key, email varchar(40), code char(4), born date, name varchar(9));
+    create table visits (person bigint, email text);
+    insert into people values (70001, 'ann@secret.example', 'WXYZ', '1990-01-02', 'Ann'), (70002, null, 'WXYZ', null, 'Bob');
+    insert into visits values (70001, 'ann@secret.example')";
+const MASKED: &str = "defaults: {mask: {email: hash}, mode: mirror}
+tables:
+  people: {mask: {id: hash, code: hash, born: null, name: {value: someone}}}
+  visits: {mode: overwrite, mask: {person: hash}}
+";
+
+#[test]
+fn a_hash_fits_its_column_and_is_the_same_in_every_table_and_system() {
+    let (postgres, mysql) = (Database::with(PEOPLE), Flavor::MariaDb.with(PEOPLE));
+    let copies = [postgres.url(), mysql_url(&mysql)].map(|source| {
+        let target = Postgres::shared().database();
+        let sync = Sync::between(&source, &target.url());
+        (0..2).for_each(|_| drop(sync.call("run", MASKED, &["--verify"]).succeeded()));
+        let joined = "select length(p.email), length(code), born, name, id in (70001, 70002) from people p \
+            join visits v on person = id and v.email = p.email";
+        assert_eq!(target.sql(joined), "16|4||someone|f");
+        target.sql("select * from people order by email")
+    });
+    assert_eq!(copies[0], copies[1]);
+    assert!(!copies[0].contains("secret") && !copies[0].contains("WXYZ"), "{}", copies[0]);
+}
+
+#[test]
+fn a_mask_that_cannot_work_is_refused() {
+    let (source, target) = (Database::with(PEOPLE), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    for (job, problem) in [
+        ("tables: {people: {mask: {emial: hash}}}", "mask names emial"),
+        ("defaults: {mask: {phone: null}}\ntables: ['*']", "defaults: mask names phone"),
+        ("tables: {people: {masks: {email: hash}}}", "did you mean mask?"),
+        ("tables: {people: {mask: {email: hsah}}}", "must be hash, null"),
+        ("tables: {people: {mask: {born: hash}}}", "hash takes text"),
+        ("tables: {people: {mask: {id: null}}}", "part of the key"),
+        ("tables: {people: {mask: {code: {value: too long}}}}", "longer than 4"),
+        ("tables: {people: {mode: incremental, column: id, mask: {id: hash}}}", "watermark shows"),
+    ] {
+        sync.run(job).failed_with(&[problem]);
+    }
+    finish(sync.command("run", MASKED).env_remove("DROVER_MASK_KEY")).failed_with(&["DROVER_MASK_KEY"]);
+    assert_eq!(target.sql("select count(*) from pg_tables where schemaname = 'public'"), "0");
+}
+
+#[test]
+fn a_tables_own_entry_keeps_the_masks_of_a_pattern() {
+    let (source, target) = (Database::with(PEOPLE), Postgres::shared().database());
+    let job = "tables: {visits: {mode: append}, '*': {mask: {EMAIL: null}}}";
+    Sync::between(&source.url(), &target.url()).run(job).succeeded();
+    assert_eq!(target.sql("select count(email) from visits"), "0");
+}
+
+#[test]
+fn no_dirty_row_difference_or_error_shows_a_masked_value() {
+    let source = Database::with(PEOPLE);
+    let target = Database::with("create table visits (person bigint check (person < 0), email text)");
+    let sync = Sync::between(&source.url(), &target.url());
+    let job = "errorLimit: 5\ntables: {visits: {mask: {email: hash}}}";
+    let runs = [sync.run(job).succeeded(), sync.call("verify", job, &["--json"]).failed_with(&["missing"])];
+    let failed =
+        sync.run("tables: {visits: {where: 'email::int > 0', mask: {email: hash}}}").failed_with(&["not shown"]);
+
+    std::fs::write(sync.user.home.join("in.csv"), "person,email\n-1,a@secret.example\n-2,b@secret.example,more\n")
+        .unwrap();
+    let from_file = Sync { ends: format!("source: in.csv\ntarget: {}\n", target.url()), ..sync };
+    let loaded = from_file.run(job).succeeded();
+    for run in runs.iter().chain([&loaded]) {
+        let rows = from_file.user.dirty_rows(run);
+        assert!(rows.len() == 1 && !format!("{rows:?}{run:?}").contains("secret"), "{rows:?}");
+    }
+    assert!(!failed.stderr.contains("secret"), "{}", failed.stderr);
+}
