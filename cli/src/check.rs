@@ -15,15 +15,17 @@ use crate::output::{print, table};
 
 pub async fn check(arguments: Check) -> Result<ExitCode> {
     let (job, route) = read(&arguments)?;
+    let ends = if job.sync.is_some() {
+        "a sync file".to_owned()
+    } else {
+        format!("{} to {}", job.reader.name, job.writer.name)
+    };
     if arguments.offline {
-        print(format!("The job is valid: {} to {}. No server was asked.", job.reader.name, job.writer.name))?;
+        print(format!("The job is valid: {ends}. No server was asked."))?;
         return Ok(ExitCode::SUCCESS);
     }
     let report = inspect(&job, &route).await?;
-    print(format!(
-        "The job is valid: {} to {}, on at most {} channels.\n",
-        report.reader, report.writer, report.channels
-    ))?;
+    print(format!("The job is valid: {ends}, on at most {} channels.\n", report.channels))?;
     print_columns(&report.columns)?;
 
     print_list("Before the copy", report.before)?;

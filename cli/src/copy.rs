@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use drover_common::job::Datasources;
-use drover_common::job::sync::{Address, Mode, password_variable};
+use drover_common::job::sync::{Address, GENERATED, Mode, password_variable};
 use drover_common::{Error, Result};
 use drover_proto::SubmitJobRequest;
 use serde_json::{Map, Value, json};
@@ -107,7 +107,7 @@ pub async fn copy(arguments: Copying) -> Result<ExitCode> {
     }
     let request = SubmitJobRequest {
         params: with_secrets(&job_text, passwords),
-        job_text,
+        job_text: format!("{GENERATED}{job_text}"),
         name: "copy".to_owned(),
         resume: arguments.resuming.resume,
         assume: assumption(arguments.resuming.assume),

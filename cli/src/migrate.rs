@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use drover_common::job::sync::MASK_KEY;
 use drover_common::job::{Datasources, ParseOptions, Verify};
 use drover_common::work::{Stage, Work};
 use drover_common::{Error, Job, Result};
@@ -19,11 +20,12 @@ use serde_json::{Value, json};
 use crate::arguments::{Resuming, assumption};
 use crate::follow::FollowFlags;
 use crate::output::print;
+use crate::passwords;
 use crate::place::Place;
 
 #[derive(Args)]
 pub struct Migrate {
-    /// postgresql://user@host/database, or mysql://, sqlite:, opengauss://, oracle://; the password may be in DROVER_SOURCE_PASSWORD
+    /// postgresql://user@host/database, or mysql://, sqlite:, opengauss://, oracle://; the password may be in DROVER_SOURCE_PASSWORD, PGPASSWORD, ~/.pgpass or MYSQL_PWD
     #[arg(value_name = "SOURCE_URL")]
     source: String,
     /// A database, with DROVER_TARGET_PASSWORD, or a folder for Parquet files: a path, s3:// or hdfs://
@@ -47,6 +49,9 @@ pub struct Migrate {
     /// Between two systems: choose a type, as in 'tinyint(1)=smallint' or 'people.born=date else null'
     #[arg(long, value_name = "RULE")]
     cast: Vec<String>,
+    /// Replace a column's values, in all tables or as TABLE.COLUMN in one: COLUMN=hash, =null or =value:TEXT
+    #[arg(long = "mask", value_name = "COLUMN=MASK", value_parser = crate::copy::column_and_mask)]
+    masks: Vec<(String, Value)>,
     /// How many tasks run at once
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     channels: Option<u32>,
@@ -116,6 +121,9 @@ impl Migrate {
     fn job(&self, goal: Option<Goal>, verify: Verify) -> Result<Value> {
         let mut reader = login("source", &self.source, migrate::can_be_source)?;
         (reader["include"], reader["exclude"]) = (json!(self.include), json!(self.exclude));
+        if !self.masks.is_empty() {
+            (reader["mask"], reader[MASK_KEY]) = (self.masks.iter().cloned().collect(), json!(passwords::mask_key()));
+        }
         if let Some((word, _)) = Goal::ALL.iter().find(|(_, named)| Some(*named) == goal) {
             reader["follow"] = json!(word);
         }
@@ -167,8 +175,8 @@ fn login(side: &str, url: &str, is_able: fn(&Connector) -> bool) -> Result<Value
     let parsed = JdbcUrl::parse(url, schemes, 0).map_err(|error| error.context(format!("the {side}")))?;
     let no_user =
         || Error::user(format!("the {side}'s URL names no user; write it as {}://user@host/database", schemes[0]));
-    let variable = format!("DROVER_{}_PASSWORD", side.to_uppercase());
-    let password = parsed.option("password").map(str::to_owned).or_else(|| std::env::var(variable).ok());
+    let usual = || passwords::password_for(side, url, parsed.option("user")?);
+    let password = parsed.option("password").map(str::to_owned).or_else(usual);
     let (location, options) = url.split_at(url.find('?').unwrap_or(url.len()));
     let (scheme, location) = location.split_once("://").unwrap_or_default();
     let url = format!("{scheme}://{}{options}", location.rsplit('@').next().unwrap_or_default());

@@ -37,6 +37,9 @@ pub fn read(text: &str, variables: &Variables) -> Result<Document> {
         return Err(reader.error("", "expected keys such as source, target and tables"));
     };
     match reader.next()? {
+        Event::StreamEnd { .. } if text.starts_with(super::sync::GENERATED) => {
+            Ok(Document { root, ..Document::default() })
+        }
         Event::StreamEnd { .. } => Ok(Document { root, ..reader.document }),
         _ => Err(reader.error("", "a second document starts here, but a file holds one job")),
     }

@@ -8,6 +8,7 @@ use drover_connector_api::migration::{
 use drover_connector_api::schema::Column;
 
 use super::folder::TableFolders;
+use super::masks::MigrationMasks;
 
 /// This is the job's source, whose plan depends on the target too.
 #[derive(Clone)]
@@ -17,6 +18,7 @@ pub struct Ends {
     pub target: MigrationTarget,
     pub patterns: Patterns,
     pub reshaping: Reshaping,
+    pub masks: MigrationMasks,
     pub overwrite: bool,
     pub keep_owners: bool,
     pub verify: Verify,

@@ -8,6 +8,7 @@ mod ends;
 mod export;
 mod folder;
 mod locate;
+mod masks;
 mod plan;
 mod sink;
 mod source;
@@ -22,6 +23,7 @@ pub(crate) use self::ends::Ends;
 use self::ends::MigrationTarget;
 use self::export::Export;
 use self::folder::TableFolders;
+use self::masks::MigrationMasks;
 pub(crate) use self::plan::target_tables;
 use crate::assembly::Parts;
 use crate::end::{Destination, params};
@@ -73,12 +75,17 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
     let (goal, mut follower) = (Goal::read(&reader), None);
     let reshaping = Reshaping::read(&writer);
     let reshaping = if goal.is_some() { reshaping.for_following()? } else { reshaping };
+    let masks = MigrationMasks::read(&reader);
+    if goal.is_some() && !masks.is_empty() {
+        return Err(Error::user("a change log's rows cannot be masked; leave out --mask, or copy without following"));
+    }
+    let is_plain = goal.is_none() && !reshaping.is_asked_for() && masks.is_empty();
     let source: Box<dyn Source> = match (source.connector.schema_source, source.connector.table_list, target) {
-        (_, Some(list), MigrationTarget::Folders(folders)) if goal.is_none() && !reshaping.is_asked_for() => {
+        (_, Some(list), MigrationTarget::Folders(folders)) if is_plain => {
             Box::new(Export { source, list, patterns, folders, verify })
         }
         (Some(schema), _, target) => {
-            let ends = Ends { source, schema, target, patterns, reshaping, overwrite, keep_owners, verify };
+            let ends = Ends { source, schema, target, patterns, reshaping, masks, overwrite, keep_owners, verify };
             if ends.is_within_one_system() && ends.reshaping.is_asked_for() {
                 return Err(Error::user(
                     "--lowercase and --cast are for a translated schema, but between two servers of one system the \
@@ -133,6 +140,7 @@ fn login_keys(params: &Params) {
 fn reader_keys(params: &Params) -> Patterns {
     login_keys(params);
     Goal::read(params);
+    MigrationMasks::read(params);
     Patterns::read(params)
 }
 

@@ -9,6 +9,7 @@ use drover_connector_api::{Plan, PlanRequest};
 use serde::{Deserialize, Serialize};
 
 use super::ends::{Ends, MigrationTarget, conversions};
+use crate::mask::Masks;
 use crate::verify;
 
 /// The readers' planners split no smaller table.
@@ -26,6 +27,8 @@ pub struct Part {
     /// Each with its column's place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conversions: Vec<(usize, Conversion)>,
+    #[serde(default, skip_serializing_if = "Masks::is_empty")]
+    pub masks: Masks,
 }
 
 /// The tables that a split writes, as SQL for the target.
@@ -58,6 +61,7 @@ impl Ends {
         if is_translated || self.reshaping.is_asked_for() {
             self.reshaping.apply(&mut inventory, self.schema_target())?;
         }
+        self.masks.check(&self.source, &inventory.tables).await?;
         if self.verify != Verify::Only {
             self.add_stages(&mut inventory).await?;
         }
@@ -123,6 +127,7 @@ impl Ends {
             },
             guard: table.guard.clone().or_else(|| guard.take()),
             conversions: conversions(self.written(table)),
+            masks: self.masks.of_columns(table, self.written(table)),
         };
         let spec = Spec::new(&tables.iter().map(part).collect::<Vec<_>>())?;
         Ok(Split { table: place, label, estimated_rows: rows, spec })
@@ -131,11 +136,12 @@ impl Ends {
     /// For verifying a table that has casts: all its rows, converted as the copy converts them.
     pub(super) fn converted_rows(&self, table: &SourceTable) -> Result<Option<Split>> {
         let (sql, conversions) = (self.select(&self.source, table), conversions(self.copied(table)));
-        if conversions.is_empty() {
+        let masks = self.masks.of_columns(table, self.copied(table));
+        if conversions.is_empty() && masks.is_empty() {
             return Ok(None);
         }
         let into = NamedTarget { table: self.loaded_table(table), columns: Vec::new() };
-        let spec = Spec::new(&Part { sql, into, guard: None, conversions })?;
+        let spec = Spec::new(&Part { sql, into, guard: None, conversions, masks })?;
         Ok(Some(Split { table: 0, label: table.name.clone(), estimated_rows: table.size.rows, spec }))
     }
 
@@ -148,7 +154,8 @@ impl Ends {
             plan.rows_stay_put = cut.rows_stay_put;
             for split in cut.splits {
                 let (range, table) = (self.schema.condition(&split)?, &large[split.table..=split.table]);
-                plan.splits.push(self.split((split.table, split.label, split.estimated_rows), table, range)?);
+                let label = self.masks.label(table[0], split.label, plan.splits.len() + 1);
+                plan.splits.push(self.split((split.table, label, split.estimated_rows), table, range)?);
             }
         }
         let is_bundled = self.schema_target().is_some_and(|target| target.takes_tables_together());

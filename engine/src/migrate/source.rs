@@ -10,6 +10,7 @@ use drover_connector_api::{Plan, PlanRequest, Query, Reader, Reads, Snapshot, So
 
 use super::ends::Ends;
 use super::plan::Part;
+use crate::mask::{self, Hasher};
 
 #[async_trait]
 impl Source for Ends {
@@ -33,6 +34,7 @@ impl Source for Ends {
     async fn session(&self, tokens: &[String]) -> Result<Box<dyn SourceSession>> {
         Ok(Box::new(Session {
             queries: self.source.session(tokens)?,
+            hasher: self.masks.hasher.clone(),
             rules: Rules::new(&self.source.context.settings.column)?,
         }))
     }
@@ -48,12 +50,13 @@ impl Source for Ends {
 struct Session {
     queries: RenewingSession,
     rules: Rules,
+    hasher: Option<Hasher>,
 }
 
 #[async_trait]
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
-        let Part { sql, guard, conversions, .. } = split.spec.decode()?;
+        let Part { sql, guard, conversions, masks, .. } = split.spec.decode()?;
         // A split's later parts need the locks that its first one took.
         let session = self.queries.session(guard.is_some()).await?;
         if let Some(guard) = guard
@@ -62,7 +65,8 @@ impl SourceSession for Session {
             let message = format!("{table} was truncated or changed after the snapshot was taken");
             return Err(Error::new(ErrorKind::SnapshotLost, message));
         }
-        Ok(Converting::around(session.query(0, sql.into()).await?, conversions, self.rules.clone()))
+        let reader = mask::apply(session.query(0, sql.into()).await?, masks, self.hasher.as_ref())?;
+        Ok(Converting::around(reader, conversions, self.rules.clone()))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {

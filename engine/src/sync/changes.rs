@@ -52,7 +52,9 @@ impl Shared {
         }
         let creations = match new_tables.is_empty() {
             true => Vec::new(),
-            false => schema_target.create_statements(&mut Probe::new(&mut access.session(&[])?, 0), &new_tables).await?,
+            false => {
+                schema_target.create_statements(&mut Probe::new(&mut access.session(&[])?, 0), &new_tables).await?
+            }
         };
 
         let create_schema = |name: &String| format!("CREATE SCHEMA {}", access.database.quote(name));

@@ -113,7 +113,7 @@ impl Shared {
         let mut chosen: Vec<Choice> = chosen.into_values().filter(|one| one.options.skip != Some(true)).collect();
         chosen.sort_by_key(|choice| choice.mode() != Mode::Incremental);
         match chosen.len() {
-            0 => Err(Error::user("tables: every table is skipped")),
+            0 => Err(Error::user("tables: every table is skipped; `skip: false` takes one back from a pattern")),
             1..=MOST_TABLES => Ok(chosen),
             count => Err(Error::user(format!("the job has {count} tables, and the limit is {MOST_TABLES}; divide it"))),
         }
@@ -140,6 +140,9 @@ async fn list(source: &Access) -> Result<Vec<ListedTable>> {
 /// A pattern takes no view or partition, and the tables of other schemas only if it has a dot.
 fn named_by<'a>(entry: &TableEntry, listed: &'a [ListedTable], finder: &Finder<'a>) -> Result<Vec<&'a ListedTable>> {
     let written = entry.name.as_str();
+    if listed.is_empty() {
+        return Err(Error::user("the source has no table at all that the user may see; check its URL"));
+    }
     if !entry.is_pattern() {
         return finder.find(written).map(|table| vec![table]).ok_or_else(|| {
             let names: Vec<String> = listed.iter().map(shown_name).collect();

@@ -12,8 +12,8 @@ use drover_connector_api::schema::Column;
 
 use super::Shared;
 use super::part::{self, Part};
-use super::plan::Move;
 use super::reading::ReadTable;
+use super::splits::Move;
 use super::survey::Pair;
 use crate::verify::cutting::{Cutting, KeyColumn};
 use crate::verify::hashes::Clock;

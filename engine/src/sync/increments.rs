@@ -1,9 +1,11 @@
 //! The incremental tables of a job. They share one watermark, in which each has a position.
 
 use drover_common::footprint::digest;
-use drover_common::job::sync::{Mode, SyncTables};
+use drover_common::job::sync::{Mask, Mode, SyncTables};
 use drover_common::{Error, Job, Result};
+use drover_connector_api::schema::Type;
 use drover_connector_api::{Plan, PlanRequest};
+use serde_json::{Value, json};
 
 use super::changes::needs_key;
 use super::reading::ReadTable;
@@ -54,6 +56,20 @@ impl Shared {
         Incremental::of_table(source, keys, (&choice.place, &choice.options.incremental), key)
     }
 
+    /// What decides the masked values of these columns. A sample hash stands for the secret and the column's length.
+    fn masking<'a>(&self, table: &ReadTable, columns: impl Iterator<Item = &'a String>) -> Value {
+        let described = |name: &String| {
+            let mask = table.masks.get(name)?;
+            let longest = match table.schema().column(name)?.type_ {
+                Type::Text(longest) => longest,
+                _ => None,
+            };
+            let hasher = self.hasher.as_ref().filter(|_| matches!(mask, Mask::Hash));
+            Some(json!([name, mask, hasher.map(|hasher| hasher.text("sample", longest))]))
+        };
+        columns.filter_map(described).collect()
+    }
+
     /// Plans one table's new rows, and moves its position in `next`.
     pub async fn plan_increment(
         &self,
@@ -65,11 +81,27 @@ impl Shared {
         let (choice, target) = (&table.choice, &pair.target.shown);
         let target_merges = self.receiver.database().is_some() && needs_key(table);
         let selection = table.selection(self.origin.database()?, &pair.read);
-        let rows = serde_json::json!([selection.table, selection.query, selection.filter, pair.target.shown]);
-        let values = serde_json::json!([pair.written, table.masks]);
-        let copied_as = digest([rows.to_string(), if target_merges { values.to_string() } else { String::new() }]);
+        let rows = json!([selection.table, selection.query, selection.filter]);
+        let values = json!([target_merges.then_some(&pair.written), self.masking(table, table.masks.keys())]);
+        let parts = [json!(target), self.masking(table, table.schema().key.iter()), json!([rows, values])];
+        let [place, key, rest] = parts.map(|part| digest([part.to_string()]));
+        let copied_as = format!("{place}.{key}.{rest}");
 
         let (stored, mut notes) = (watermark.tables.get(&choice.name), Vec::new());
+        let copied_here = stored.filter(|stored| stored.highest.is_some() && stored.copied_as.starts_with(&place));
+        if let Some(stored) = copied_here.filter(|stored| stored.copied_as != copied_as) {
+            if self.receiver.database().is_none() {
+                return Err(Error::user(format!(
+                    "its filter or masks have changed, and reading it again would put its rows into {target} twice. \
+                     Give it another folder with `to`"
+                )));
+            }
+            if pair.has_rows && !stored.copied_as.starts_with(&format!("{place}.{key}.")) {
+                return Err(Error::user(format!(
+                    "the masks of its key, or their secret, have changed, so its rows would come twice. Empty {target}"
+                )));
+            }
+        }
         let has_start = watermark.start.is_some() || choice.options.incremental.contains_key("start");
         let why_anew = stored.and_then(|stored| match () {
             () if stored.copied_as != copied_as => Some("its columns, masks, filter or target have changed"),
@@ -79,10 +111,13 @@ impl Shared {
         notes.extend(why_anew.map(|why| format!("{} is read from its start again, since {why}", choice.name)));
         let position = stored.filter(|_| why_anew.is_none());
         if position.is_none() && pair.has_rows && !target_merges && (stored.is_some() || !has_start) {
-            return Err(Error::user(format!(
-                "{target} has rows that no watermark accounts for, and without a key they would come twice. Empty it, \
-                 name a `key`, or give the value up to which it is complete as `start`"
-            )));
+            return Err(Error::user(match why_anew {
+                Some(why) => format!("{why}, and without a key its rows would come twice. Empty {target}"),
+                None => format!(
+                    "{target} has rows that no watermark accounts for, and without a key they would come twice. Empty \
+                     it, name a `key`, or give the value up to which it is complete as `start`"
+                ),
+            }));
         }
         let tables = self.choices().await?.iter().filter(|choice| choice.mode() == Mode::Incremental).count();
         let run = TableRun { name, watermark, position, target_merges, tables };

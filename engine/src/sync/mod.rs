@@ -2,7 +2,7 @@
 //!
 //! 1. `choice` finds the tables that the entries name, and `reading` what is read of each.
 //! 2. `naming` finds their targets. `survey` compares the two, and `changes` makes or alters the targets, before the plan.
-//! 3. `plan` takes the snapshot and makes the splits. Each `part` of one says all that a worker needs for one table.
+//! 3. `plan` takes the snapshot and makes the `splits`. Each `part` of one says all that a worker needs for one table.
 
 mod changes;
 mod choice;
@@ -18,6 +18,7 @@ mod plan;
 mod reading;
 mod sink;
 mod source;
+mod splits;
 mod survey;
 mod validation;
 mod widening;

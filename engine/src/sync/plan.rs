@@ -4,36 +4,26 @@ use std::cmp::Reverse;
 
 use drover_common::job::Verify;
 use drover_common::job::sync::Mode;
-use drover_common::work::{Spec, Split, StageKind};
+use drover_common::work::{Split, StageKind};
 use drover_common::{Error, Result};
 use drover_connector_api::database::tables::{Counters, ListedTable};
 use drover_connector_api::database::{Access, Probe, Script};
-use drover_connector_api::migration::{BUNDLE_BYTES, SourceTable, bundle_label, bundles, notes_on};
-use drover_connector_api::sql::NamedTarget;
-use drover_connector_api::{Plan, PlanRequest, Query};
+use drover_connector_api::migration::{bundles, notes_on};
+use drover_connector_api::{Plan, PlanRequest, Source};
 
 use super::Shared;
-use super::ends::{Origin, TargetDatabase};
-use super::order::{Order, is_staged, refers_to_itself};
-use super::part::{Part, Rows};
+use super::ends::TargetDatabase;
+use super::order::{Order, refers_to_itself};
+use super::part::Rows;
 use super::reading::ReadTable;
 use super::sink::{merges_on, refuse_filled, refuse_problems};
+use super::splits::{Move, in_one_split};
 use super::survey::Pair;
 use crate::incremental::Watermark;
 use crate::refresh::{self, Load, RefreshedTable, Request, SourceQuery};
 use crate::verify;
 
-/// The readers' planners split no smaller table.
-const SPLIT_BYTES: u64 = 2 * BUNDLE_BYTES;
 const COUNTERS_PER_STEP: usize = 50;
-
-/// A table, its target, and the table that its rows are loaded into if that is another.
-#[derive(Clone, Copy)]
-pub struct Move<'a> {
-    pub table: &'a ReadTable,
-    pub pair: &'a Pair,
-    pub staging: Option<&'a NamedTarget>,
-}
 
 impl Shared {
     /// Without a watermark, as for `drover check`, incremental tables get no splits.
@@ -107,7 +97,7 @@ impl Shared {
     ) -> Result<Vec<Split>> {
         let Move { table, pair, .. } = one;
         let Some(start) = start else {
-            drover_connector_api::Source::check(&self.incremental(table, pair)?).await?;
+            self.incremental(table, pair)?.check().await?;
             notes.push(format!("{} is incremental: each run plans its splits from the watermark", table.choice.name));
             return Ok(Vec::new());
         };
@@ -216,6 +206,7 @@ impl Shared {
             if !order.is_needed && !request.keep_order {
                 group.sort_by_key(|split| Reverse(split.estimated_rows));
             }
+            plan.staged_splits += if are_staged { group.len() } else { 0 };
             plan.splits.extend(group);
         }
         match self.receiver.database() {
@@ -223,119 +214,6 @@ impl Shared {
             None => Ok(()),
         }
     }
-
-    /// Whether a table is read by one query, in a session that it shares with others.
-    fn is_small(&self, table: &ReadTable) -> bool {
-        let Origin::Database(source) = &self.origin else { return false };
-        // Only a guard keeps such a session from reading a table that was emptied since the snapshot.
-        let has_guard = source.connector.schema_source.is_some();
-        table.choice.listed.is_none()
-            || has_guard && table.description.size.is_some_and(|size| size.bytes < SPLIT_BYTES)
-    }
-
-    pub fn part(&self, Move { table, pair, staging }: Move, rows: Rows) -> Part {
-        let database = self.receiver.database().map(|target| target.access.database);
-        let quoted = |name: &String| database.map(|database| database.quote(name));
-        let into = match staging {
-            Some(staging) => NamedTarget { table: staging.table.clone(), columns: staging.columns.clone() },
-            None => NamedTarget {
-                table: pair.target.address.clone(),
-                columns: pair.written.iter().filter_map(quoted).collect(),
-            },
-        };
-        let mut masks = table.masks.clone();
-        masks.retain(|name, _| pair.read.contains(name));
-        Part {
-            source: table.choice.name.clone(),
-            target: pair.target.shown.clone(),
-            mode: table.choice.mode(),
-            rows,
-            masks,
-            into,
-            merges_on: merges_on(table, pair).filter(|_| database.is_some()),
-            mirror: None,
-        }
-    }
-
-    pub fn guard(&self, moves: &[Move]) -> Result<Option<String>> {
-        let source = self.origin.database()?;
-        let listed = |Move { table, .. }: &Move| {
-            let (sql, from) = (table.selection(source, &[]).table?, table.description.from.clone());
-            Some(SourceTable { sql, from, ..SourceTable::default() })
-        };
-        let tables: Vec<SourceTable> = moves.iter().filter_map(listed).collect();
-        let schema = source.connector.schema_source.filter(|_| !tables.is_empty());
-        Ok(schema.and_then(|schema| schema.guard(&tables.iter().collect::<Vec<_>>())))
-    }
-
-    /// One split for all rows of these tables.
-    fn whole(&self, moves: &[Move]) -> Result<Split> {
-        let (source, mut guard) = (self.origin.database()?, self.guard(moves)?);
-        let part =
-            |one: &Move| self.part(*one, Rows::of(one.table.selection(source, &one.pair.read).query(), guard.take()));
-        let spec = Spec::new(&moves.iter().map(part).collect::<Vec<_>>())?;
-        let estimated_rows = moves.iter().filter_map(|one| one.table.description.size).map(|size| size.rows).sum();
-        Ok(Split { table: 0, label: bundle_label(&moves[0].table.choice.name, moves.len()), estimated_rows, spec })
-    }
-
-    fn mirrored(&self, one: Move, ranges: &[refresh::MirroredRange]) -> Result<Vec<Split>> {
-        let split = |range: &refresh::MirroredRange| {
-            let rows = Rows::of(Query::from(range.sql.clone()), self.guard(&[one])?);
-            let part = self.part(Move { staging: Some(&range.into), ..one }, rows);
-            let spec = Spec::new(&[Part { mirror: Some(range.mirror.clone()), ..part }])?;
-            Ok(Split { table: 0, label: range.label.clone(), estimated_rows: range.estimated_rows, spec })
-        };
-        ranges.iter().map(split).collect()
-    }
-
-    /// Has the table's own reader plan it. Any ranges hold every row once, so its snapshot does not matter.
-    async fn cut(&self, one: Move<'_>, request: &PlanRequest<'_>, plan: &mut Plan) -> Result<Vec<Split>> {
-        let Move { table, pair, .. } = one;
-        let request = PlanRequest { tables: std::slice::from_ref(&table.table), ..*request };
-        let request = if refers_to_itself(pair) && !is_staged(table) { in_one_split(&request) } else { request };
-        let Origin::Database(source) = &self.origin else {
-            return self.file_splits(one, &request, &mut plan.notes).await;
-        };
-        let selection = table.selection(source, &pair.read);
-        let reader = source.database.source(selection.keys(source, &table.choice.name), &source.context)?;
-        let mut planned = reader.plan(&request).await?;
-        // The next run of a job with a watermark finishes this one first, under another snapshot.
-        if self.claim.is_some() && one.staging.is_none() && !planned.rows_stay_put {
-            planned = reader.plan(&in_one_split(&request)).await?;
-        }
-        plan.rows_stay_put &= planned.rows_stay_put;
-        self.wrap(one, planned.splits, |split| Rows::Planned { selection: selection.clone(), split })
-    }
-
-    pub async fn file_splits(
-        &self,
-        one: Move<'_>,
-        request: &PlanRequest<'_>,
-        notes: &mut Vec<String>,
-    ) -> Result<Vec<Split>> {
-        let Origin::Files(source) = &self.origin else { return Err(Error::internal("files in a database")) };
-        let planned = source.plan(&PlanRequest { tables: &source.check().await?, ..*request }).await?;
-        notes.extend(planned.notes);
-        self.wrap(one, planned.splits, |split| Rows::File { split, columns: one.pair.read.clone() })
-    }
-
-    /// Makes each of a reader's splits one of the job's.
-    fn wrap(&self, one: Move, splits: Vec<Split>, rows: impl Fn(Split) -> Rows) -> Result<Vec<Split>> {
-        let count = splits.len();
-        let wrapped = |(place, mut split): (usize, Split)| {
-            // A label may show values of the key.
-            if !one.table.masks.is_empty() {
-                split.label = format!("{}, part {} of {count}", one.table.choice.name, place + 1);
-            }
-            let (label, estimated_rows) = (split.label.clone(), split.estimated_rows);
-            Ok(Split { table: 0, label, estimated_rows, spec: Spec::new(&[self.part(one, rows(split))])? })
-        };
-        splits.into_iter().enumerate().map(wrapped).collect()
-    }
-}
-
-fn in_one_split<'a>(request: &PlanRequest<'a>) -> PlanRequest<'a> {
-    PlanRequest { tables: request.tables, channels: 1, keep_order: true }
 }
 
 async fn add_counters(target: &TargetDatabase, pairs: &[(&ReadTable, &Pair)], plan: &mut Plan) -> Result<()> {

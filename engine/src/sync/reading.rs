@@ -83,6 +83,10 @@ impl Shared {
                 Origin::Database(source) => describe(source, choices).await?,
                 Origin::Files(source) => (vec![Description::default()], source.check().await?),
             };
+            let may_be_nothing = |choice: &Choice| matches!(choice.mode(), Mode::Append | Mode::Upsert);
+            if tables.is_empty() && !choices.iter().all(may_be_nothing) {
+                return Err(Error::user("the source is empty, without even a header, so its columns are unknown"));
+            }
             let (mut read, mut problems) = (Vec::new(), Vec::new());
             for ((choice, description), table) in choices.iter().zip(descriptions).zip(tables) {
                 match read_table(choice, description, &table) {

@@ -111,6 +111,13 @@ impl Shared {
         if is_first {
             let tables: Vec<_> = pairs.iter().filter_map(|(table, pair)| self.refreshed(table, pair)).collect();
             if !tables.is_empty() {
+                // Such a job starts over after finishing the other tables of a run that stopped.
+                let appended = pairs.iter().find(|(table, _)| table.choice.mode() == Mode::Append);
+                if let Some((table, _)) = appended.filter(|_| self.claim.is_some()) {
+                    let problem = "beside both incremental tables and overwrite, mirror or deletes, a resumed run \
+                                   would append its rows twice. Move it to a file of its own";
+                    return Err(Error::user(problem).context(&table.choice.place));
+                }
                 let source = self.origin.database().ok();
                 refresh::check(&Request {
                     source,

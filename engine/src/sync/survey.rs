@@ -9,6 +9,7 @@ use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::Column;
 
 use super::Shared;
+use super::changes::needs_key;
 use super::ends::TargetDatabase;
 use super::naming::TargetName;
 use super::reading::{ReadTable, find_column};
@@ -70,6 +71,8 @@ impl Shared {
             for (table, pair) in tables.iter().zip(&mut pairs).filter(|(_, pair)| pair.target.listed.is_some()) {
                 let found = found.next().ok_or_else(|| Error::internal("a table was not described"))?;
                 match_columns(target, table, &found, self.origin.is_files(), pair);
+                pair.problems
+                    .extend(narrower_key(table, pair, &found.schema.key).into_iter().chain(lost_mask(table, pair)));
                 pair.found = Some(found);
             }
             let asks = |table: &ReadTable, pair: &Pair| {
@@ -121,6 +124,31 @@ pub async fn refuse_to_erase(target: &Access, pairs: &[(&ReadTable, &Pair)]) -> 
     }
     let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), &relations).await?;
     Error::join(places.into_iter().map(|place| refusals[place].clone()))
+}
+
+/// Rows are matched by the target's key, which would merge those that only the source's tells apart.
+fn narrower_key(table: &ReadTable, pair: &Pair, theirs: &[String]) -> Option<String> {
+    let ours = pair.written_as(&table.schema().key);
+    let is_used = !theirs.is_empty() && theirs.iter().all(|name| pair.written.contains(name));
+    let is_narrower = is_used && !ours.iter().all(|name| theirs.contains(name));
+    (needs_key(table) && table.choice.options.key.is_empty() && is_narrower).then(|| {
+        format!(
+            "its key is ({}) but the source's is ({}), so rows could be lost. Alter the target's key, or name it in `key`",
+            theirs.join(", "),
+            ours.join(", ")
+        )
+    })
+}
+
+/// A mask that is shared with other tables is not idle when one of them renames its column.
+fn lost_mask(table: &ReadTable, pair: &Pair) -> Option<String> {
+    let has_mask = |column: &&Column| table.choice.options.masks.keys().any(|name| names_column(name, &column.name));
+    let (gone, new) = (pair.orphans.iter().find(has_mask)?, pair.changes.added.iter().find(|new| !has_mask(new))?);
+    Some(format!(
+        "the masked column {} is gone from the source, and {} is new there and has no mask. Mask that, or drop the old \
+         one in the target",
+        gone.name, new.name
+    ))
 }
 
 fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description, is_file: bool, pair: &mut Pair) {

@@ -23,6 +23,9 @@ pub const WRITER: &str = "syncwriter";
 /// The keys for a job's two ends.
 pub const SIDES: [&str; 2] = ["source", "target"];
 
+/// The first line of a file that a command wrote. Its user has not seen it, so errors name no line of it.
+pub const GENERATED: &str = "# Written by a command\n";
+
 /// Whether a job's text is YAML. A sync file may also be JSON, which its keys then tell.
 pub(super) fn is_yaml(text: &str) -> bool {
     let text = text.trim_start_matches('\u{feff}');
@@ -77,6 +80,10 @@ pub(super) fn read(root: &Params, options: &ParseOptions) -> Job {
     });
     if let Some(key) = root.text(MASK_KEY).or(options.variables.get(MASK_KEY).cloned()) {
         reader.parameter.insert(MASK_KEY.to_owned(), key.into());
+    }
+    if writer.parameter.get("fileType").is_some_and(|format| format == "delta") {
+        // It gets new columns, as a database's table does.
+        writer.parameter.entry("mergeSchema").or_insert(true.into());
     }
     let mut sync = SyncTables::read(root);
     if reader.parameter.contains_key("path") {

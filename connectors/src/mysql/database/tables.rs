@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
-use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable, Listing, TableCatalog, cells};
+use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, TableSchema, Type};
 use drover_connector_api::sql::Size;
 use regex::Regex;
 
-use super::{LEAST_ROW_BYTES, connect, rows};
 use super::types::{DIALECT, neutral_type, type_sql};
+use super::{LEAST_ROW_BYTES, connect, rows};
 use crate::mysql::{Mysql, quote};
 
 /// Each type takes all values of those before it.

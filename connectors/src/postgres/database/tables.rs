@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
-use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::database::tables::{
     Changes, Counters, Description, ListedTable, Listing, TableCatalog, cells,
 };
+use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, TableSchema};
 use drover_connector_api::sql::Size;
 
@@ -21,14 +21,24 @@ const GUESSED_ROW_BYTES: u64 = 100;
 #[async_trait]
 impl TableCatalog for Dialect {
     async fn list(&self, probe: &mut Probe<'_>) -> Result<Listing> {
+        // GaussDB's materialized views keep their books in tables.
+        let is_bookkeeping = match self {
+            Self::Postgres => "false",
+            Self::Gauss => {
+                "EXISTS (SELECT 1 FROM gs_matview WHERE mapid = c.oid) \
+                 OR EXISTS (SELECT 1 FROM gs_matview_dependency WHERE mlogid = c.oid)"
+            }
+        };
         // What came with the server has an oid below 16384.
-        let sql = "SELECT c.oid::text, nspname::text, relname::text, pg_table_is_visible(c.oid)::int, \
-              (relkind NOT IN ('r', 'p') \
+        let sql = format!(
+            "SELECT c.oid::text, nspname::text, relname::text, pg_table_is_visible(c.oid)::int, \
+              (relkind NOT IN ('r', 'p') OR {is_bookkeeping} \
                OR c.oid IN (SELECT inhrelid FROM pg_inherits JOIN pg_class p ON p.oid = inhparent WHERE p.relkind = 'p') \
                OR c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'))::int \
             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence IN ('p', 'u') AND c.oid >= 16384 \
-              AND (n.oid >= 16384 OR nspname = 'public')";
+              AND (n.oid >= 16384 OR nspname = 'public')"
+        );
         let listed = |[id, schema, name, is_visible, is_derived]: [String; 5]| ListedTable {
             id,
             schema: Some(schema),
@@ -36,7 +46,7 @@ impl TableCatalog for Dialect {
             is_visible: is_visible == "1",
             is_derived: is_derived == "1",
         };
-        let tables = probe.rows(sql.to_owned()).await?.iter().map(cells).map(listed).collect();
+        let tables = probe.rows(sql).await?.iter().map(cells).map(listed).collect();
         let current_schema = probe.value("SELECT current_schema()::text".to_owned()).await?;
         let schemas = probe.column("SELECT nspname::text FROM pg_namespace".to_owned()).await?;
         Ok(Listing { current_schema: Some(current_schema.unwrap_or_default()), schemas, tables })

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
-use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable, Listing, TableCatalog};
+use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{TableSchema, Type};
 
 use super::ddl;

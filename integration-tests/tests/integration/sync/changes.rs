@@ -82,3 +82,11 @@ fn a_change_that_would_lose_data_stops_the_job_before_it_writes() {
     sync.run("defaults: {mode: overwrite}\ntables: {a: , t: {exclude: old}}").succeeded();
     assert_eq!(target.sql("select a.*, n from a, t"), "1||2");
 }
+
+#[test]
+fn a_key_that_would_merge_rows_stops_the_job() {
+    let source =
+        Database::with("create table t (a int, b int, primary key (a, b)); insert into t values (1, 1), (1, 2)");
+    let target = Database::with("create table t (a int primary key, b int)");
+    Sync::between(&source.url(), &target.url()).run("tables: {t: {mode: upsert}}").failed_with(&["source's is (a, b)"]);
+}

@@ -45,6 +45,9 @@ fn a_query_goes_through_a_pipe_into_a_new_table() {
     fs::write(user.home.join("piped"), printed).unwrap();
     let mut load = user.command(&["copy", "-", &target.url(), "--to", "days"]);
     finish(load.stdin(File::open(user.home.join("piped")).unwrap())).succeeded();
+    user.call(&["copy", "-", &target.url(), "--to", "days", "--mode", "overwrite"])
+        .failed_with(&["the source is empty"]);
+    user.call(&["copy", "-", &target.url(), "--to", "days", "--mode", "append"]).succeeded();
     assert_eq!(target.sql("select sum(id), max(day) - min(day) from days"), "6|1");
 }
 
@@ -53,7 +56,7 @@ fn each_table_gets_a_folder_and_one_table_the_folder_itself() {
     let (source, target, user) = (Database::with(NOTES), Postgres::shared().database(), Drover::default());
     let copy = |flags: &[&str]| user.call(&[&["copy", &source.url()], flags].concat());
     copy(&["lake/", "--table", "*"]).succeeded();
-    copy(&["lake/", "--table", "*"]).failed_with(&["overwrite"]);
+    copy(&["lake/", "--table", "*"]).failed_with(&["lake/notes"]);
     copy(&["lake/", "--table", "*", "--mode", "append"]).succeeded();
     user.call(&["copy", "lake/other/", &target.url()]).succeeded();
     assert_eq!(target.sql("select n from other"), "7\n7");
@@ -100,4 +103,18 @@ fn the_printed_job_does_the_same_and_holds_no_password() {
     let password = drover_integration_tests::servers::postgres::PASSWORD;
     finish(user.command(&["run", "job.yaml"]).env("PGPASSWORD", password)).succeeded();
     assert_eq!(target.sql("select id, body from n"), "3|a: #b");
+}
+
+#[test]
+fn a_number_of_no_declared_size_reaches_parquet_as_a_decimal() {
+    let source = Database::with("create table t (n numeric); insert into t values (1.25)");
+    let (target, user) = (Postgres::shared().database(), Drover::default());
+    user.call(&["copy", &source.url(), "t.parquet", "--table", "t"]).succeeded();
+    user.call(&["copy", "t.parquet", &target.url()]).succeeded();
+    assert_eq!(
+        target.sql(
+            "select n = 1.25, (select numeric_precision from information_schema.columns where table_name = 't') from t"
+        ),
+        "t|38"
+    );
 }

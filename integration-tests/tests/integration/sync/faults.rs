@@ -10,20 +10,28 @@ const TABLES: &str =
     create table d (id int primary key); insert into a values (1), (2); insert into b table a; insert into c table a;
     insert into d table a";
 const JOB: &str = "channels: 1
-tables: {a: {mode: overwrite}, b: {mode: upsert}, c: {mode: append}, d: {mode: incremental, column: id}}";
+tables: {a: {mode: overwrite}, b: {mode: upsert}, c: {mode: overwrite}, d: {mode: incremental, column: id}}";
 
 #[test]
 fn a_run_killed_anywhere_resumes_to_every_row_once() {
     let source = Database::with(TABLES);
-    for failpoint in ["step-after-grant=kill", "step-after-commit=kill@2", "after-grant=kill@2", "after-commit=kill@3"]
-    {
+    let appending = JOB.replace("c: {mode: overwrite", "c: {mode: append");
+    let target = Postgres::shared().database();
+    Sync::between(&source.url(), &target.url()).run(&appending).failed_with(&["append its rows twice"]);
+    let jobs = [
+        JOB.to_owned(),
+        appending.replace("overwrite", "upsert"),
+        appending.replace("incremental, column: id", "upsert"),
+    ];
+    let failpoints = ["step-after-grant=kill", "after-grant=kill@2", "after-commit=kill@3"];
+    for (job, failpoint) in jobs.iter().flat_map(|job| failpoints.map(|failpoint| (job, failpoint))) {
         let target = Postgres::shared().database();
         let sync = Sync::between(&source.url(), &target.url());
-        let killed = sync.command("run", JOB).env("DROVER_FAILPOINT", failpoint).output().unwrap();
+        let killed = sync.command("run", job).env("DROVER_FAILPOINT", failpoint).output().unwrap();
         assert_eq!(killed.status.code(), None, "{failpoint} was not reached: {killed:?}");
-        sync.call("run", JOB, &["--resume"]).succeeded();
+        sync.call("run", job, &["--resume"]).succeeded();
         for table in ["a", "b", "c", "d"] {
-            assert_eq!(target.checksum(table), source.checksum(table), "{table} after {failpoint}");
+            assert_eq!(target.checksum(table), source.checksum(table), "{table} after {failpoint} in {job}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Masks, and the ways by which a true value might still get out.
 
+use drover_integration_tests::Drover;
 use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::{Database, Postgres};
 
@@ -78,4 +79,60 @@ fn no_dirty_row_difference_or_error_shows_a_masked_value() {
         assert!(rows.len() == 1 && !format!("{rows:?}{run:?}").contains("secret"), "{rows:?}");
     }
     assert!(!failed.stderr.contains("secret"), "{}", failed.stderr);
+}
+
+#[test]
+fn a_migration_masks_its_rows_and_keeps_their_foreign_keys() {
+    let link =
+        "; alter table visits modify person int; alter table visits add foreign key (person) references people (id)";
+    let source = Flavor::MariaDb.with(&format!("{PEOPLE}{link}"));
+    let (target, user) = (Postgres::shared().database(), Drover::default());
+    let migrate = |flags: &[&str]| {
+        let mut command = user.command(&["migrate", &mysql_url(&source), &target.url().replace(":pg-s3cret", "")]);
+        finish(command.args(flags).envs([("DROVER_MASK_KEY", super::MASK_KEY), ("PGPASSWORD", "pg-s3cret")]))
+    };
+    migrate(&["--mask", "visits.name=null"]).failed_with(&["mask names visits.name"]);
+    migrate(&["--mask", "id=null"]).failed_with(&["NOT NULL"]);
+    migrate(&["--mask", "email=hash", "--catch-up"]).failed_with(&["cannot be masked"]);
+    let masks = ["email=hash", "people.id=hash", "vis*.person=hash", "name=value:someone"].map(|mask| ["--mask", mask]);
+    migrate(&[masks.as_flattened(), &["--verify"]].concat()).succeeded();
+    let joined =
+        "select length(p.email), name, id = 70001 from people p join visits v on person = id and v.email = p.email";
+    assert_eq!(target.sql(joined), "16|someone|f");
+}
+
+#[test]
+fn a_changed_mask_reaches_old_rows_or_stops_the_job() {
+    let (source, target) = (Database::with(PEOPLE), Postgres::shared().database());
+    source.sql("alter table people add n int default 1");
+    let sync = Sync::between(&source.url(), &target.url());
+    let people = |masks: &str| format!("tables: {{people: {{mode: incremental, column: n, mask: {{{masks}}}}}}}");
+    sync.run(&people("email: hash, code: hash")).succeeded();
+    let first = target.sql("select max(email) from people");
+    source.sql("alter table people alter code type varchar(8)");
+    sync.run(&people("email: hash, code: hash")).succeeded();
+    assert_eq!(target.sql("select min(length(code)) from people"), "8");
+    let mut command = sync.command("run", &people("email: hash, code: hash"));
+    finish(command.env("DROVER_MASK_KEY", "another secret, long enough")).succeeded();
+    assert_ne!(target.sql("select max(email) from people"), first);
+    sync.run(&people("email: hash, id: hash")).failed_with(&["masks of its key"]);
+
+    let visits = "tables: {visits: {mode: incremental, column: person}}";
+    let masked = visits.replace("person", "person, mask: {email: null}");
+    let to_files = Sync::between(&source.url(), "lake/");
+    for sync in [&sync, &to_files] {
+        sync.run(visits).succeeded();
+        sync.run(&masked).failed_with(&["twice"]);
+    }
+    to_files.run(&masked.replace("mask:", "to: masked, mask:")).succeeded();
+}
+
+#[test]
+fn a_renamed_column_does_not_escape_a_shared_mask() {
+    let (source, target) = (Database::with(PEOPLE), Postgres::shared().database());
+    let (sync, job) =
+        (Sync::between(&source.url(), &target.url()), "tables: {'*': {mode: append, mask: {email: null}}}");
+    sync.run(job).succeeded();
+    source.sql("alter table visits rename email to mail");
+    sync.run(job).failed_with(&["mail is new there and has no mask"]);
 }

@@ -1,0 +1,98 @@
+//! A migration's masks. Each names a column of any table, or follows a table's name or pattern and a dot.
+
+use drover_common::job::sync::Mask;
+use drover_common::{Error, Params, Result};
+use drover_connector_api::database::{Access, Probe};
+use drover_connector_api::migration::SourceTable;
+use drover_connector_api::schema::Column;
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::mask::{self, Hasher, Masks, names_column};
+
+#[derive(Clone, Default)]
+pub struct MigrationMasks {
+    /// Those that name a table come last, and so count most.
+    rules: Vec<Rule>,
+    pub hasher: Option<Hasher>,
+}
+
+#[derive(Clone)]
+struct Rule {
+    written: String,
+    table: Option<GlobMatcher>,
+    column: String,
+    mask: Mask,
+}
+
+impl Rule {
+    fn columns<'a>(&'a self, table: &'a SourceTable) -> impl Iterator<Item = &'a String> {
+        let is_taken = self
+            .table
+            .as_ref()
+            .is_none_or(|pattern| pattern.is_match(&table.name) || pattern.is_match(&table.schema.name));
+        let names = table.schema.columns.iter().map(|column| &column.name);
+        names.filter(move |name| is_taken && names_column(&self.column, name))
+    }
+}
+
+impl MigrationMasks {
+    pub fn read(params: &Params) -> Self {
+        let rule = |(written, mask): (String, Mask)| {
+            let (table, column) =
+                written.rsplit_once('.').map_or((None, &*written), |(table, name)| (Some(table), name));
+            let table = table
+                .map(|table| GlobBuilder::new(table).case_insensitive(true).build())
+                .transpose()
+                .map_err(|why| params.refuse("mask", why))
+                .ok()?;
+            let (table, column) = (table.map(|pattern| pattern.compile_matcher()), column.to_owned());
+            Some(Rule { written, table, column, mask })
+        };
+        let mut rules: Vec<Rule> = Mask::read_all(params).into_iter().filter_map(rule).collect();
+        rules.sort_by_key(|rule| rule.table.is_some());
+        Self { hasher: Hasher::read(params, rules.iter().any(|rule| rule.mask == Mask::Hash)), rules }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// Those of some of a table's columns.
+    pub fn of_columns<'a>(&self, table: &SourceTable, columns: impl Iterator<Item = &'a Column>) -> Masks {
+        let mut masks = self.of(table);
+        columns.filter_map(|column| masks.remove_entry(&column.name)).collect()
+    }
+
+    /// A split's own label may show values of a masked key.
+    pub fn label(&self, table: &SourceTable, own: String, number: usize) -> String {
+        if self.of(table).is_empty() { own } else { format!("{}, split {number}", table.name) }
+    }
+
+    fn of(&self, table: &SourceTable) -> Masks {
+        self.rules.iter().flat_map(|rule| rule.columns(table).map(|name| (name.clone(), rule.mask.clone()))).collect()
+    }
+
+    /// Refuses a mask that names no column, or does not suit one.
+    pub async fn check(&self, source: &Access, tables: &[SourceTable]) -> Result<()> {
+        let is_idle = |rule: &&Rule| tables.iter().all(|table| rule.columns(table).next().is_none());
+        Error::join(self.rules.iter().filter(is_idle).map(|rule| {
+            let advice = if rule.table.is_some() { ". A partitioned table goes by its partitions' names" } else { "" };
+            Error::user(format!("mask names {}, but there is no such column{advice}", rule.written))
+        }))?;
+        let mut session = source.session(&[])?;
+        for table in tables {
+            let masks = self.of(table);
+            if masks.is_empty() {
+                continue;
+            }
+            let is_required = |name: &String| table.schema.column(name).is_some_and(|column| !column.is_nullable);
+            if let Some((name, _)) = masks.iter().find(|(name, mask)| **mask == Mask::Null && is_required(name)) {
+                return Err(Error::user(format!("{}.{name} is NOT NULL; mask it with hash or a constant", table.name)));
+            }
+            let sql = format!("SELECT {} FROM {} WHERE 1 = 0", source.database.quote_all(masks.keys()), table.from);
+            let columns = Probe::new(&mut session, 0).schema(sql).await?;
+            mask::resolve(&masks, &columns, &table.schema.key).map_err(|error| error.context(&table.name))?;
+        }
+        Ok(())
+    }
+}
