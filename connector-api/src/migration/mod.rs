@@ -110,6 +110,8 @@ pub struct Inventory {
     pub before: Vec<Stage>,
     pub after: Vec<Stage>,
     pub losses: Losses,
+    /// Some stages will wait for a cutover, so they cannot be part of a `Swap` that comes before it.
+    pub is_followed: bool,
     pub notes: Vec<String>,
 }
 

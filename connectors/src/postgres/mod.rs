@@ -7,6 +7,7 @@ mod cursors;
 mod database;
 mod dialect;
 mod locate;
+mod log;
 pub mod net;
 mod sink;
 mod source;
@@ -33,6 +34,8 @@ pub const POSTGRES: Connector = Connector {
     catalog: Some(&Dialect::Postgres),
     schema_source: Some(&database::PostgresSchemas),
     schema_target: Some(&Dialect::Postgres),
+    change_log: Some(&log::PostgresLog),
+    change_target: Some(&Dialect::Postgres),
     table_catalog: Some(&Dialect::Postgres),
     browser: Some(Browsing {
         example_url: "jdbc:postgresql://host:5432/database",
@@ -50,6 +53,7 @@ pub const GAUSS: Connector = Connector {
     catalog: Some(&Dialect::Gauss),
     schema_source: Some(&database::GaussSchemas),
     schema_target: Some(&Dialect::Gauss),
+    change_target: Some(&Dialect::Gauss),
     table_catalog: Some(&Dialect::Gauss),
     table_list: Some(catalog::GAUSS_TABLES),
     browser: Some(Browsing {

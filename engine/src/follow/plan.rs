@@ -5,6 +5,7 @@ use drover_common::footprint::{Footprint, digest};
 use drover_common::work::{Spec, Stage, StageKind, Stream, Work};
 use drover_connector_api::Plan;
 use drover_connector_api::changes::LogStart;
+use drover_connector_api::migration::Inventory;
 
 use super::{Duty, Follower, Goal, StreamSpec, VERSION};
 
@@ -50,7 +51,7 @@ impl Follower {
     }
 
     async fn plan_from(&self, LogStart { inventory, spec, position }: LogStart, channels: u32) -> Result<Plan> {
-        let mut plan = self.ends.plan_from(inventory, channels).await?;
+        let mut plan = self.ends.plan_from(Inventory { is_followed: true, ..inventory }, channels).await?;
         let mut held_back: Vec<Stage> = plan.after.extract_if(.., |stage| stage.kind == StageKind::Sequences).collect();
         held_back.extend(self.change_target.hold_back(&self.target, &mut plan.after).await?);
         let stream = |kind: StageKind, duty: Duty, label: &str| -> Result<Stage> {

@@ -1,5 +1,7 @@
 //! Where rows and cells start and end, in both of COPY's formats.
 
+use std::borrow::Cow;
+
 use drover_common::{Error, Result};
 
 pub const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -75,7 +77,7 @@ pub fn binary_cells(mut row: &[u8]) -> Result<Vec<Option<&[u8]>>> {
 const ESCAPES: [(u8, u8); 7] =
     [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r'), (8, b'b'), (11, b'v'), (12, b'f')];
 
-pub(super) fn escape(text: &[u8], out: &mut Vec<u8>) {
+pub fn escape(text: &[u8], out: &mut Vec<u8>) {
     for part in text.split_inclusive(|byte| matches!(byte, b'\\' | 8..=13)) {
         let escape = ESCAPES.iter().find(|(plain, _)| part.last() == Some(plain));
         out.extend_from_slice(&part[..part.len() - usize::from(escape.is_some())]);
@@ -84,14 +86,21 @@ pub(super) fn escape(text: &[u8], out: &mut Vec<u8>) {
 }
 
 pub fn text_cells(row: &[u8]) -> Vec<Option<String>> {
-    let unescape = |cell: &[u8]| {
+    text_values(row).map(|value| value.as_deref().map(super::readable)).collect()
+}
+
+pub fn text_values(row: &[u8]) -> impl Iterator<Item = Option<Cow<'_, [u8]>>> {
+    fn unescape(cell: &[u8]) -> Cow<'_, [u8]> {
+        if !cell.contains(&b'\\') {
+            return cell.into();
+        }
         let (mut bytes, mut text) = (cell.iter().copied(), Vec::new());
         while let Some(byte) = bytes.next() {
             let letter = if byte == b'\\' { bytes.next() } else { None };
             text.push(ESCAPES.iter().find(|escape| Some(escape.1) == letter).map_or(byte, |escape| escape.0));
         }
-        super::readable(&text)
-    };
+        text.into()
+    }
     let cells = row.strip_suffix(b"\n").unwrap_or(row).split(|byte| *byte == b'\t');
-    cells.map(|cell| (cell != br"\N").then(|| unescape(cell))).collect()
+    cells.map(|cell| (cell != br"\N").then(|| unescape(cell)))
 }

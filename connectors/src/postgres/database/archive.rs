@@ -24,13 +24,19 @@ pub struct Archive {
 impl Archive {
     /// Reads the schema under the snapshot of `source`.
     pub async fn dump(source: &mut Connection, catalog: &Catalog, keep_owners: bool) -> Result<Self> {
+        let excluded = catalog.excluded.values().map(|table| format!("--exclude-table={}", table.pattern()));
+        Self::dump_with(source, excluded.collect(), keep_owners).await
+    }
+
+    /// `choices` are the arguments that choose the tables.
+    pub async fn dump_with(source: &mut Connection, choices: Vec<String>, keep_owners: bool) -> Result<Self> {
         let programs = Programs::for_server(source).await?;
         let (file, relay) = (NamedTempFile::new().map_err(no_room)?, Relay::listen()?);
         let mut dump = programs.command("pg_dump");
         dump.envs(relay.environment());
         dump.args(["--format=custom", "--section=pre-data", "--section=post-data", "--no-blobs", "--no-sync"]);
         dump.args(["--encoding=UTF8", "--no-password", "--file"]).arg(file.path());
-        dump.args(catalog.excluded.values().map(|table| format!("--exclude-table={}", table.pattern())));
+        dump.args(choices);
         let progress = || Some(relay.queries()? + size_of_file(&file));
         let output = relay.serve(source, programs.run(&mut dump, progress)).await?;
         let warnings = String::from_utf8_lossy(&output.stderr).lines().map(str::to_owned).collect();

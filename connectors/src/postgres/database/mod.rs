@@ -3,6 +3,7 @@
 mod archive;
 mod catalog;
 mod entries;
+pub mod evolution;
 mod neutral;
 mod new_table;
 mod owners;
@@ -27,43 +28,47 @@ use drover_connector_api::migration::{
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{Context, Sink, Snapshot};
 
-use self::catalog::Catalog;
+pub use self::catalog::{Catalog, Relation, oid_array};
 pub use self::neutral::GaussSchemas;
+pub use self::translate::column_statements;
 use super::Dialect;
 use super::sink::PostgresSink;
 use super::source::{self, Whole};
 
 pub struct PostgresSchemas;
 
+pub async fn inventory_under(mut source: Whole, migration: &Migration<'_>, is_followed: bool) -> Result<Inventory> {
+    let catalog = Catalog::lock(source.connection(), migration.patterns, true).await?;
+    let mut inventory =
+        Inventory { notes: catalog::left_behind(source.connection()).await?, is_followed, ..Inventory::default() };
+    let (connection, notes) = (source.connection(), &mut inventory.notes);
+    let mut tables = match migration.destination {
+        Destination::OtherSystem => neutral::whole_tables(connection, &catalog).await?,
+        Destination::SameSystem(_) => catalog.stored_tables(connection).await?,
+        Destination::Files => catalog.describe(connection, |table| !table.is_partitioned).await?,
+    };
+    notes.extend(catalog.check_rows_are_whole(connection, &tables).await?);
+    match migration.destination {
+        Destination::SameSystem(access) if migration.makes_tables => {
+            let mut target = Whole::hold(access, &[]).await?;
+            let servers = (connection, target.connection());
+            restore::add_stages(migration, access, servers, &catalog, &mut tables, &mut inventory).await?;
+        }
+        Destination::SameSystem(_) => {}
+        Destination::OtherSystem => {
+            neutral::complete(connection, migration, &mut tables, &mut inventory).await?;
+        }
+        Destination::Files => notes.extend(catalog::other_relations(connection).await?),
+    }
+    inventory.tables = tables.into_values().collect();
+    inventory.snapshot = source.keep()?;
+    Ok(inventory)
+}
+
 #[async_trait]
 impl SchemaSource for PostgresSchemas {
     async fn inventory(&self, migration: &Migration<'_>) -> Result<Inventory> {
-        let mut source = Whole::hold(migration.source, &[]).await?;
-        let catalog = Catalog::lock(source.connection(), migration.patterns, true).await?;
-        let mut inventory =
-            Inventory { notes: catalog::left_behind(source.connection()).await?, ..Inventory::default() };
-        let (connection, notes) = (source.connection(), &mut inventory.notes);
-        let mut tables = match migration.destination {
-            Destination::OtherSystem => neutral::whole_tables(connection, &catalog).await?,
-            Destination::SameSystem(_) => catalog.stored_tables(connection).await?,
-            Destination::Files => catalog.describe(connection, |table| !table.is_partitioned).await?,
-        };
-        notes.extend(catalog.check_rows_are_whole(connection, &tables).await?);
-        match migration.destination {
-            Destination::SameSystem(access) if migration.makes_tables => {
-                let mut target = Whole::hold(access, &[]).await?;
-                let servers = (connection, target.connection());
-                restore::add_stages(migration, access, servers, &catalog, &mut tables, &mut inventory).await?;
-            }
-            Destination::SameSystem(_) => {}
-            Destination::OtherSystem => {
-                neutral::complete(connection, migration, &mut tables, &mut inventory).await?;
-            }
-            Destination::Files => notes.extend(catalog::other_relations(connection).await?),
-        }
-        inventory.tables = tables.into_values().collect();
-        inventory.snapshot = source.keep()?;
-        Ok(inventory)
+        inventory_under(Whole::hold(migration.source, &[]).await?, migration, false).await
     }
 
     async fn hold(&self, migration: &Migration<'_>, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
@@ -109,7 +114,7 @@ impl SchemaTarget for Dialect {
 
     async fn add_stages(&self, target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
         translate::add_stages(target, overwrite, inventory).await?;
-        if overwrite {
+        if overwrite && !inventory.is_followed {
             staging::divert_translated(target, inventory).await?;
         }
         Ok(())

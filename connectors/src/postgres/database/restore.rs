@@ -73,7 +73,7 @@ pub async fn add_stages(
     let shared = if is_partial || replaces { target::shared_objects(source, target).await? } else { HashMap::new() };
     let kept: Vec<Entry> = pre.extract_if(.., |entry| is_partial && shared.contains_key(&entry.address)).collect();
     inventory.notes.extend(not_carried_over("since the target has them", &names_of(&kept)));
-    let renaming = match migration.overwrite && !clashing.is_empty() {
+    let renaming = match migration.overwrite && !clashing.is_empty() && !inventory.is_followed {
         true => Some(Renaming::read(source, &kept.iter().map(|entry| entry.address).collect()).await?),
         false => None,
     };

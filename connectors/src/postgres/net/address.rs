@@ -161,6 +161,11 @@ impl Server {
         Ok(self.connect_to(None).await?.1)
     }
 
+    /// As [`Self::connect_to`] gives it.
+    pub fn place_of(&self, endpoint: &Arc<Endpoint>) -> usize {
+        self.endpoints.iter().position(|(_, own)| Arc::ptr_eq(own, endpoint)).unwrap_or_default()
+    }
+
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.endpoints.iter().map(|(_, endpoint)| &endpoint.host)
     }

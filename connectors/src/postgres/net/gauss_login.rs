@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Endpoint;
 use super::fault::lost;
+use super::login::{Protocol, startup_message};
 
 /// Only from 3.51 does the server say how often it hashed the password.
 const PROTOCOL: u32 = 3 << 16 | 51;
@@ -29,17 +30,8 @@ const MOST_ROUNDS: u32 = 1_000_000;
 const LONGEST_MESSAGE: u32 = 16 * 1024;
 
 /// Answers what only GaussDB asks. Returns the server's next message, from which the driver can go on.
-pub async fn start(stream: &mut Box<dyn Stream>, endpoint: &Endpoint) -> Result<BytesMut> {
-    let options = endpoint.options();
-    let parameters = [
-        ("user", endpoint.user.as_str()),
-        ("database", endpoint.database()),
-        ("client_encoding", "UTF8"),
-        ("application_name", endpoint.application_name()),
-    ];
-    let parameters = parameters.into_iter().chain(options.as_deref().map(|options| ("options", options)));
-    let mut startup = BytesMut::new();
-    frontend::startup_message(parameters, &mut startup).map_err(Error::user)?;
+pub(super) async fn start(stream: &mut Box<dyn Stream>, endpoint: &Endpoint, protocol: Protocol) -> Result<BytesMut> {
+    let mut startup = startup_message(endpoint, protocol)?;
     (&mut startup[4..8]).put_u32(PROTOCOL);
     let message = exchange(stream, &startup).await?;
     let mut request = &message[5..];

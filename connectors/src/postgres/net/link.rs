@@ -50,6 +50,8 @@ pub struct Link {
     pub is_watched: bool,
     /// The transaction was begun read-only on purpose.
     pub only_reads: bool,
+    /// The server is sending its log, and stops when it is told goodbye.
+    pub is_streaming: bool,
 }
 
 impl Link {
@@ -67,6 +69,7 @@ impl Link {
             broken: None,
             is_watched: true,
             only_reads: false,
+            is_streaming: false,
         }
     }
 
@@ -178,7 +181,8 @@ impl Drop for Link {
         const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 4, 210, 22, 46];
         let mut wire = self.wire.lock();
         // What nobody waits for, such as a ROLLBACK, ends by itself.
-        if self.awaited.iter().all(|(.., purpose)| matches!(purpose, Purpose::Prelude(None))) && !self.requesting {
+        let is_idle = self.awaited.iter().all(|(.., purpose)| matches!(purpose, Purpose::Prelude(None)));
+        if self.is_streaming || is_idle && !self.requesting {
             wire.queue(b'X', Bytes::new());
             let _ = wire.poll_send(&mut Context::from_waker(Waker::noop()));
         } else if let Ok(mut socket) = TcpStream::connect_timeout(&self.peer, CANCEL_PATIENCE) {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 
+use bytes::BytesMut;
 use drover_common::Error;
 use drover_connector_api::sql::socket::Socket;
+use postgres_protocol::message::frontend;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Config, NoTls};
 
@@ -17,15 +19,30 @@ use super::wire::{SharedWire, Wire};
 use super::{Connection, Endpoint, Fault, gauss_login};
 use crate::postgres::Dialect;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Queries,
+    Replication,
+}
+
 impl Connection {
     pub async fn open(endpoint: Arc<Endpoint>) -> Result<Self, Fault> {
+        Self::open_as(endpoint, Protocol::Queries).await
+    }
+
+    /// The watchdog cannot tell a server that waits for its log to grow from one that waits for its client.
+    pub async fn open_for_replication(endpoint: Arc<Endpoint>) -> Result<Self, Fault> {
+        Self::open_as(endpoint, Protocol::Replication).await.map(Self::unwatched)
+    }
+
+    async fn open_as(endpoint: Arc<Endpoint>, protocol: Protocol) -> Result<Self, Fault> {
         let patience = endpoint.address.connect_timeout;
         let tries = async {
-            match log_in_either_way(&endpoint).await {
+            match log_in_either_way(&endpoint, protocol).await {
                 // The options are then set in each transaction.
                 Err(fault) if fault.reason().starts_with("unsupported startup parameter") => {
                     endpoint.refuses_options.store(true, Ordering::Relaxed);
-                    log_in_either_way(&endpoint).await
+                    log_in_either_way(&endpoint, protocol).await
                 }
                 opened => opened,
             }
@@ -36,10 +53,10 @@ impl Connection {
     }
 }
 
-async fn log_in_either_way(endpoint: &Arc<Endpoint>) -> Result<Connection, Fault> {
+async fn log_in_either_way(endpoint: &Arc<Endpoint>, protocol: Protocol) -> Result<Connection, Fault> {
     let tls = &endpoint.address.tls;
     let mut encrypted = tls.comes_first();
-    let fault = match log_in(endpoint, &mut encrypted).await {
+    let fault = match log_in(endpoint, protocol, &mut encrypted).await {
         Ok(connection) => return Ok(connection),
         Err(fault) => fault,
     };
@@ -48,11 +65,11 @@ async fn log_in_either_way(endpoint: &Arc<Endpoint>) -> Result<Connection, Fault
     if !(is_refused && tls.is_optional() && encrypted == tls.comes_first()) {
         return Err(fault);
     }
-    log_in(endpoint, &mut !encrypted).await.map_err(|_| fault)
+    log_in(endpoint, protocol, &mut !encrypted).await.map_err(|_| fault)
 }
 
 /// `encrypted` says whether to ask for TLS, and is cleared if the server has none.
-async fn log_in(endpoint: &Arc<Endpoint>, encrypted: &mut bool) -> Result<Connection, Fault> {
+async fn log_in(endpoint: &Arc<Endpoint>, protocol: Protocol, encrypted: &mut bool) -> Result<Connection, Fault> {
     let (socket, peer) = Socket::connect(&endpoint.host).await.map_err(Error::transient)?;
     let mut stream;
     (stream, *encrypted) = match *encrypted {
@@ -61,7 +78,7 @@ async fn log_in(endpoint: &Arc<Endpoint>, encrypted: &mut bool) -> Result<Connec
     };
     let login = match endpoint.dialect() {
         Dialect::Postgres => None,
-        Dialect::Gauss => Some(gauss_login::start(&mut stream, endpoint).await?),
+        Dialect::Gauss => Some(gauss_login::start(&mut stream, endpoint, protocol).await?),
     };
     let mut config = Config::new();
     config.user(&endpoint.user).password(endpoint.password.expose()).dbname(endpoint.database());
@@ -69,7 +86,12 @@ async fn log_in(endpoint: &Arc<Endpoint>, encrypted: &mut bool) -> Result<Connec
     if let Some(options) = endpoint.options().filter(|_| !endpoint.refuses_options.load(Ordering::Relaxed)) {
         config.options(options);
     }
-    let wire = SharedWire::new(Wire::new(stream, login));
+    let mut wire = Wire::new(stream, login);
+    // The driver has no word for it.
+    if protocol == Protocol::Replication && wire.substitute.is_none() {
+        wire.substitute = Some(startup_message(endpoint, protocol)?.freeze());
+    }
+    let wire = SharedWire::new(wire);
     let failure = |error| match gauss_login::is_request(&wire.lock().login_request) {
         true => {
             Error::user("this is GaussDB or openGauss, by its kind of login: use gaussdbreader or gaussdbwriter").into()
@@ -86,4 +108,20 @@ async fn log_in(endpoint: &Arc<Endpoint>, encrypted: &mut bool) -> Result<Connec
     })
     .await?;
     Ok(Connection::new(client, Link::new(endpoint.clone(), peer, driver, wire)))
+}
+
+pub(super) fn startup_message(endpoint: &Endpoint, protocol: Protocol) -> Result<BytesMut, Error> {
+    let options = endpoint.options();
+    let parameters = [
+        ("user", Some(endpoint.user.as_str())),
+        ("database", Some(endpoint.database())),
+        ("client_encoding", Some("UTF8")),
+        ("application_name", Some(endpoint.application_name())),
+        ("options", options.as_deref()),
+        ("replication", (protocol == Protocol::Replication).then_some("database")),
+    ];
+    let (parameters, mut message) =
+        (parameters.into_iter().filter_map(|(name, value)| Some((name, value?))), BytesMut::new());
+    frontend::startup_message(parameters, &mut message).map_err(Error::user)?;
+    Ok(message)
 }

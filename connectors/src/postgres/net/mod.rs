@@ -12,6 +12,7 @@ mod fault;
 mod gauss_login;
 mod link;
 mod login;
+mod replication;
 mod session;
 mod settings;
 mod tls;

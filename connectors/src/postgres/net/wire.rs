@@ -26,6 +26,7 @@ use crate::postgres::codec::{BINARY_HEADER, BINARY_TRAILER, Buffers, Format};
 pub const READ_SIZE: usize = 256 * 1024;
 /// A message's tag and length.
 const HEAD: usize = 5;
+const COPY_BOTH_RESPONSE_TAG: u8 = b'W';
 
 /// Whole rows of a COPY, without the header and trailer of the binary format.
 #[derive(Debug)]
@@ -181,7 +182,9 @@ impl Wire {
                     let length = length.ok_or_else(|| io::Error::other("the reply is not in PostgreSQL's protocol"))?;
                     let route = match tag {
                         COPY_DATA_TAG if self.carries_copy => Route::Rows,
-                        COPY_IN_RESPONSE_TAG | COPY_OUT_RESPONSE_TAG | COPY_DONE_TAG if self.carries_copy => {
+                        COPY_IN_RESPONSE_TAG | COPY_OUT_RESPONSE_TAG | COPY_BOTH_RESPONSE_TAG | COPY_DONE_TAG
+                            if self.carries_copy =>
+                        {
                             Route::Nowhere
                         }
                         PARSE_COMPLETE_TAG | PARAMETER_DESCRIPTION_TAG if self.descriptions.is_some() => {

@@ -1,5 +1,6 @@
 //! `postgresqlwriter` and `gaussdbwriter`.
 
+mod changes;
 mod checks;
 mod commit;
 mod copy;

@@ -177,7 +177,12 @@ impl TableFacts {
         self.listed.iter().filter(|listed| !listed.attribute.is_generated)
     }
 
-    /// One of them.
+    /// Whether it is written or generated.
+    pub fn listed(&self, name: &str) -> Option<&TargetColumn> {
+        self.listed.iter().find(|listed| listed.column.name == name)
+    }
+
+    /// One of those that are written.
     pub fn column(&self, name: &str) -> Option<&TargetColumn> {
         self.written().find(|written| written.column.name == name)
     }

@@ -98,21 +98,33 @@ async fn start(
     layout: &Layout,
 ) -> Result<(Copy, Option<&'static str>, Encoder, Load)> {
     let columns = table.columns_for(&layout.schema).map_err(|error| error.context(&destination.keys.columns.place))?;
-    let nulls_empty_text = table.stores_empty_text_as_null;
-    let minds_values =
-        |column: &Column| column.renumbers_zero || nulls_empty_text && matches!(column.kind, Kind::Text | Kind::Raw);
-    let passed = native_format(layout, &columns).filter(|_| !columns.iter().any(|(_, column)| minds_values(column)));
-    let raw_text = (connection.has_raw_text() && takes_raw_text(layout, &columns)).then_some(WITH_RAW_TEXT);
-    let (rules, empty_as_null) = (&destination.rules, destination.keys.empty_as_null);
-    let encoder = Encoder::new(&layout.schema, &columns, &table.locale, rules, empty_as_null, nulls_empty_text);
+    let (format, native, encoder) = encoding(destination, connection, &table, layout, &columns);
     let merge = Merge::of(&destination.mode, &table)?;
     let columns = columns.into_iter().map(|(_, column)| column).collect();
-    let copy = Copy { table, columns, format: passed.unwrap_or(encoder.format()) };
+    let copy = Copy { table, columns, format };
     let load = match merge.is_some() || destination.tolerates_dirty_rows {
         true => Load::Segments(Box::new(Segments::start(connection, &copy, merge).await?)),
         false => Load::Stream(Stream::start(connection, &copy)),
     };
-    Ok((copy, passed.map(Format::name).or(raw_text), encoder, load))
+    Ok((copy, native, encoder, load))
+}
+
+/// The format of a COPY into these columns, the source's own encoding to ask for, and what encodes any other batch.
+pub(super) fn encoding(
+    destination: &Destination,
+    connection: &Connection,
+    table: &TableFacts,
+    layout: &Layout,
+    columns: &[(usize, Column)],
+) -> (Format, Option<&'static str>, Encoder) {
+    let nulls_empty_text = table.stores_empty_text_as_null;
+    let minds_values =
+        |column: &Column| column.renumbers_zero || nulls_empty_text && matches!(column.kind, Kind::Text | Kind::Raw);
+    let passed = native_format(layout, columns).filter(|_| !columns.iter().any(|(_, column)| minds_values(column)));
+    let raw_text = (connection.has_raw_text() && takes_raw_text(layout, columns)).then_some(WITH_RAW_TEXT);
+    let (rules, empty_as_null) = (&destination.rules, destination.keys.empty_as_null);
+    let encoder = Encoder::new(&layout.schema, columns, &table.locale, rules, empty_as_null, nulls_empty_text);
+    (passed.unwrap_or(encoder.format()), passed.map(Format::name).or(raw_text), encoder)
 }
 
 /// The format in which the source's own bytes mean the same in every column.

@@ -19,6 +19,7 @@ use drover_connector_api::{Context, Plan, PlanRequest, Reads, Snapshot, Source, 
 use tokio_postgres::error::ErrorPosition;
 use tokio_postgres::types::Kind;
 
+pub use self::snapshot::token_of_export;
 pub use self::whole::{Whole, condition};
 use super::Dialect;
 use super::net::{Address, Connection, Fault, Server};

@@ -37,8 +37,13 @@ struct Ticket {
     host: usize,
     /// `None` where the server shares no snapshots.
     id: Option<String>,
-    /// A restarted server uses ids again, so the snapshot's own horizon is checked too.
+    /// A restarted server uses ids again, so the snapshot's own horizon is checked too, if it is known.
     horizon: String,
+}
+
+/// For joining a snapshot that a replication slot has just exported.
+pub fn token_of_export(host: usize, id: &str) -> Result<String> {
+    serde_json::to_string(&[Ticket { host, id: Some(id.to_owned()), horizon: String::new() }]).map_err(Error::internal)
 }
 
 /// A read-only transaction on one server.
@@ -90,9 +95,9 @@ impl View {
                 opening => Some(opening?),
             };
             let opening = opening.as_ref().map(|answer| answer.last()).transpose()?;
-            let Some(opening) =
-                opening.filter(|facts| wanted.is_none_or(|ticket| ticket.horizon == facts.text(HORIZON)))
-            else {
+            let Some(opening) = opening.filter(|facts| {
+                wanted.is_none_or(|ticket| ticket.horizon.is_empty() || ticket.horizon == facts.text(HORIZON))
+            }) else {
                 connection.roll_back();
                 continue;
             };

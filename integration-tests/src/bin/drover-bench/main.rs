@@ -4,6 +4,7 @@
 mod coordinator;
 mod dolphindb;
 mod files;
+mod follow;
 mod follow_mariadb;
 mod json_lines;
 mod lake;
@@ -51,6 +52,9 @@ const ROUTES: &[(&str, Route)] = &[
     ("migrate-mariadb", migrate::from_mariadb),
     ("sync-small-tables", sync::small_tables),
     ("follow-mariadb", follow_mariadb::backlog),
+    ("follow-postgres", follow::backlogs),
+    ("follow-large", follow::large_transaction),
+    ("follow-latency", follow::latency),
     ("coordinator", coordinator::grants),
     ("scaling-out", operations::scaling_out),
     ("rate-limits", operations::rate_limits),

@@ -3,6 +3,7 @@
 mod create_table;
 mod export;
 mod faults;
+mod follow;
 mod gaussdb;
 mod mysql;
 mod mysql_checks;

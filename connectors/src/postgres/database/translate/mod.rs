@@ -1,5 +1,6 @@
 //! Makes the schema of another system: its tables with all that they do, its sequences and its views.
 
+mod alter;
 mod computing;
 mod keys;
 mod objects;
@@ -18,6 +19,7 @@ use drover_connector_api::migration::{BUNDLE_BYTES, Inventory, Named, bundles};
 use drover_connector_api::schema::TableSchema;
 use drover_connector_api::schema::translation::Translator;
 
+pub use self::alter::column_statements;
 use self::server::Server;
 use self::table::{LONGEST_NAME, Names, Statements, Writing};
 use self::trial::Schema;

@@ -1,0 +1,105 @@
+//! Compares the tables as they are known with the catalog, and says what the target needs in order to be right again.
+
+use std::collections::BTreeSet;
+
+use drover_connector_api::changes::AlterationKind;
+use tokio_postgres::types::Type;
+
+use super::tables::{Column, Scope, Table, Tables};
+
+#[derive(Default)]
+pub struct Differences {
+    /// In the order in which they can be made. A dropped table is among the known ones, and any other among the new.
+    pub alterations: Vec<(u32, AlterationKind)>,
+    /// The owners whose rows in the target are of no more use.
+    pub emptied: BTreeSet<u32>,
+    /// The tables whose rows cannot be had from the log.
+    pub copied: BTreeSet<u32>,
+}
+
+impl Differences {
+    pub fn is_empty(&self) -> bool {
+        self.alterations.is_empty() && !self.needs_snapshot()
+    }
+
+    pub fn needs_snapshot(&self) -> bool {
+        !self.emptied.is_empty() || !self.copied.is_empty()
+    }
+
+    pub fn between(known: &Tables, now: &Tables, scope: &Scope) -> Self {
+        let mut found = Self::default();
+        let stays = |oid: &u32| known.get(oid).zip(now.get(oid)).is_some_and(|(old, new)| is_in_same_place(old, new));
+        // A partition goes before its parent, which would still have its rows.
+        for oid in known.keys().rev().filter(|oid| !stays(oid)) {
+            match scope.owner(known, *oid) {
+                owner if owner == *oid => found.alterations.push((*oid, AlterationKind::DroppedTable)),
+                owner => found.emptied.extend(stays(&owner).then_some(owner)),
+            }
+        }
+        for (oid, new) in now.iter().filter(|(oid, _)| stays(oid)) {
+            let (old, owner) = (&known[oid], scope.owner(now, *oid));
+            if owner == *oid {
+                found.alterations.extend(column_changes(old, new, scope).into_iter().map(|kind| (*oid, kind)));
+            }
+            // Where partitions share a table, the log's TRUNCATE of one cannot be applied.
+            let is_truncated_part = owner != *oid && old.file != new.file;
+            if !new.is_partitioned && (is_truncated_part || has_unlogged_changes(old, new, scope)) {
+                found.emptied.insert(owner);
+            }
+        }
+        let mut added: Vec<u32> = now.keys().copied().filter(|oid| !stays(oid)).collect();
+        added.sort_by_key(|oid| std::iter::successors(now.get(oid), |table| now.get(&table.parent)).count());
+        let new_owners = added.iter().filter(|oid| scope.owner(now, **oid) == **oid);
+        found.alterations.extend(new_owners.map(|oid| (*oid, AlterationKind::NewTable)));
+        let is_copied = |oid: &u32| {
+            let owner = scope.owner(now, *oid);
+            !now[oid].is_partitioned && (!stays(oid) || !stays(&owner) || found.emptied.contains(&owner))
+        };
+        found.copied = now.keys().copied().filter(is_copied).collect();
+        found
+    }
+}
+
+fn is_in_same_place(old: &Table, new: &Table) -> bool {
+    (&old.sql, old.parent, &old.bounds) == (&new.sql, new.parent, &new.bounds)
+}
+
+fn is_same_column(old: &Column, new: &Column) -> bool {
+    (old.number, &old.name, old.is_generated) == (new.number, &new.name, new.is_generated)
+}
+
+fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind> {
+    let dropped = old.columns.iter().filter(|column| !new.columns.iter().any(|other| is_same_column(column, other)));
+    let mut changes: Vec<_> = dropped.map(|column| AlterationKind::DroppedColumn(column.name.clone())).collect();
+    // A parent passes its changes on.
+    for column in new.columns.iter().filter(|column| !(column.is_inherited && scope.is_same_system)) {
+        let type_of = |column: &Column| (column.type_oid, column.modifier, column.collation);
+        match old.columns.iter().find(|other| is_same_column(other, column)) {
+            None => changes.push(AlterationKind::NewColumn(column.name.clone())),
+            Some(earlier) if type_of(earlier) != type_of(column) => {
+                changes.push(AlterationKind::WiderColumn(column.name.clone()))
+            }
+            Some(_) => {}
+        }
+    }
+    changes
+}
+
+/// Whether rows may have changed without a word in the log, or its older changes can no longer be read as the table's.
+fn has_unlogged_changes(old: &Table, new: &Table, scope: &Scope) -> bool {
+    let is_text = |column: &Column| [Type::VARCHAR.oid(), Type::TEXT.oid()].contains(&column.type_oid);
+    let is_kept = |column: &Column| {
+        let later = new.column(column.number).filter(|later| is_same_column(column, later));
+        later.is_some_and(|later| later.type_oid == column.type_oid || is_text(column) && is_text(later))
+    };
+    let added: Vec<&Column> = new.columns.iter().filter(|column| column.number > old.last_column).collect();
+    // `USING` and a volatile default rewrite a table. So do TRUNCATE and VACUUM FULL, but they touch no column.
+    let is_rewritten = old.file != new.file && old.stamp != new.stamp;
+    is_rewritten
+        || old.membership != new.membership
+        || old.key != new.key
+        || !old.columns.iter().all(is_kept)
+        || added.len() != (new.last_column - old.last_column) as usize
+        // In another system, a value is converted on its way, and a default is not.
+        || !scope.is_same_system && added.iter().any(|column| column.filler.is_some())
+}
