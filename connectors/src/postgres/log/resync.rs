@@ -70,9 +70,9 @@ impl Lookout<'_> {
         if first.differences.is_empty() {
             return Ok(Resync { tables: first.survey.tables, alterations: Vec::new(), copies: None, checked_at });
         }
-        let unpublished = first.survey.tables.values().filter(|table| table.lacks_publishing());
-        self.slot.publish(self.site, self.connection, unpublished).await?;
-        // A new slot waits for the transactions that began before the tables were published.
+        for table in first.survey.tables.values().filter(|table| table.lacks_publishing()) {
+            self.slot.publish_late(self.site, self.connection, table).await?;
+        }
         let (splice, mut whole) = match first.differences.needs_snapshot() {
             true => {
                 let mut replication = self.site.replicate(self.connection).await?;

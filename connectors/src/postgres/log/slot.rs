@@ -17,6 +17,8 @@ use crate::postgres::net::Connection;
 use crate::postgres::source::{Whole, token_of_export};
 
 const ENDING_PATIENCE: Duration = Duration::from_secs(30);
+/// The application's writes queue behind a lock that is waited for.
+const WRITERS_PATIENCE: Duration = Duration::from_millis(500);
 /// Each takes one of the server's locks until its transaction ends.
 const TABLES_PER_STATEMENT: usize = 200;
 pub const START_OVER: &str = "To copy again from the start, run this command with --release, and then with --overwrite";
@@ -54,6 +56,19 @@ impl Slot {
     ) -> Result<()> {
         self.alter_publication(site, connection, "ADD", tables.map(|table| format!("ONLY {}", table.sql)).collect())
             .await
+    }
+
+    /// For a slot that exists already. If a transaction writes to a table both before and after that is published,
+    /// servers from before May 2025 go on leaving out its changes. So its writers are kept out for that moment.
+    pub async fn publish_late(&self, site: &Site, connection: &mut Connection, table: &Table) -> Result<()> {
+        let sql = format!(
+            "SET LOCAL lock_timeout = {}; LOCK TABLE ONLY {1} IN SHARE ROW EXCLUSIVE MODE; \
+             ALTER PUBLICATION {self} ADD TABLE ONLY {1}",
+            WRITERS_PATIENCE.as_millis(),
+            table.sql
+        );
+        let published = site.write(connection, &sql).await;
+        published.map(drop).map_err(|error| error.context(format!("waiting for the writers of {}, to publish it", table.sql)))
     }
 
     pub async fn unpublish(&self, site: &Site, connection: &mut Connection, table: &Table) -> Result<()> {

@@ -33,7 +33,7 @@ fn a_follower_takes_no_slot_outlives_workers_and_leaders_and_is_cut_over_while_i
     cluster.run(&copy).succeeded();
     cluster.workers[frozen].signal(Signal::CONT);
     cluster.workers[drained].signal(Signal::TERM);
-    assert!(cluster.workers[drained].wait_for_exit().success());
+    assert_eq!(cluster.workers[drained].wait_for_exit().code(), Some(143));
     cluster.coordinators[0].signal(Signal::KILL);
     goes_on(&cluster);
     assert!(cluster.call(&["status", &id]).stdout.contains("changes/s"));

@@ -33,7 +33,7 @@ fn a_plain_owner_gets_its_triggers_and_foreign_keys_at_the_cutover() {
     for release in [Release::V11, Release::V18] {
         let pair = Pair::between(logical(release).owned_database(), logical(release).owned_database(), SHOP);
         pair.source.as_superuser().sql(&format!("alter role {} replication", pair.source.user));
-        pair.target.sql("create table audit as select 1 as old");
+        pair.target.sql(SHOP);
         pair.run(&["--catch-up", "--no-owner", "--overwrite"]).succeeded();
         assert_eq!(pair.target.sql("select count(*) from pg_trigger"), "0");
         pair.write(&CHANGES);

@@ -1,7 +1,7 @@
 //! Followers that are killed, and servers that restart.
 
 use drover_integration_tests::Finished;
-use drover_integration_tests::process::{Signal, wait_for};
+use drover_integration_tests::process::{Daemon, Signal, wait_for};
 use drover_integration_tests::servers::postgres::{Database, Postgres, Release};
 
 use super::{BANK, LOGICAL, ONE_TABLE, Pair};
@@ -98,14 +98,18 @@ fn a_follower_goes_on_after_a_failover_unless_the_new_primary_lacks_what_it_has_
         let catch_up = || -> Finished {
             super::super::command(&pair.user, &both, &pair.target.url(), &["--catch-up"]).output().unwrap().into()
         };
+        // A copy of the slot is kept only once the primary's has caught up with it, and until then ends with its session.
+        let script = pair.user.home.join("sync.sql");
+        std::fs::write(&script, "select pg_sync_replication_slots() \\watch 0.1\n").unwrap();
+        catch_up().succeeded();
+        wait_for("the standby to have the database", || successor.psql().args(["-c", ""]).output().unwrap().status.success().then_some(()));
+        let syncing = Daemon::start(successor.psql().arg("-f").arg(&script), &pair.user.home.join("sync.log"));
         wait_for("the standby to have the slot", || {
             pair.write(&["select pg_log_standby_snapshot()"]);
             catch_up().succeeded();
-            let kept = "select count(*) from pg_replication_slots where synced and not temporary";
-            let synced =
-                successor.psql().args(["-c", "select pg_sync_replication_slots()", "-c", kept]).output().unwrap();
-            synced.stdout.ends_with(b"1\n").then_some(())
+            (successor.sql("select count(*) from pg_replication_slots where synced and not temporary") == "1").then_some(())
         });
+        drop(syncing);
         pair.write(&["delete from t where id = 1"]);
         wait_for("the standby to replay", || (successor.sql("select count(*) from t") == "1").then_some(()));
         successor.sql("select pg_promote()");

@@ -1,9 +1,9 @@
 //! Tables that are altered, made and dropped while they are followed.
 
-use drover_integration_tests::servers::postgres::Release;
+use drover_integration_tests::servers::postgres::{Postgres, Release};
 
 use super::super::assert_same;
-use super::{BANK, ONE_TABLE, Pair, logical};
+use super::{BANK, LOGICAL, ONE_TABLE, OpenTransaction, Pair, logical};
 
 fn file_of_t(pair: &Pair) -> String {
     pair.target.sql("select pg_relation_filenode('t')")
@@ -126,4 +126,21 @@ fn a_new_table_is_never_published_without_a_key_and_never_replaces_rows_of_the_t
     assert_eq!(pair.target.sql("table late"), "9");
     pair.target.sql("drop table late");
     pair.assert_follows(&[]);
+}
+
+#[test]
+fn a_new_table_that_is_being_written_when_it_is_found_loses_no_later_change_on_an_old_server() {
+    let server = Postgres::start_release(Release::V11, &LOGICAL);
+    let pair = Pair::between(server.database(), Postgres::shared().database(), ONE_TABLE);
+    pair.catch_up();
+    pair.write(&["create table late (id int primary key)"]);
+    let open = OpenTransaction::begin(&pair.source, "insert into late values (1)");
+    let mut follower = pair.follow();
+    follower.wait_for_log("waiting for the writers of public.late");
+    open.commit();
+    for id in 2..4 {
+        pair.wait_until_equal(&mut follower);
+        pair.write(&[&format!("insert into late values ({id})")]);
+    }
+    pair.wait_until_equal(&mut follower);
 }
