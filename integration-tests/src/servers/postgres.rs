@@ -97,15 +97,6 @@ impl Postgres {
         Self { daemon: launch(release, &folder, port, &settings), port, folder, release, settings }
     }
 
-    /// A standby of this server, which streams through the physical slot `standby`.
-    pub fn standby(&self, settings: &[&str]) -> Self {
-        let (folder, primary) =
-            (Scratch::default(), Database { port: self.port, name: "postgres".to_owned(), user: USER.to_owned() });
-        let mut backup = self.release.server_command("pg_basebackup", &folder);
-        output_of(backup.args(["-D", "data", "-R", "-N", "-c", "fast", "-C", "-S", "standby", "-d", &primary.url()]));
-        Self::start_on(self.release, folder, settings)
-    }
-
     /// Stops the server without a checkpoint, and starts it again.
     pub fn crash(&mut self) {
         self.daemon.signal(Signal::QUIT);

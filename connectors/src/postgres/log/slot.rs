@@ -68,7 +68,9 @@ impl Slot {
             table.sql
         );
         let published = site.write(connection, &sql).await;
-        published.map(drop).map_err(|error| error.context(format!("waiting for the writers of {}, to publish it", table.sql)))
+        published
+            .map(drop)
+            .map_err(|error| error.context(format!("waiting for the writers of {}, to publish it", table.sql)))
     }
 
     pub async fn unpublish(&self, site: &Site, connection: &mut Connection, table: &Table) -> Result<()> {

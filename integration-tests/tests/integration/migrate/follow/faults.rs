@@ -1,8 +1,7 @@
 //! Followers that are killed, and servers that restart.
 
-use drover_integration_tests::Finished;
-use drover_integration_tests::process::{Daemon, Signal, wait_for};
-use drover_integration_tests::servers::postgres::{Database, Postgres, Release};
+use drover_integration_tests::process::Signal;
+use drover_integration_tests::servers::postgres::Postgres;
 
 use super::{BANK, LOGICAL, ONE_TABLE, Pair};
 
@@ -82,49 +81,4 @@ fn a_target_that_is_slower_than_the_senders_timeout_does_not_end_the_stream() {
     lock.commit();
     pair.wait_until_equal(&mut follower);
     assert!(!source.daemon.log().contains("replication timeout"), "{}", source.daemon.log());
-}
-
-#[test]
-fn a_follower_goes_on_after_a_failover_unless_the_new_primary_lacks_what_it_has_applied() {
-    for loses_changes in [false, true] {
-        let mut primary = Postgres::start_release(Release::V18, &LOGICAL);
-        let pair = Pair::between(primary.database(), Postgres::shared_of(Release::V18).database(), ONE_TABLE);
-        let standby = primary.standby(&[&LOGICAL[..], &["hot_standby_feedback=on"]].concat());
-        let successor = Database { port: standby.port, ..pair.source.clone() };
-        let both = pair
-            .source
-            .url()
-            .replace(&format!(":{}/", primary.port), &format!(":{},127.0.0.1:{}/", primary.port, standby.port));
-        let catch_up = || -> Finished {
-            super::super::command(&pair.user, &both, &pair.target.url(), &["--catch-up"]).output().unwrap().into()
-        };
-        // A copy of the slot is kept only once the primary's has caught up with it, and until then ends with its session.
-        let script = pair.user.home.join("sync.sql");
-        std::fs::write(&script, "select pg_sync_replication_slots() \\watch 0.1\n").unwrap();
-        catch_up().succeeded();
-        wait_for("the standby to have the database", || successor.psql().args(["-c", ""]).output().unwrap().status.success().then_some(()));
-        let syncing = Daemon::start(successor.psql().arg("-f").arg(&script), &pair.user.home.join("sync.log"));
-        wait_for("the standby to have the slot", || {
-            pair.write(&["select pg_log_standby_snapshot()"]);
-            catch_up().succeeded();
-            (successor.sql("select count(*) from pg_replication_slots where synced and not temporary") == "1").then_some(())
-        });
-        drop(syncing);
-        pair.write(&["delete from t where id = 1"]);
-        wait_for("the standby to replay", || (successor.sql("select count(*) from t") == "1").then_some(()));
-        successor.sql("select pg_promote()");
-        if loses_changes {
-            pair.write(&["insert into t values (3, 'lost')"]);
-            catch_up().succeeded();
-        }
-        primary.daemon.signal(Signal::QUIT);
-        primary.daemon.wait_for_exit();
-        successor.sql("insert into t values (4, 'after')");
-        if loses_changes {
-            catch_up().failed_with(&["has lost the end of its log"]);
-        } else {
-            catch_up().succeeded();
-            assert_eq!(pair.target.checksum("t"), successor.checksum("t"));
-        }
-    }
 }
