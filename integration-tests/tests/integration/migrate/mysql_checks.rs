@@ -121,9 +121,9 @@ fn into_postgres_counters_defaults_and_rules_are_exact_for_a_user_who_may_only_r
 
 #[test]
 fn what_postgres_would_refuse_of_a_mysql_schema_is_found_before_it_drops_a_table() {
-    let target = postgres::Database::with(OLD);
-    let source = Flavor::MariaDb.with("create table t (id int primary key, xmin int)");
-    migrate(&url(&source), &target.url(), &["--overwrite"]).failed_with(&["nothing was changed", "xmin"]);
+    let target = postgres::Database::with(&format!("{OLD}; create type mood as enum ()"));
+    let source = Flavor::MariaDb.with("create table t (id int primary key); create table mood (id int)");
+    migrate(&url(&source), &target.url(), &["--overwrite"]).failed_with(&["nothing was changed", "mood"]);
     assert_eq!(target.sql("table t"), "7");
 }
 
