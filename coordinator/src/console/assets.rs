@@ -11,11 +11,13 @@ macro_rules! embedded {
 
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = embedded![
-    "api.js", "chinese.js", "dom.js", "jobs.js", "language.js", "logo.svg", "main.js", "parts.js", "workers.js",
-    "job/charts.js", "job/controls.js", "job/dirty_rows.js", "job/page.js", "job/split_map.js", "job/status.js",
+    "api.js", "chinese.js", "confirm.js", "dom.js", "jobs.js", "language.js", "logo.svg", "main.js", "parts.js",
+    "schedules.js", "workers.js",
+    "job/charts.js", "job/controls.js", "job/definition.js", "job/dirty_rows.js", "job/page.js", "job/results.js",
+    "job/split_map.js", "job/status.js",
     "style/base.css", "style/job.css", "style/parts.css", "style/wizard.css",
     "wizard/channels.js", "wizard/draft.js", "wizard/ends.js", "wizard/fit.js", "wizard/mapping.js", "wizard/page.js",
-    "wizard/review.js", "wizard/variables.js",
+    "wizard/review.js", "wizard/storage.js", "wizard/submission.js", "wizard/variables.js",
 ];
 
 pub fn router() -> Router {

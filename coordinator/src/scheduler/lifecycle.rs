@@ -75,7 +75,9 @@ impl Scheduler {
         if job.record.status == Status::Running && job.has_copied() {
             match broken_limit(job).or_else(|| self.failed_comparison(job)).or_else(|| job.held_up()) {
                 Some(error) => self.fail(id, error),
-                None if job.stage().is_none() => return self.end(id, Status::Succeeded, now),
+                None if job.stage().is_none() && job.record.recheck.is_none() => {
+                    return self.end(id, Status::Succeeded, now);
+                }
                 None => {}
             }
         }

@@ -9,6 +9,8 @@ const TOKEN = "drover.token";
 
 export const session = {
   needsToken: false,
+  /** @type {boolean | null} Null until the coordinator has said. */
+  isReadOnly: null,
   get token() {
     return sessionStorage.getItem(TOKEN) ?? "";
   },
@@ -29,6 +31,7 @@ export async function post(name, request) {
   });
   if (response.ok) return response;
   session.needsToken ||= response.status === 401 && token === session.token;
+  if (response.status === 401) throw new Error(t("The coordinator does not accept this token."));
   const refusal = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));
   throw new Error(refusal.error);
 }
@@ -42,6 +45,9 @@ export async function post(name, request) {
 export async function call(name, request) {
   return (await post(name, request)).json();
 }
+
+/** A request that is sent twice with one id takes effect once. */
+export const newRequestId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

@@ -224,4 +224,75 @@ export const CHINESE = {
   "and {0} more": "另有 {0} 项",
   Download: "下载",
   "Submit job": "提交任务",
+
+  // Searching, and a job's results
+  Any: "全部",
+  "First day": "起始日期",
+  "Last day": "结束日期",
+  "No job matches": "没有符合条件的任务",
+  "The coordinator does not accept this token.": "协调器不接受此令牌。",
+  "The coordinator does not answer. This page shows how things stood at {0}.":
+    "协调器没有响应，本页显示的是 {0} 的状态。",
+  "This job's splits and dirty rows have expired.": "此任务的分片和脏数据已过期。",
+  Tables: "表",
+  Mode: "模式",
+  Verification: "数据校验",
+  "Not finished": "未完成",
+  "No row differs": "数据一致",
+  "Rows differ": "数据不一致",
+  "Rows compared": "已比对行数",
+  "{0} of {1} ranges": "{0} / {1} 个区间",
+  Missing: "缺失",
+  Extra: "多余",
+  Changed: "不同",
+  "Rows that differ or are dirty": "不一致的行与脏数据",
+  Repeats: "重跑自",
+  "Edit a copy": "复制并编辑",
+
+  // Questions
+  "Go back": "返回",
+  "Run again": "重跑",
+  "Run this job again from the start, into {0}? Its SQL runs again, and a job that appends adds its rows a second time.":
+    "要从头重跑此任务并写入 {0} 吗？其中的 SQL 会再次执行，追加写入的任务会重复写入数据。",
+  "Drover will take this work as done. Any of its rows that are not in the target stay missing.":
+    "Drover 将视这部分工作为已完成。其中不在目标端的行将一直缺失。",
+  "Drover will do this work again. Any of its rows that are in the target are then there twice.":
+    "Drover 将重做这部分工作。其中已在目标端的行将会重复。",
+  "The job must pass its check first.": "任务须先通过检查。",
+  "Before the copy, the target runs: {0}": "同步前，目标端将执行：{0}",
+  "After the copy, the target runs: {0}": "同步后，目标端将执行：{0}",
+
+  // Schedules
+  Schedules: "调度",
+  Schedule: "调度",
+  "Jobs that run at set times.": "按时自动运行的任务。",
+  "No schedules": "暂无调度",
+  "Add one at the last step of a new job, or with drover schedule add.":
+    "可在新建任务的最后一步添加，或使用 drover schedule add。",
+  "Add schedule": "添加调度",
+  "A cron expression. Leave it empty to run the job once, now.": "Cron 表达式。留空则立即运行一次。",
+  "Time zone": "时区",
+  "Each run gets its own bizdate. The value typed here is only for the check.":
+    "每次运行都有自己的 bizdate，此处填写的值仅用于检查。",
+  "Next run": "下次运行",
+  "Last run": "上次运行",
+  "Last success": "上次成功",
+  "after {0}": "依赖 {0}",
+  Paused: "已暂停",
+  Late: "已超时",
+  "{0} more runs asked for": "另有 {0} 次运行在排队",
+  Run: "运行",
+  "Run now": "立即运行",
+  "Past days": "补数据",
+  Pause: "暂停",
+  Remove: "删除",
+  "These are the days of the runs. A run's bizdate is the day before.":
+    "这里选择的是运行日期，其业务日期（bizdate）为前一天。",
+  "{0} runs, from {1} to {2}": "{1} 至 {2}，共 {0} 次",
+  "Run {0} for {1}? A job that appends adds again the rows that it has loaded before.":
+    "要运行 {0}（{1}）吗？追加写入的任务会重复写入此前已同步的数据。",
+  "Pause {0}? Times that pass meanwhile are never run, and {1} runs that were asked for are dropped.":
+    "要暂停 {0} 吗？暂停期间的调度时间不会补跑，排队中的 {1} 次运行将被丢弃。",
+  "Remove {0}? It starts no more runs. Its jobs stay in the list.":
+    "要删除 {0} 吗？它将不再运行，已有的任务仍保留在列表中。",
 };

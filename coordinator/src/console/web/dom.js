@@ -28,7 +28,18 @@ export function h(tag, props = {}, ...children) {
 /** @param {() => Child[]} view */
 export function mount(view) {
   root = view;
+  addEventListener("click", dropSecondClick, { capture: true });
   redraw();
+}
+
+/**
+ * The first click of a double click may have put another button under the pointer.
+ * @param {MouseEvent} event
+ */
+function dropSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button"))) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 export function redraw() {

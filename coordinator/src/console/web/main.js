@@ -5,8 +5,9 @@ import { call, messageOf, session } from "./api.js";
 import { h, mount, redraw } from "./dom.js";
 import { jobPage } from "./job/page.js";
 import { jobsPage } from "./jobs.js";
-import { language, switchLanguage, t } from "./language.js";
+import { clock, language, switchLanguage, t } from "./language.js";
 import { button, field, icon, input, notice } from "./parts.js";
+import { schedulesPage } from "./schedules.js";
 import { wizardPage } from "./wizard/page.js";
 import { workersPage } from "./workers.js";
 
@@ -20,10 +21,13 @@ import { workersPage } from "./workers.js";
  */
 
 const REFRESH_MILLIS = 1000;
+/** A page that has waited this long for an answer says so. */
+const STALE_MILLIS = 4000;
 const THEME = "drover.theme";
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
-let visit = { page: route(), hash: location.hash, error: "", busy: false };
+const newVisit = () => ({ page: route(), hash: location.hash, error: "", askedAt: 0, answeredAt: Date.now() });
+let visit = newVisit();
 const signIn = { token: "", error: "" };
 
 /** @returns {Page} */
@@ -31,24 +35,40 @@ function route() {
   const [, section, id] = location.hash.split("/");
   if (section === "jobs" && id) return jobPage(id);
   if (section === "workers") return workersPage();
-  if (section === "new") return wizardPage(id === "paste");
+  if (section === "schedules") return schedulesPage();
+  if (section === "new") return wizardPage(id ?? "");
   return jobsPage();
 }
 
 async function refresh() {
   const current = visit;
-  if (current.busy || session.needsToken || document.hidden || current.page.isComplete?.()) return;
-  current.busy = true;
-  current.error = await current.page.refresh().then(() => "", messageOf);
-  current.busy = false;
+  if (current.askedAt) return redraw();
+  if (session.needsToken || document.hidden || current.page.isComplete?.()) return;
+  current.askedAt = Date.now();
+  try {
+    session.isReadOnly ??= (await call("GetAccess", {})).isReadOnly;
+    await current.page.refresh();
+    [current.error, current.answeredAt] = ["", Date.now()];
+  } catch (error) {
+    current.error = messageOf(error);
+  }
+  current.askedAt = 0;
   redraw();
+}
+
+function staleness() {
+  const { askedAt, answeredAt } = visit;
+  const isStale = askedAt > 0 && Date.now() - askedAt > STALE_MILLIS;
+  return isStale
+    ? t("The coordinator does not answer. This page shows how things stood at {0}.", clock(answeredAt))
+    : "";
 }
 
 async function submitToken() {
   // Anything else could not be sent in a header.
   session.token = /^[ -~]*$/.test(signIn.token) ? signIn.token.trim() : "";
   try {
-    await call("ListWorkers", {});
+    session.isReadOnly = (await call("GetAccess", {})).isReadOnly;
     Object.assign(signIn, { token: "", error: "" });
     session.needsToken = false;
     visit.error = "";
@@ -84,7 +104,8 @@ function topBar() {
     h("a", { href: `#/${section}`, "aria-current": visit.page.section === section ? "page" : null }, text);
   const switchTheme = () => localStorage.setItem(THEME, isDark() ? "light" : "dark");
   const themeLabel = isDark() ? t("Light theme") : t("Dark theme");
-  const links = [link("jobs", t("Jobs")), link("workers", t("Workers")), link("new", t("New job"))];
+  const links = [link("jobs", t("Jobs")), link("schedules", t("Schedules")), link("workers", t("Workers"))];
+  if (!session.isReadOnly) links.push(link("new", t("New job")));
   return h(
     "header",
     { class: "top" },
@@ -103,12 +124,14 @@ mount(() => {
   document.documentElement.lang = language;
   document.documentElement.style.colorScheme = isDark() ? "dark" : "light";
   document.title = `${visit.page.title()} · Drover`;
-  const contents = session.needsToken ? [signInForm()] : [notice("bad", visit.error), ...visit.page.view()];
+  const contents = session.needsToken
+    ? [signInForm()]
+    : [notice("bad", visit.error), notice("warning", staleness()), ...visit.page.view()];
   return [topBar(), h("main", { key: visit.hash }, contents)];
 });
 
 addEventListener("hashchange", async () => {
-  visit = { page: route(), hash: location.hash, error: "", busy: false };
+  visit = newVisit();
   redraw();
   scrollTo(0, 0);
   await refresh();

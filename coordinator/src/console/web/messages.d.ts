@@ -1,4 +1,4 @@
-// The messages of drover.v1.Jobs, as the console's API spells them. See proto/drover/v1 for what they mean.
+// The messages of drover.v1, as the console's API spells them. See proto/drover/v1 for what they mean.
 
 type Counted<Name extends string> = Record<Name, number>;
 type Texts<Name extends string> = Record<Name, string>;
@@ -8,7 +8,11 @@ export type SplitState = `SPLIT_STATE_${"WAITING" | "RUNNING" | "COMMITTING" | "
 export type Doubt = `FIT_${"NARROWER" | "SHORTER" | "PARSED" | "ROUNDED" | "INEXACT" | "ZONED" | "IMPOSSIBLE"}`;
 
 export type Counts = Counted<"rowsRead" | "rowsWritten" | "rowsDirty" | "rowsFiltered" | "bytes"> &
-  Counted<"sourceMicros" | "targetMicros" | "throttleMicros"> & { tallies: Record<string, number> };
+  Counted<"sourceMicros" | "targetMicros" | "throttleMicros"> & {
+    tallies: Record<string, number>;
+    tables: Record<string, TableCounts>;
+  };
+type TableCounts = Texts<"source" | "mode"> & Counted<"rowsRead" | "rowsWritten" | "rowsDirty">;
 
 export interface Job extends Texts<"jobId" | "name" | "stage" | "waitingFor" | "error" | "reader" | "writer"> {
   state: JobState;
@@ -21,10 +25,28 @@ export interface Job extends Texts<"jobId" | "name" | "stage" | "waitingFor" | "
   startedAt: string | null;
   endedAt: string | null;
   snapshotAt: string | null;
+  verification: Counted<"ranges" | "rangesDone" | "rows" | "missing" | "extra" | "changed" | "unnamed"> | null;
+  reads: string[];
+  writes: string[];
+  schedule: string;
+  scheduledFor: string | null;
+  rerunOf: string;
+  hasExpired: boolean;
   following: Following | null;
 }
 
 export type Following = Counted<"changes" | "changesPerSecond" | "lagSeconds" | "lagBytes" | "heldBytes">;
+
+export interface Schedule extends Texts<"name" | "cron" | "zone" | "waitingFor"> {
+  paused: boolean;
+  isLate: boolean;
+  isFromFile: boolean;
+  after: string[];
+  queued: number;
+  nextAt: string | null;
+  lastSuccessAt: string | null;
+  runs: { jobId: string; state: JobState }[];
+}
 
 export type Split = Texts<"label" | "worker" | "error"> & {
   state: SplitState;
@@ -57,7 +79,22 @@ type Nothing = Record<string, never>;
 export interface Calls {
   SubmitJob: [JobText & Texts<"name" | "requestId">, OfJob];
   GetJob: [OfJob, Job];
-  ListJobs: [Paged, Page & { jobs: Job[] }];
+  ListJobs: [
+    Paged & Texts<"name" | "table" | "schedule" | "since" | "until"> & { state: number },
+    Page & { jobs: Job[] },
+  ];
+  RerunJob: [OfJob & { requestId: string }, OfJob];
+  GetJobText: [OfJob, { text: string; params: Record<string, string> }];
+  GetAccess: [Nothing, { isReadOnly: boolean }];
+  AddSchedule: [JobText & Texts<"name" | "cron" | "zone">, Schedule];
+  ListSchedules: [Nothing, { schedules: Schedule[] }];
+  PauseSchedule: [{ name: string }, Schedule];
+  ResumeSchedule: [{ name: string }, Schedule];
+  RemoveSchedule: [{ name: string }, Schedule];
+  RunSchedule: [
+    Texts<"name" | "from" | "to" | "requestId"> & { dryRun: boolean },
+    { runs: { time: string; dates: Record<string, string> }[] },
+  ];
   CancelJob: [OfJob, Job];
   ResumeJob: [OfJob & { assume: number }, Job];
   ListSplits: [OfJob & Paged, Page & { splits: Split[] }];

@@ -1,6 +1,7 @@
 //! The web console, in a browser and as an API, against a real cluster.
 
 mod api;
+mod nightly;
 mod watching;
 mod wizard;
 
@@ -11,6 +12,7 @@ use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 
 const TOKEN: &str = "the-token-of-clients";
+const READ_ONLY_TOKEN: &str = "the-token-of-watchers";
 const WORKER_TOKEN: &str = "the-token-of-workers";
 
 struct Console {
@@ -29,7 +31,7 @@ impl Console {
         std::fs::write(&file, datasources.to_string()).unwrap();
         let mut flags = vec!["--http", "127.0.0.1:0", "--datasources", file.to_str().unwrap()];
         if has_tokens {
-            flags.extend(["--token", TOKEN, "--worker-token", WORKER_TOKEN]);
+            flags.extend(["--token", TOKEN, "--worker-token", WORKER_TOKEN, "--read-only-token", READ_ONLY_TOKEN]);
         }
         let cluster = Cluster::start_with(coordinators, &flags);
         let mut command = cluster.command(&["worker", "--name", "mule", "--slots", "4"]);

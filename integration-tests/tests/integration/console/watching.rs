@@ -70,8 +70,9 @@ fn a_pasted_job_is_watched_cancelled_and_resumed() {
 
 #[test]
 fn a_hundred_thousand_splits_make_a_small_map_that_leads_to_each() {
-    let database = Database::with("create table t as select generate_series(1, 20000) id; analyze t");
-    let reader = database.reader(&["t"; 13].join(","), json!({"splitPk": "id", "splitFactor": 8000}));
+    let table = |number| format!("create table t{number} as select generate_series(1, 20000) id; analyze t{number};");
+    let database = Database::with(&(0..13).map(table).collect::<String>());
+    let reader = database.reader("t[0-12]", json!({"splitPk": "id", "splitFactor": 8000}));
     let writer = json!({"name": "streamwriter", "parameter": {"print": false}});
     let console = Console::start(1, false, &json!({}));
     let id = console.cluster.submit(&job(reader, writer, json!({"speed": {"channel": 2, "record": 1}})));

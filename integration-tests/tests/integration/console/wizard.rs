@@ -26,7 +26,7 @@ fn a_job_built_in_the_wizard_copies_the_table_and_shows_its_dirty_rows() {
     let browser = Browser::open(&console.url);
 
     browser.type_into("#token", &format!("wrong{ENTER}"));
-    browser.wait_for_text("[role=alert]", "not the coordinator's");
+    browser.wait_for_text("[role=alert]", "does not accept this token");
     browser.type_into("#token", &format!("{SELECT_ALL}{TOKEN}{ENTER}"));
     browser.wait_for_text("main", "No jobs yet");
     browser.click("main a[href='#/new']");

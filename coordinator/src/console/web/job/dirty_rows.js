@@ -1,12 +1,19 @@
 // The first of a job's dirty rows, and the download of all that the cluster keeps.
 
 /** @import {DirtyRow, Job} from "../messages.js" */
-import { call, messageOf, post, saveFile } from "../api.js";
+import { call, messageOf, post, saveFile, session } from "../api.js";
 import { h } from "../dom.js";
 import { t, whole } from "../language.js";
 import { button, card, datum, icon, notice, table } from "../parts.js";
+import { differences } from "./results.js";
 
 const MOST_SHOWN = 50;
+
+/**
+ * The rows that a verification found to differ are kept as dirty rows are.
+ * @param {Job} job
+ */
+const countOf = (job) => (session.isReadOnly ? 0 : job.counts.rowsDirty + differences(job));
 
 /** @param {string} jobId */
 export function dirtyRows(jobId) {
@@ -15,10 +22,11 @@ export function dirtyRows(jobId) {
   let [loadedFor, error] = ["", ""];
 
   /** @param {Job} job */
-  async function refresh({ counts, splits, endedAt }) {
+  async function refresh(job) {
+    const { splits, endedAt } = job;
     // A split's rows are stored when it ends.
     const version = `${rows.length < MOST_SHOWN && splits.done} ${endedAt}`;
-    if (counts.rowsDirty === 0 || version === loadedFor) return;
+    if (countOf(job) === 0 || version === loadedFor) return;
     const lines = [];
     let pageToken = "";
     do {
@@ -40,8 +48,9 @@ export function dirtyRows(jobId) {
   }
 
   /** @param {Job} job */
-  function view({ counts }) {
-    if (counts.rowsDirty === 0) return null;
+  function view(job) {
+    const [count, title] = [countOf(job), differences(job) > 0 ? t("Rows that differ or are dirty") : t("Dirty rows")];
+    if (count === 0) return null;
     const tools = [
       ["csv", "CSV"],
       ["jsonl", "JSON Lines"],
@@ -60,13 +69,13 @@ export function dirtyRows(jobId) {
     const extent = t(
       "Showing {0} of {1}. A download has up to 1,000; errorLimit.path keeps them all.",
       whole(rows.length),
-      whole(counts.rowsDirty),
+      whole(count),
     );
     return card(
-      { title: t("Dirty rows"), id: "dirty-rows", tools },
+      { title, id: "dirty-rows", tools },
       notice("bad", error),
-      rows.length > 0 && table(t("Dirty rows"), [t("Column"), t("Reason"), t("Row")], cells),
-      rows.length < counts.rowsDirty && h("p", { class: "muted" }, extent),
+      rows.length > 0 && table(title, [t("Column"), t("Reason"), t("Row")], cells),
+      rows.length < count && h("p", { class: "muted" }, extent),
     );
   }
 

@@ -7,7 +7,9 @@ import { duration, moment, percent, short, size, t, whole } from "../language.js
 import { bar, card, figure, heading, notice } from "../parts.js";
 import { throughputChart, timeShares } from "./charts.js";
 import { jobControls } from "./controls.js";
+import { definition } from "./definition.js";
 import { dirtyRows } from "./dirty_rows.js";
+import { tables, verification } from "./results.js";
 import { splitMap } from "./split_map.js";
 import { elapsed, fractionDone, paceOf, routeOf, secondsLeft, stateBadge, toneOf } from "./status.js";
 
@@ -22,30 +24,39 @@ export function jobPage(jobId) {
   let readings = [];
   const [map, dirty, chart] = [splitMap(jobId), dirtyRows(jobId), throughputChart()];
   const controls = jobControls(jobId, (changed) => (job = changed));
+  const source = definition(jobId);
   let loadedEnd = "";
 
   async function refresh() {
     const latest = await call("GetJob", { jobId });
-    if (latest.endedAt !== loadedEnd) {
+    if (latest.endedAt !== loadedEnd && !latest.hasExpired) {
       [{ readings }] = await Promise.all([call("GetThroughput", { jobId }), map.refresh(), dirty.refresh(latest)]);
       loadedEnd = latest.endedAt ?? "";
     }
     job = latest;
+    await source.refresh();
   }
 
   function view() {
     if (!job) return [];
     return [
-      heading([h("bdi", {}, job.name || jobId), stateBadge(job)], `${routeOf(job)} · ${jobId}`, controls.button(job)),
-      controls.question(job),
+      heading(
+        [h("bdi", {}, job.name || jobId), stateBadge(job)],
+        `${routeOf(job)} · ${jobId}`,
+        ...controls.buttons(job),
+      ),
+      controls.question(),
       notice(job.state === "JOB_STATE_CANCELLED" ? "neutral" : "bad", job.error),
       notice("warning", job.waitingFor && t("Waiting for {0}", job.waitingFor)),
       job.following && changeLog(job.following, job.state === "JOB_STATE_RUNNING"),
       summary(job, readings),
-      map.view(job),
-      h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
-      dirty.view(job),
+      tables(job),
+      verification(job),
+      job.hasExpired ? notice("neutral", t("This job's splits and dirty rows have expired.")) : map.view(job),
+      !job.hasExpired && h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
+      !job.hasExpired && dirty.view(job),
       details(job),
+      source.view(job.name),
     ];
   }
 
@@ -108,6 +119,8 @@ function details(job) {
     [t("Started"), moment(job.startedAt)],
     [t("Ended"), moment(job.endedAt)],
     [t("Snapshot taken"), moment(job.snapshotAt)],
+    ...(job.schedule ? [[t("Schedule"), `${job.schedule} · ${moment(job.scheduledFor)}`]] : []),
+    ...(job.rerunOf ? [[t("Repeats"), job.rerunOf]] : []),
     [t("Channels"), whole(job.channels)],
     [t("Rows filtered out"), whole(job.counts.rowsFiltered)],
     ...Object.entries(job.counts.tallies).map(([name, count]) => [name, whole(count)]),

@@ -28,7 +28,10 @@ export function splitMap(jobId) {
   /** @type {"state" | "worker"} */
   let colouring = "state";
   let chosen = -1;
+  let hasEnded = false;
   const listed = new Lookup("ListSplits");
+
+  const unfinished = () => (hasEnded ? t("Not finished") : t("Waiting"));
 
   async function list() {
     const cell = map.cells[chosen];
@@ -66,10 +69,16 @@ export function splitMap(jobId) {
    * @param {number} place
    */
   function cellView(cell, place) {
-    const state = cell.unknown ? "unknown" : cell.running ? "running" : cell.waiting ? "waiting" : "done";
+    const state = cell.unknown
+      ? "unknown"
+      : cell.running && !hasEnded
+        ? "running"
+        : cell.done < sizeOf(cell)
+          ? "waiting"
+          : "done";
     const colour = colouring === "worker" && cell.worker !== null ? workerColour(cell.worker) : "";
     const first = cell.firstTask;
-    const words = { unknown: t("Outcome unknown"), running: t("Running"), waiting: t("Waiting"), done: t("Done") };
+    const words = { unknown: t("Outcome unknown"), running: t("Running"), waiting: unfinished(), done: t("Done") };
     const title = [
       sizeOf(cell) > 1
         ? t("Splits {0} to {1}", whole(first), whole(first + sizeOf(cell) - 1))
@@ -97,8 +106,8 @@ export function splitMap(jobId) {
       h("li", {}, h("span", { class: `cell ${kind}` }), name, count !== undefined && h("strong", {}, whole(count)));
     const byState = [
       entry("done", t("Done"), splits.done),
-      entry("running", t("Running"), splits.running),
-      entry("waiting", t("Waiting"), splits.waiting - sum("unknown")),
+      !hasEnded && entry("running", t("Running"), splits.running),
+      entry("waiting", unfinished(), splits.waiting - sum("unknown")),
       entry("done retried", t("Retried"), sum("retried")),
       sum("unknown") > 0 && entry("unknown", t("Outcome unknown"), sum("unknown")),
     ];
@@ -114,6 +123,7 @@ export function splitMap(jobId) {
   /** @param {Job} job */
   function view(job) {
     const count = map.cells.length;
+    hasEnded = job.endedAt !== null;
     const head = { title: t("Splits"), id: "splits" };
     if (count === 0) return !job.endedAt && card(head, h("p", { class: "muted" }, t("The job is not planned yet.")));
     const grid = {

@@ -17,21 +17,34 @@ const STATES = {
 /** How many readings back the current rate looks. */
 const RATE_WINDOW = 5;
 
-/** @param {Job} job */
+/** @type {Map<string, number>} The furthest that each job was seen to be, since a retry takes its rows back. */
+const furthest = new Map();
+
+/** @param {{state: JobState}} job */
 export const toneOf = (job) => STATES[job.state][0];
-/** @param {Job} job */
+/** @param {{state: JobState}} job */
 export const stateBadge = (job) => badge(toneOf(job), t(STATES[job.state][1]));
+/** Each with its number in the API. */
+export const stateNames = () => Object.values(STATES).map(([, name], place) => [String(place + 1), t(name)]);
+
 /** @param {Job} job */
-export const routeOf = (job) => `${job.reader.replace(/reader$/, "")} → ${job.writer.replace(/writer$/, "")}`;
+export function routeOf({ reader, writer, reads, writes }) {
+  /** @type {(system: string, tables: string[]) => string} */
+  const end = (system, tables) => `${system} ${tables[0] ?? ""}${tables.length > 1 ? ", …" : ""}`.trim();
+  return `${end(reader.replace(/reader$/, ""), reads)} → ${end(writer.replace(/writer$/, ""), writes)}`;
+}
 
 /**
- * By the planner's estimate until the rows outrun it, and by finished splits after that.
+ * The planner's estimate may be low, so rows alone never take it past nine tenths.
  * @param {Job} job
  */
-export function fractionDone({ state, counts, estimatedRows, splits }) {
+export function fractionDone({ jobId, state, counts, estimatedRows, splits }) {
   if (state === "JOB_STATE_SUCCEEDED") return 1;
-  const byRows = counts.rowsRead < estimatedRows;
-  return Math.min(0.99, byRows ? counts.rowsRead / estimatedRows : splits.done / Math.max(1, splits.total));
+  const byRows = estimatedRows > 0 ? Math.min(0.9, counts.rowsRead / estimatedRows) : 0;
+  const bySplits = counts.rowsRead < 0.9 * estimatedRows ? 0 : splits.done / Math.max(1, splits.total);
+  const fraction = Math.min(0.99, Math.max(byRows, bySplits, furthest.get(jobId) ?? 0));
+  furthest.set(jobId, fraction);
+  return fraction;
 }
 
 /**

@@ -1,4 +1,4 @@
-// What the user has chosen so far, and the job that it makes. It lives in memory only, since it holds passwords.
+// What the user has chosen so far, and the job that it makes.
 
 /** @import {Database, Mapping} from "../messages.js" */
 import { Lookup } from "../api.js";
@@ -12,6 +12,8 @@ export class End {
   jdbcUrl = "";
   username = "";
   password = "";
+  /** It was typed before a reload, which does not keep it. */
+  hadPassword = false;
   table = "";
   tables = new Lookup("ListTables");
   description = new Lookup("DescribeTable");
@@ -53,7 +55,7 @@ export class End {
         ? { ...database, table }
         : {
             username: database.username,
-            password: database.password ? `\${${role}Password}` : undefined,
+            password: database.password || this.hadPassword ? `\${${role}Password}` : undefined,
             connection: [{ jdbcUrl: role === "reader" ? [database.jdbcUrl] : database.jdbcUrl, table }],
           };
     return { name: `${this.system?.name}${role}`, parameter: { ...access, ...keys } };
@@ -96,6 +98,9 @@ export class Draft {
   variables = Object.create(null);
   check = new Lookup("CheckJob");
   submission = new Lookup("SubmitJob");
+  cron = "";
+  zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  scheduling = new Lookup("AddSchedule");
   /** Stays the same while the job does, so that submitting twice starts it once. */
   requestId = "";
 

@@ -9,7 +9,9 @@ import { channelsStep } from "./channels.js";
 import { Draft, known } from "./draft.js";
 import { endsStep } from "./ends.js";
 import { mappingStep } from "./mapping.js";
-import { reviewActions, reviewStep } from "./review.js";
+import { reviewStep } from "./review.js";
+import { loadDraft, saveDraft } from "./storage.js";
+import { reviewActions } from "./submission.js";
 
 /**
  * @typedef {object} Step
@@ -22,25 +24,42 @@ import { reviewActions, reviewStep } from "./review.js";
 const STEPS = [endsStep, mappingStep, channelsStep, reviewStep];
 
 // They outlive a look at another page.
-const drafts = { built: new Draft(), pasted: new Draft() };
+const drafts = { built: loadDraft("built"), pasted: loadDraft("pasted") };
+addEventListener("pagehide", () => Object.entries(drafts).forEach(([kind, draft]) => saveDraft(kind, draft)));
 
 /**
- * @param {boolean} isPasting
+ * @param {string} name
+ * @param {string} text
+ */
+export function editCopy(name, text) {
+  drafts.pasted = Object.assign(new Draft(), { name, text });
+  location.hash = "#/new/paste";
+}
+
+/**
+ * @param {string} place `paste`, or the number of a step, so that the browser's Back leads to the step before.
  * @returns {import("../main.js").Page}
  */
-export function wizardPage(isPasting) {
+export function wizardPage(place) {
+  const isPasting = place === "paste";
   const kind = isPasting ? "pasted" : "built";
-  if (drafts[kind].submission.value) drafts[kind] = new Draft();
+  if (drafts[kind].submission.value || drafts[kind].scheduling.value) drafts[kind] = new Draft();
   const draft = drafts[kind];
 
+  let hasEntered = false;
+
   async function refresh() {
-    known.value = await call("ListDatasources", {});
+    known.value ??= await call("ListDatasources", {});
+    hasEntered = true;
+    if (isPasting) return;
+    const firstUnfinished = STEPS.findIndex((step) => step === reviewStep || step.obstacle?.(draft));
+    draft.step = Math.max(0, Math.min(firstUnfinished, Math.trunc(Number(place)) - 1 || 0));
+    STEPS[draft.step].enter?.(draft);
   }
 
   /** @param {number} step */
   function goTo(step) {
-    draft.step = step;
-    return STEPS[step].enter?.(draft);
+    location.hash = `#/new/${step + 1}`;
   }
 
   function stepper() {
@@ -85,9 +104,9 @@ export function wizardPage(isPasting) {
     return [
       heading(t("New job"), purpose, other),
       !isPasting && stepper(),
-      known.value && h("form", { key: draft.step, class: "step", onsubmit }, ...step.view(draft), footer),
+      hasEntered && h("form", { key: draft.step, class: "step", onsubmit }, ...step.view(draft), footer),
     ];
   }
 
-  return { section: "new", title: () => t("New job"), refresh, isComplete: () => known.value !== null, view };
+  return { section: "new", title: () => t("New job"), refresh, isComplete: () => hasEntered, view };
 }

@@ -2,12 +2,12 @@
 
 /** @import {Draft} from "./draft.js" */
 /** @import {Calls, Excerpt} from "../messages.js" */
-import { saveFile } from "../api.js";
 import { h } from "../dom.js";
 import { short, t, whole } from "../language.js";
-import { button, card, field, figure, icon, input, notice, table } from "../parts.js";
+import { button, card, field, figure, input, notice, table } from "../parts.js";
 import { fitOf } from "./fit.js";
-import { liftPasswords, variableFields, variablesIn } from "./variables.js";
+import { request, scheduleFields } from "./submission.js";
+import { liftPasswords, variableFields } from "./variables.js";
 
 /** Past what the coordinator takes, so that it is the one to name the limit. */
 const MOST_FILE_BYTES = 3 * 1024 * 1024;
@@ -18,42 +18,24 @@ export const reviewStep = {
 
   enter(draft) {
     const generated = JSON.stringify(draft.job(), null, 2);
-    Object.assign(draft.variables, { readerPassword: draft.source.password, writerPassword: draft.target.password });
+    draft.variables.readerPassword = draft.source.password || draft.variables.readerPassword;
+    draft.variables.writerPassword = draft.target.password || draft.variables.writerPassword;
     // The user's edits stay for as long as the steps make the same job.
     if (generated !== draft.generated) {
       draft.generated = draft.text = generated;
       draft.name = `${draft.source.table} → ${draft.target.table}`.slice(0, 80);
+      changed(draft);
     }
-    changed(draft);
     return check(draft);
   },
 
+  obstacle: ({ text, check }) => (text && !check.value && !check.busy ? t("The job must pass its check first.") : ""),
+
   view: (draft) => [
-    notice("bad", draft.submission.error),
+    notice("bad", draft.submission.error || draft.scheduling.error),
     h("div", { class: "columns" }, editor(draft), findings(draft)),
   ],
 };
-
-/** @param {Draft} draft */
-export function reviewActions(draft) {
-  const { text, submission } = draft;
-  const download = () => saveFile("job.json", new Blob([`${text.trimEnd()}\n`], { type: "application/json" }));
-  const submit = async () => {
-    draft.requestId ||= crypto.getRandomValues(new Uint32Array(4)).join("-");
-    const reply = await submission.load({ ...request(draft), name: draft.name, requestId: draft.requestId });
-    if (reply) location.hash = `#/jobs/${reply.jobId}`;
-  };
-  return [
-    button({ id: "download-job", disabled: !text, onclick: download }, icon("download"), t("Download")),
-    button({ id: "submit", class: "primary", disabled: !text || submission.busy, onclick: submit }, t("Submit job")),
-  ];
-}
-
-/** @param {Draft} draft */
-function request({ text, variables }) {
-  const given = variablesIn(text).filter((name) => variables[name]);
-  return { jobText: text, params: Object.fromEntries(given.map((name) => [name, variables[name]])) };
-}
 
 /** @param {Draft} draft */
 function changed(draft) {
@@ -117,6 +99,7 @@ function editor(draft) {
       onchange: () => hidePasswords(draft),
     }),
     field(t("Name"), input(draft, "name", { id: "job-name", maxlength: 80 })),
+    scheduleFields(draft),
     variables,
     variables &&
       h(
@@ -139,13 +122,34 @@ function findings(draft) {
   const contents = busy
     ? [notice("busy", t("Checking…"))]
     : value
-      ? report(value)
+      ? report(value, draft.text)
       : [notice("bad", error) || unchecked];
   return card({ title: t("Result of the check"), id: "findings", tools: [again] }, contents);
 }
 
-/** @param {Calls["CheckJob"][1]} found */
-function report({ warnings, columns, channels, estimatedRows, before, splits, after, notes }) {
+/**
+ * The statements of a job that is plain JSON. Those of any other are in the text beside the check.
+ * @param {string} text
+ */
+function statementsIn(text) {
+  /** @type {Record<string, string[]>} */
+  const found = { preSql: [], postSql: [] };
+  try {
+    JSON.parse(text, (key, value) => (Object.hasOwn(found, key) && found[key].push(...[value].flat()), value));
+  } catch {
+    return [];
+  }
+  return [
+    ...found.preSql.map((sql) => notice("warning", t("Before the copy, the target runs: {0}", sql))),
+    ...found.postSql.map((sql) => notice("warning", t("After the copy, the target runs: {0}", sql))),
+  ];
+}
+
+/**
+ * @param {Calls["CheckJob"][1]} found
+ * @param {string} text
+ */
+function report({ warnings, columns, channels, estimatedRows, before, splits, after, notes }, text) {
   const figures = [
     figure(t("Estimated rows"), estimatedRows > 0 ? short(estimatedRows) : "–"),
     figure(t("Splits"), whole(splits.total)),
@@ -160,6 +164,7 @@ function report({ warnings, columns, channels, estimatedRows, before, splits, af
   ]);
   return [
     notice("good", t("The job is valid.")),
+    ...statementsIn(text),
     ...warnings.map((warning) => notice("warning", warning)),
     h("div", { class: "figures" }, figures),
     table(t("Field mapping"), [t("Source"), t("Target"), t("Fit")], rows),

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { field, input } from "../parts.js";
 
 const VARIABLE = /\$\{([\w.-]+)\}|(?<![\w$])\$([A-Za-z_]\w*)(?![\w$])/g;
-const SECRET_NAME = /password|pwd|secret|key|token/i;
+const SECRET_NAME = /(password\d*|pwd|secret|(access|secret\.?|mask)Key|token)$/i;
 const SECRET_VALUE =
   /((?:password|pwd|secret|accessKey|secret\.?Key|token)["']?\s*:\s*)("(?:[^"\\]|\\.)+"|'[^'\\]+'|\d+(?=\s*[,}]))/gi;
 const SECRETS_IN_URLS = [/([?&;]\w{0,20}password=)([^&"'$\\\s]+)/gi, /(:\/\/[^:/"@\s]+:)([^"$\\\s]+)(?=@[^@"\s]*")/g];
@@ -13,6 +13,18 @@ const SECRETS_IN_URLS = [/([?&;]\w{0,20}password=)([^&"'$\\\s]+)/gi, /(:\/\/[^:/
 export const variablesIn = (text) => [
   ...new Set([...text.matchAll(VARIABLE)].map(([, braced, bare]) => braced ?? bare)),
 ];
+
+/**
+ * A variable is a secret by its name, or by standing where a password does.
+ * @param {string} text
+ * @returns {(name: string) => boolean}
+ */
+export function secretVariables(text) {
+  const places =
+    /(?:(?:password|pwd|secret|accessKey|secret\.?Key|maskKey|token)["']?\s*[:=]\s*["']?|:\/\/[^:/"@\s]+:)[^\s"'@&]+/gi;
+  const placed = [...text.matchAll(places)].flatMap(([place]) => variablesIn(place));
+  return (name) => SECRET_NAME.test(name) || placed.includes(name);
+}
 
 /**
  * @param {string} text
@@ -63,9 +75,10 @@ function unquote(quoted) {
  * @param {() => unknown} changed
  */
 export function variableFields(text, values, changed) {
+  const isSecret = secretVariables(text);
   const fields = variablesIn(text).map((name) => {
     values[name] ??= "";
-    const props = SECRET_NAME.test(name) ? { type: "password", autocomplete: "new-password" } : {};
+    const props = isSecret(name) ? { type: "password", autocomplete: "new-password" } : {};
     return field(`\${${name}}`, input(values, name, { ...props, name }, changed));
   });
   return fields.length > 0 && h("div", { class: "fields variables" }, fields);
