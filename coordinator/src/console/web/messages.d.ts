@@ -10,7 +10,7 @@ export type Doubt = `FIT_${"NARROWER" | "SHORTER" | "PARSED" | "ROUNDED" | "INEX
 export type Counts = Counted<"rowsRead" | "rowsWritten" | "rowsDirty" | "rowsFiltered" | "bytes"> &
   Counted<"sourceMicros" | "targetMicros" | "throttleMicros"> & {
     tallies: Record<string, number>;
-    tables: Record<string, TableCounts>;
+    tables?: Record<string, TableCounts>;
   };
 type TableCounts = Texts<"source" | "mode"> & Counted<"rowsRead" | "rowsWritten" | "rowsDirty">;
 

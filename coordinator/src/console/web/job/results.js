@@ -7,7 +7,7 @@ import { badge, card, figure, table } from "../parts.js";
 
 /** @param {Job} job */
 export function tables({ counts }) {
-  const rows = Object.entries(counts.tables).map(([name, { source, mode, rowsRead, rowsWritten, rowsDirty }]) => [
+  const rows = Object.entries(counts.tables ?? {}).map(([name, { source, mode, rowsRead, rowsWritten, rowsDirty }]) => [
     [h("bdi", { class: "name" }, name), source !== name && h("small", {}, source)],
     mode,
     ...[rowsRead, rowsWritten, rowsDirty].map(whole),
