@@ -80,8 +80,10 @@ fn follow(
     strike: impl FnMut(Fault) -> bool,
 ) -> u64 {
     let migrate = |goal| ["migrate", source, target, "--on-cluster", "--json", goal];
-    let client =
-        Daemon::start(&mut soak.cluster.command(&migrate("--follow")), &soak.cluster.user.home.join("client.log"));
+    let client = Daemon::start(
+        &mut soak.cluster.command(&migrate("--follow")),
+        &soak.cluster.user.home.join(format!("client-{until}.log")),
+    );
     soak.job =
         wait_for("the job's id", || Some(client.log().rsplit_once("Submitted job ")?.1.split_once('\n')?.0.to_owned()));
     // The job goes on without it.

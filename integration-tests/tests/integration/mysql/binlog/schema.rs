@@ -1,7 +1,8 @@
 //! Statements in the log that change tables.
 
-use drover_integration_tests::row_log;
+use drover_integration_tests::row_log::{self, url};
 use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::postgres::Postgres;
 
 use super::{Pair, on_each_server};
 
@@ -36,6 +37,22 @@ fn new_columns_wider_types_and_new_tables_are_followed(flavor: Flavor) {
 }
 
 #[test]
+fn another_system_gets_new_columns_and_tables_too() {
+    let Pair { user, source, .. } = Pair::on(row_log::shared(Flavor::Mysql), ITEMS);
+    let target = Postgres::shared().database().as_superuser();
+    let catch_up = || user.call(&["migrate", &url(&source), &target.url(), "--catch-up"]);
+    catch_up().succeeded();
+    source.sql(
+        "alter table items add stock int not null, add note varchar(9) default 'it''s', modify name varchar(20);
+         insert into items (id, name, stock) values (2, 'much longer', 3);
+         create table fresh (id int primary key, day date); insert into fresh values (1, '2024-02-29')",
+    );
+    catch_up().succeeded();
+    assert_eq!(target.sql("select id, name, stock, note from items order by id"), "1|a|0|it's\n2|much longer|3|it's");
+    assert_eq!(target.sql("select * from fresh"), "1|2024-02-29");
+}
+
+#[test]
 fn any_other_change_stops_the_job_just_before_it() {
     for (sql, why) in [
         ("alter table items add unique (price)", "is not one of the changes"),
@@ -63,7 +80,8 @@ fn any_other_change_stops_the_job_just_before_it() {
 #[test]
 fn what_the_source_drops_stops_the_job_until_it_is_dropped_in_the_target_too() {
     let pair = Pair::copied(Flavor::Mysql, &format!("{ITEMS} create table old as select id from items"));
-    pair.source.sql("update items set price = 2; alter table items drop name; update items set price = 3; drop table old");
+    pair.source
+        .sql("update items set price = 2; alter table items drop name; update items set price = 3; drop table old");
     pair.catch_up().failed_with(&["the column name of items"]);
     assert_eq!(pair.target.sql("select name, price from items; alter table items drop name"), "a|2.0");
     pair.catch_up().failed_with(&["the table old"]);

@@ -1,10 +1,19 @@
 //! A value that comes by the log equals the one that comes by the copy.
 
+use std::process::Command;
+
+use drover_integration_tests::process::output_of;
+use drover_integration_tests::row_log::{self, url};
 use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::postgres::Postgres;
+use drover_integration_tests::tool;
 
 use super::{Pair, on_each_server};
 
-on_each_server!(every_type_is_followed_into_mysql_with_and_without_a_key);
+on_each_server!(
+    every_type_is_followed_into_mysql_with_and_without_a_key,
+    other_systems_get_the_same_from_the_log_as_from_the_copy
+);
 
 /// Each type with its values, between semicolons.
 const TYPES: &[(&str, &str)] = &[
@@ -73,12 +82,11 @@ const MARIADB_TYPES: &[(&str, &str)] = &[
     ("varchar(300) compressed", "repeat('a', 200); 'b'; ''"),
     ("blob compressed", "repeat('ab', 900)"),
 ];
-const MYSQL_TYPES: &[(&str, &str)] = &[("varchar(9) character set gb18030", "'😀中'"),
-// Values of SQL's own types, which a target's `JSON` keeps only as their text.
-(
-    "json",
-    "json_array(date '2024-02-29', time '-01:02:03.5', timestamp '2024-01-02 03:04:05.6', x'ff00', 12.5)",
-)];
+const MYSQL_TYPES: &[(&str, &str)] = &[
+    ("varchar(9) character set gb18030", "'😀中'"),
+    // Values of SQL's own types, which a target's `JSON` keeps only as their text.
+    ("json", "json_array(date '2024-02-29', time '-01:02:03.5', timestamp '2024-01-02 03:04:05.6', x'ff00', 12.5)"),
+];
 
 /// The definitions of the columns, and the rows. The last row is all NULL.
 fn columns_and_rows(flavor: Flavor) -> (String, Vec<String>) {
@@ -107,6 +115,33 @@ fn every_type_is_followed_into_mysql_with_and_without_a_key(flavor: Flavor) {
         "update keyed set id = id + 10; update bare set id = 7 order by id limit 9; delete from made where id < 5",
     );
     pair.follows("delete from bare");
+}
+
+fn other_systems_get_the_same_from_the_log_as_from_the_copy(flavor: Flavor) {
+    let (columns, rows) = columns_and_rows(flavor);
+    let insert = |table: &str| format!("set time_zone = '+00:00'; insert into {table} values {};", rows.join(","));
+    let setup = format!("create table copied (id int, {columns}); create table logged like copied;");
+    let Pair { user, source, .. } = Pair::on(row_log::shared(flavor), &(setup + &insert("copied") + &insert("logged")));
+    let (postgres, file) = (Postgres::shared().database(), user.home.join("target.db"));
+    let catch_up = || {
+        for target in [postgres.as_superuser().url(), format!("sqlite:{}", file.display())] {
+            user.call(&["migrate", &url(&source), &target, "--catch-up"]).succeeded();
+        }
+    };
+    catch_up();
+    source.sql("delete from logged");
+    catch_up();
+    source.sql(&insert("logged"));
+    catch_up();
+
+    let query = |table| format!("select * from {table} order by id");
+    let [copied, logged] = ["copied", "logged"].map(|table| {
+        postgres.as_superuser().sql(&query(table))
+            + &output_of(Command::new(tool("sqlite3")).arg(&file).args([".mode quote", &query(table)]))
+    });
+    assert!(copied.len() > 140_000, "{copied}");
+    assert_eq!(copied.split(['|', ',']).zip(logged.split(['|', ','])).find(|(one, other)| one != other), None);
+    assert_eq!(copied.len(), logged.len());
 }
 
 #[test]
