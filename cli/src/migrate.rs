@@ -82,7 +82,9 @@ pub async fn migrate(arguments: Migrate) -> Result<ExitCode> {
         (false, false) => Verify::No,
     };
     let goal = arguments.following.goal();
-    if goal != Some(Goal::Cutover) || verify == Verify::No || arguments.dry_run {
+    let log = ALL.of_url(&arguments.source).and_then(|source| source.change_log);
+    let compares = verify != Verify::No || log.is_some_and(|log| !log.is_complete());
+    if goal != Some(Goal::Cutover) || !compares || arguments.dry_run {
         return arguments.run(goal, verify).await;
     }
     // The source keeps its log unless the tables are found equal.

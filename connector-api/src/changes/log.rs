@@ -17,6 +17,11 @@ pub trait ChangeLog: Send + Sync {
     /// Says all that the server, the account or a table lacks for following, and how to set it. Changes nothing.
     async fn check(&self, migration: &Migration<'_>) -> Result<()>;
 
+    /// False if the server leaves some changes out of its log, so that only comparing all rows makes a cutover safe.
+    fn is_complete(&self) -> bool {
+        true
+    }
+
     /// Has the source keep its log, and takes the inventory under the snapshot at which that log starts.
     /// After an error, it keeps nothing.
     async fn start(&self, migration: &Migration<'_>, name: &str) -> Result<LogStart>;

@@ -53,6 +53,7 @@ pub const GAUSS: Connector = Connector {
     catalog: Some(&Dialect::Gauss),
     schema_source: Some(&database::GaussSchemas),
     schema_target: Some(&Dialect::Gauss),
+    change_log: Some(&log::GaussLog),
     change_target: Some(&Dialect::Gauss),
     table_catalog: Some(&Dialect::Gauss),
     table_list: Some(catalog::GAUSS_TABLES),

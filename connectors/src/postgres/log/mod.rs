@@ -10,6 +10,7 @@ mod decoder;
 mod differences;
 mod drift;
 mod finale;
+mod gauss;
 mod pgoutput;
 mod position;
 mod reader;
@@ -29,6 +30,7 @@ use drover_connector_api::changes::{ChangeLog, LogReader, LogStart};
 use drover_connector_api::migration::{Destination, Migration};
 use serde::{Deserialize, Serialize};
 
+pub use self::gauss::GaussLog;
 use self::position::Position;
 use self::site::Site;
 use self::slot::Slot;

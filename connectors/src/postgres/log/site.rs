@@ -38,7 +38,14 @@ impl Site {
     /// A replication connection to the host of `beside`.
     pub async fn replicate(&self, beside: &mut Connection) -> Result<Connection> {
         let advice = "Following needs a direct connection, by a role with REPLICATION";
-        let mut connection = Connection::open_for_replication(beside.endpoint().clone()).await.map_err(|fault| {
+        let opened = match Connection::open_for_replication(beside.endpoint().clone()).await {
+            // An openGauss with a thread pool replicates only on the port after its own.
+            Err(fault) if fault.reason().contains("HA port") => {
+                Connection::open_for_replication(beside.endpoint().on_next_port().into()).await
+            }
+            opened => opened,
+        };
+        let mut connection = opened.map_err(|fault| {
             if fault.is_retryable() {
                 Error::from(fault)
             } else {

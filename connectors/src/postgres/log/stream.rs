@@ -8,6 +8,7 @@ use drover_common::{Error, Result};
 use super::pgoutput::malformed;
 use super::position::{Lsn, Position};
 use super::slot::{START_OVER, Slot};
+use crate::postgres::Dialect;
 use crate::postgres::net::Connection;
 
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -60,7 +61,9 @@ pub async fn check_history(replication: &mut Connection, position: &Position) ->
 
 impl Stream {
     pub fn start(mut connection: Connection, slot: &Slot, lsn: Lsn) -> Self {
-        let options = format!("proto_version '1', publication_names '{slot}'");
+        // openGauss then gives each transaction's commit sequence number.
+        let numbered = if is_gauss(&connection) { ", usesnapshot 'true'" } else { "" };
+        let options = format!("proto_version '1', publication_names '{slot}'{numbered}");
         connection.start_stream(&format!("START_REPLICATION SLOT {slot} LOGICAL {lsn} ({options})"));
         Self { connection, received: lsn, last_heard: Instant::now(), has_begun: false }
     }
@@ -91,7 +94,8 @@ impl Stream {
             frames.push(match messages.bytes[start] {
                 b'w' if end - start > 25 => Frame::Data(messages.bytes.slice(start + 25..end)),
                 b'k' => {
-                    let lsn = Lsn((&messages.bytes[start + 1..end]).try_get_u64().map_err(malformed)?);
+                    let number = (&messages.bytes[start + 1..end]).try_get_u64().map_err(malformed)?;
+                    let lsn = Lsn(if is_gauss(&self.connection) { number.swap_bytes() } else { number });
                     self.received = self.received.max(lsn);
                     Frame::Keepalive(lsn)
                 }
@@ -106,9 +110,22 @@ impl Stream {
     pub async fn confirm(&mut self, durable: Lsn) -> Result<()> {
         let mut status = BytesMut::new();
         status.put_u8(b'r');
-        // What is received, flushed and applied, and then a clock that the server only shows.
-        [self.received.max(durable).0, durable.0, durable.0, 0].into_iter().for_each(|number| status.put_u64(number));
-        status.put_u8(1);
+        let (received, durable) = (self.received.max(durable).0, durable.0);
+        if is_gauss(&self.connection) {
+            // What is received, written, flushed, applied and read, then a role and a clock, and last the request.
+            [received, received, durable, durable, durable, 0, 0, 1]
+                .into_iter()
+                .for_each(|number| status.put_u64_le(number));
+        } else {
+            // What is received, flushed and applied, and then a clock that the server only shows.
+            [received, durable, durable, 0].into_iter().for_each(|number| status.put_u64(number));
+            status.put_u8(1);
+        }
         Ok(self.connection.send_to_stream(status.freeze()).await?)
     }
+}
+
+/// It sends and takes its status messages as they lie in its memory, so little-endian.
+fn is_gauss(connection: &Connection) -> bool {
+    connection.endpoint().dialect() == Dialect::Gauss
 }

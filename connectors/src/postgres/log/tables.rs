@@ -42,6 +42,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The numbers of the columns by which the log names a row. Empty if it gives all the row's values.
     pub key: Vec<i16>,
+    /// In openGauss: the target's copy of it has the transactions whose commit sequence numbers are below this.
+    pub copied_before: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -89,6 +89,18 @@ impl Endpoint {
         self.address.dialect
     }
 
+    pub fn on_next_port(&self) -> Self {
+        Self {
+            address: self.address.clone(),
+            host: Host { port: self.host.port.wrapping_add(1), ..self.host.clone() },
+            user: self.user.clone(),
+            password: self.password.clone(),
+            role: self.role,
+            is_pooled: self.is_pooled.clone(),
+            refuses_options: AtomicBool::new(false),
+        }
+    }
+
     pub fn socket_timeout(&self) -> Option<Duration> {
         self.address.socket_timeout
     }

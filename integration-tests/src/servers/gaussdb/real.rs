@@ -29,6 +29,9 @@ audit_enabled = off
 logging_collector = off
 failed_login_attempts = 0
 ssl = on
+wal_level = logical
+max_wal_senders = 16
+max_replication_slots = 16
 ";
 
 pub struct Real {
@@ -58,7 +61,9 @@ impl Real {
         let rules = [(Login::Sm3, "sm3"), (Login::Md5, "md5"), (Login::Md5Sha256, "md5")]
             .map(|(login, method)| format!("host all {} 127.0.0.1/32 {method}\n", login.user()))
             .concat();
-        let rules = format!("local all all sha256\n{rules}host all all 127.0.0.1/32 sha256\n");
+        let rules = format!(
+            "local all all sha256\n{rules}host all all 127.0.0.1/32 sha256\nhost replication all 127.0.0.1/32 sha256\n"
+        );
         std::fs::write(folder.join("data/pg_hba.conf"), rules).unwrap();
 
         let mut gaussdb = program(&home, "gaussdb", &folder);

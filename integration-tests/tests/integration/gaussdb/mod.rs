@@ -1,6 +1,7 @@
 //! `gaussdbreader` and `gaussdbwriter`, on a real openGauss or its stand-in: in each mode, and by each account.
 
 mod copying;
+mod following;
 mod incremental;
 mod logins;
 mod real;
