@@ -88,6 +88,8 @@ fn follow(
         wait_for("the job's id", || Some(client.log().rsplit_once("Submitted job ")?.1.split_once('\n')?.0.to_owned()));
     // The job goes on without it.
     drop(client);
+    // A lost snapshot fails the first copy, and the user then starts it over.
+    soak.cluster.wait_until(&soak.job, "following", |job| job["stage"] == "follow");
     soak.harass(until, &[&COMMON[..], &[Fault::CrashSource], &FAILPOINTS.map(Fault::KillWorkerAt)].concat(), strike);
     assert!(writer.stop() > 0, "the writer has written nothing");
 
