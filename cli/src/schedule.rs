@@ -116,12 +116,13 @@ pub async fn run(command: Command) -> Result<ExitCode> {
 
 async fn add(arguments: &Add) -> Result<Schedule> {
     let own_zone = || TimeZone::system().iana_name().unwrap_or("UTC").to_owned();
+    let job_text = arguments.file.text()?;
     let request = AddScheduleRequest {
         name: arguments.schedule.name.clone(),
         cron: arguments.cron.clone(),
         zone: arguments.zone.clone().unwrap_or_else(own_zone),
-        job_text: arguments.file.text()?,
-        params: arguments.file.params.iter().cloned().collect(),
+        params: arguments.file.variables(&job_text),
+        job_text,
         verify: arguments.verify,
         skip_missed: arguments.skip_missed,
         after: arguments.after.clone(),
