@@ -84,8 +84,11 @@ pub async fn migrate(arguments: Migrate) -> Result<ExitCode> {
     let goal = arguments.following.goal();
     let log = ALL.of_url(&arguments.source).and_then(|source| source.change_log);
     let compares = verify != Verify::No || log.is_some_and(|log| !log.is_complete());
-    if goal != Some(Goal::Cutover) || !compares || arguments.dry_run {
+    if goal != Some(Goal::Cutover) || !compares {
         return arguments.run(goal, verify).await;
+    }
+    if arguments.dry_run {
+        return arguments.run(Some(Goal::VerifiedCutover), verify).await;
     }
     // The source keeps its log unless the tables are found equal.
     for (goal, verify) in [(Some(Goal::CatchUp), Verify::No), (None, Verify::Only)] {
@@ -95,7 +98,7 @@ pub async fn migrate(arguments: Migrate) -> Result<ExitCode> {
             return Ok(status);
         }
     }
-    arguments.run(goal, Verify::No).await
+    arguments.run(Some(Goal::VerifiedCutover), Verify::No).await
 }
 
 impl Migrate {

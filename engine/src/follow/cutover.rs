@@ -73,7 +73,7 @@ impl Run<'_> {
             let drift = follower.log.drift(&follower.ends.migration(), self.log_spec).await?;
             if !drift.is_empty() {
                 return Err(Error::user(format!(
-                    "the target has every row, but lacks changes that were made to the source's schema since the \
+                    "the target has every logged row, but lacks changes that were made to the source's schema since the \
                      copy. Make them there and run --cutover again, or do without them by --release: {}",
                     drift.join("; ")
                 )));

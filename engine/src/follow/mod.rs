@@ -46,15 +46,18 @@ pub enum Goal {
     CatchUp,
     /// Catch up, finish the target, and release the source.
     Cutover,
+    /// The same, once the tables have been found equal. A log that is not complete needs this.
+    VerifiedCutover,
     /// Only release the source.
     Release,
 }
 
 impl Goal {
-    pub const ALL: [(&str, Self); 4] = [
+    pub const ALL: [(&str, Self); 5] = [
         ("forever", Self::Forever),
         ("catchUp", Self::CatchUp),
         ("cutover", Self::Cutover),
+        ("verifiedCutover", Self::VerifiedCutover),
         ("release", Self::Release),
     ];
 
@@ -128,6 +131,14 @@ impl Follower {
         if settings.error_limit != ErrorLimit::Records(0) {
             return Err(Error::user("a job that follows takes no errorLimit: a later change may need any row"));
         }
+        if goal == Goal::Cutover && !log.is_complete() {
+            return Err(Error::user(format!(
+                "{}'s log may lack changes. Compare the tables first, and then set follow to verifiedCutover; \
+                 `drover migrate --cutover` does both",
+                from.title
+            )));
+        }
+        let goal = if goal == Goal::VerifiedCutover { Goal::Cutover } else { goal };
         Ok(Self { ends: ends.clone(), target: target.clone(), log, change_target, goal })
     }
 

@@ -29,5 +29,7 @@ pub fn convert(sync: &SyncTables, reader: &mut Plugin, writer: &mut Plugin, root
     reader.parameter.shift_remove(super::MASK_KEY);
     let keys = [("include", include.into()), ("exclude", exclude.into()), ("follow", "forever".into())];
     reader.parameter.extend(keys.map(|(key, value): (&str, serde_json::Value)| (key.to_owned(), value)));
+    // As `drover migrate` spells it, so that `--cutover` goes on with this job.
+    writer.parameter.entry("keepOwners").or_insert(true.into());
     true
 }

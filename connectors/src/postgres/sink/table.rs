@@ -63,9 +63,11 @@ pub struct Attribute {
 }
 
 impl TargetColumn {
-    /// Whether values that compare as equal are the same. An unknown type or collation may ignore case.
+    /// Whether values that compare as equal are the same. `citext`, and an unknown type or collation, may ignore case.
     pub fn is_exact(&self) -> bool {
-        !self.attribute.has_own_collation && !matches!(self.column.kind, Kind::Other | Kind::Numeric)
+        !self.attribute.has_own_collation
+            && !matches!(self.column.kind, Kind::Other | Kind::Numeric)
+            && self.column.type_.name() != "citext"
     }
 }
 

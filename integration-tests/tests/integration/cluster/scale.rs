@@ -38,7 +38,7 @@ fn a_hundred_thousand_splits_and_a_thousand_queued_jobs_fit_a_default_etcd() {
 
 #[test]
 fn an_old_job_expires_with_all_its_keys() {
-    let mut cluster = Cluster::start_with(1, &["--keep-jobs", "3s"]);
+    let mut cluster = Cluster::start_with(1, &["--keep-jobs", "3s", "--keep-history", "3s"]);
     cluster.add_worker(2, None);
     let id = cluster.submit(&stream_job(1, json!({})));
     wait_for("the job to expire", || cluster.call(&["status", &id]).stderr.contains("there is no job").then_some(()));

@@ -161,7 +161,8 @@ print([(row['a'], row['b'] and len(row['b']), row['b'] == '0123456789' * 4_000_0
         let (run, mib) =
             measured(&drover, &job(source.clone(), writer("parquetwriter", json!({"compress": compress})), json!({})));
         run.succeeded();
-        assert!(mib < reading + 90, "{compress} took {mib} MiB, and reading alone {reading}");
+        // Two copies of 38 MiB and the writer's code, but not a third.
+        assert!(mib < reading + 110, "{compress} took {mib} MiB, and reading alone {reading}");
         let mut pyarrow = Command::new(super::tools_folder().join("pyarrow/bin/python"));
         let seen = output_of(pyarrow.args(["-c", SCRIPT]).current_dir(&*drover.home));
         assert_eq!(seen.trim(), "[('1', 1, False), ('2', None, False), ('3', 40000000, True), ('4', 1, False)]");

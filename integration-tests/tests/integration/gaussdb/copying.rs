@@ -2,7 +2,7 @@
 
 use drover_integration_tests::process::Signal;
 use drover_integration_tests::servers::gaussdb::Database;
-use drover_integration_tests::{Daemon, Drover};
+use drover_integration_tests::{Daemon, Drover, job};
 use serde_json::json;
 
 use super::{assert_copied, copy, copy_job};
@@ -110,4 +110,14 @@ fn a_table_is_not_emptied_to_be_copied_into_itself() {
         Drover::default().run(&job).failed_with(&["source"]);
         assert_eq!(database.sql("select count(*) from s"), "3000");
     }
+}
+
+#[test]
+fn a_job_file_cannot_cut_over_from_opengauss_without_a_comparison() {
+    let end = |name: &str, url: &str| json!({"name": name, "parameter": {"username": "app", "connection": [{"jdbcUrl": url}]}});
+    let mut reader = end("databasereader", "opengauss://127.0.0.1/old");
+    reader["parameter"]["follow"] = json!("cutover");
+    let (user, cutover) =
+        (Drover::default(), job(reader, end("databasewriter", "postgresql://127.0.0.1/new"), json!({})));
+    user.call(&["check", "--offline", user.save(&cutover)]).failed_with(&["may lack changes", "verifiedCutover"]);
 }

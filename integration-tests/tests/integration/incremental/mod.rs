@@ -308,7 +308,7 @@ fn a_column_that_cannot_carry_a_watermark_is_refused_before_pre_sql() {
 fn a_cluster_runs_one_watermarks_jobs_in_turn_and_keeps_it_past_its_jobs_and_its_leader() {
     let sync = Sync::on(json!({"column": "id", "name": "orders"}));
     sync.source.sql("insert into t select generate_series(1, 50)");
-    let mut cluster = Cluster::start_with(1, &["--keep-jobs", "1s", "--lease-ttl", "3s"]);
+    let mut cluster = Cluster::start_with(1, &["--keep-jobs", "1s", "--keep-history", "1s", "--lease-ttl", "3s"]);
     let jobs = [cluster.submit(&sync.job), cluster.submit(&sync.job), cluster.submit(&sync.job)];
     cluster.call(&["watermark", "reset", "orders"]).failed_with(&["no watermark"]);
     cluster.call(&["watermark", "set", "orders", "7"]).failed_with(&["is using the watermark"]);

@@ -1,8 +1,9 @@
 //! The end of a migration.
 
-use drover_integration_tests::servers::postgres::{Postgres, Release};
+use drover_integration_tests::Daemon;
+use drover_integration_tests::servers::postgres::{PASSWORD, Postgres, Release};
 
-use super::super::assert_same;
+use super::super::{assert_same, path_with_pg_dump};
 use super::{BANK, LOGICAL, ONE_TABLE, OpenTransaction, Pair, logical};
 
 const SHOP: &str = "
@@ -103,4 +104,21 @@ fn a_cutover_names_what_the_schema_has_gained_until_the_target_has_it_too() {
     pair.target.sql(changes);
     pair.run(&["--cutover"]).succeeded();
     assert_same(&pair.source, &pair.target);
+}
+
+#[test]
+fn a_sync_file_that_follows_is_cut_over_by_migrate() {
+    let pair = Pair::with(ONE_TABLE);
+    let (source, target) = (pair.source.url(), pair.target.url());
+    let file = serde_json::json!({"source": source, "target": target, "tables": {"t": {"mode": "follow"}}});
+    let mut run = pair.user.command(&["run", pair.user.save(&file), "--resume"]);
+    run.env("PGPASSWORD", PASSWORD).env("PATH", path_with_pg_dump());
+    let mut follower = Daemon::start(&mut run, &pair.user.home.join("follow.log"));
+    pair.wait_until_equal(&mut follower);
+    pair.write(&["update t set v = 'changed' where id = 1"]);
+    pair.wait_until_equal(&mut follower);
+    drop(follower);
+    pair.write(&["delete from t where id = 2"]);
+    pair.run(&["--cutover", "--include", "t"]).succeeded();
+    pair.assert_equal();
 }
