@@ -73,9 +73,18 @@ pub enum Redefinition {
         parents: Vec<(String, Vec<String>)>,
     },
     /// It replaces the column of its name, if there is one.
-    Column { table: String, place: usize, column: LoggedColumn },
-    DroppedTable { table: String },
-    DroppedColumn { table: String, column: String },
+    Column {
+        table: String,
+        place: usize,
+        column: LoggedColumn,
+    },
+    DroppedTable {
+        table: String,
+    },
+    DroppedColumn {
+        table: String,
+        column: String,
+    },
 }
 
 impl Definitions {

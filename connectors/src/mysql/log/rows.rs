@@ -55,7 +55,9 @@ impl RowFormat {
 }
 
 fn changed_unseen(how: String) -> Error {
-    Error::user(format!("{how}, so it was changed by a statement that is not in the log. Copy the tables again: use --release, and then --overwrite"))
+    Error::user(format!(
+        "{how}, so it was changed by a statement that is not in the log. Copy the tables again: use --release, and then --overwrite"
+    ))
 }
 
 fn not_whole(setting: &str) -> Error {

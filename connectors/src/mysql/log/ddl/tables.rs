@@ -240,7 +240,11 @@ fn dropped_column(mut item: Words) -> Option<String> {
     item.name().filter(|_| is_column)
 }
 
-fn drop_column(table: &str, definition: &mut Definition, name: &str) -> Result<Option<(Redefinition, Alteration)>, Stop> {
+fn drop_column(
+    table: &str,
+    definition: &mut Definition,
+    name: &str,
+) -> Result<Option<(Redefinition, Alteration)>, Stop> {
     let Some(column) = definition.column(name).map(|column| column.name.clone()) else { return Ok(None) };
     if definition.key.contains(&column) {
         return Err(Stop::ChangesRows("drops a column of the key by which rows are found"));
