@@ -27,7 +27,8 @@ def make() -> None:
     ]
     save("plain.xlsx", table)
     save("mac.xlsx", table, is_mac=True)
-    save("titled.xlsx", [[None, *row] for row in [["Sales"], ["Made by", "Ann"], [], *table]])
+    titled: list[list[object]] = [["Sales"], ["Made by", "Ann"], [], *table]
+    save("titled.xlsx", [[None, *row] for row in titled])
     save("two.xlsx", [["a"], [1]], [["b"], [2]])
     save("broken.xlsx", [["id", "value"], [1, "#N/A"], [2, "=1+1"], [3, 4]])
 
@@ -38,4 +39,7 @@ def show(name: str) -> None:
 
 
 if __name__ == "__main__":
-    {"make": make, "show": show}[sys.argv[1]](*sys.argv[2:])
+    if sys.argv[1] == "make":
+        make()
+    else:
+        show(sys.argv[2])
