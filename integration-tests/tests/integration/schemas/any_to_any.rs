@@ -79,7 +79,8 @@ fn gaussdb_is_migrated_to_and_from_mysql() {
         "create table t (id int auto_increment primary key, mail varchar(3) unique, n int, twice int as (n * 2) stored,
            changed datetime on update current_timestamp); insert into t (mail, n) values ('名字@', 1)",
     );
-    for gauss in gaussdb::Database::each("") {
+    // Only an administrator may make the trigger's function in the schema public.
+    for gauss in gaussdb::Database::each("").map(|gauss| gauss.as_user(gaussdb::ADMINISTRATOR)) {
         assert_has(&leftovers(&url(&source), &gauss.url(), &[]), &["ignoring case in the application's queries"]);
         gauss.sql("update t set n = 2; insert into t (mail, n) values ('a', 5)");
         assert_eq!(gauss.sql("select id, twice, changed is null from t order by id"), "1|4|f\n2|10|t");

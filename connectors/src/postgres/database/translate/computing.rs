@@ -77,6 +77,12 @@ impl Computing {
         let body = literal(&format!("DECLARE changed boolean;\n{}\nRETURN NEW;\nEND", body.join("\n")));
         let mut statements =
             vec![format!("CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS {body}")];
+        if server.dialect == Dialect::Gauss {
+            // openGauss would log in to itself to keep a copy of the function's text, and may be refused.
+            let skip = "SELECT set_config(name, 'skip_insert_gs_source', true) FROM pg_settings \
+                        WHERE name = 'behavior_compat_options'";
+            statements.insert(0, skip.to_owned());
+        }
         let events = if self.assignments.is_empty() { "UPDATE" } else { "INSERT OR UPDATE" };
         for relation in relations {
             // Triggers run in the order of their names.
