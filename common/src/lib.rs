@@ -9,6 +9,7 @@ pub mod job;
 pub mod listener;
 pub mod location;
 pub mod pacer;
+mod pattern;
 pub mod retry;
 pub mod seal;
 pub mod secret;
@@ -19,4 +20,5 @@ pub mod work;
 
 pub use error::{Error, ErrorKind, Result};
 pub use job::{Job, Params};
+pub use pattern::pattern;
 pub use secret::Secret;

@@ -1,6 +1,7 @@
 //! A job's source, transformers and sink, put together. This is all that coordinators and workers see.
 
 use async_trait::async_trait;
+use drover_common::checkpoint::CheckpointClaim;
 use drover_common::footprint::Footprint;
 use drover_common::job::{Findings, Settings};
 use drover_common::work::Split;
@@ -12,7 +13,7 @@ use tokio::sync::OnceCell;
 use crate::assembly::{Parts, assemble};
 use crate::end::Destination;
 use crate::follow::Follower;
-use crate::incremental::{Claim, Incremental, Watermark};
+use crate::incremental::{Incremental, Watermark};
 use crate::locate::{Located, Outline};
 use crate::sync::{self, SyncJob};
 use crate::transform::Transformers;
@@ -100,7 +101,7 @@ impl Route {
     }
 
     /// `None` unless the job, or one of its tables, is incremental.
-    pub fn watermark_claim(&self) -> Option<&Claim> {
+    pub fn watermark_claim(&self) -> Option<&CheckpointClaim> {
         self.incremental.as_ref().map(Incremental::claim).or_else(|| self.sync.as_ref()?.claim())
     }
 

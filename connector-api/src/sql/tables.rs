@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use drover_common::Params;
+use drover_common::{Params, pattern};
 use regex::Regex;
 
 use super::tokens::Syntax;
@@ -12,10 +12,6 @@ const MAX_TABLES: usize = 100_000;
 
 /// A name, bare or quoted in any style. Unicode's own classes would take milliseconds to compile.
 const NAME: &str = r#"(?:[0-9]*[A-Za-z_[:^ascii:]][[:word:]$#[:^ascii:]]*|"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\])"#;
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
-}
 
 static RANGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^(.*)\[([0-9]+)-([0-9]+)\](.*)$"));
 

@@ -3,17 +3,13 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::FileAccess;
 use regex::Regex;
 
 /// It holds no login, so it may be printed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address(pub String);
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
-}
 
 impl Address {
     pub fn parse(url: &str, files: &FileAccess) -> Result<Self> {

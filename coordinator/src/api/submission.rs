@@ -15,7 +15,6 @@ use tonic::Status;
 use tracing::field::Empty;
 
 use super::{invalid, status};
-use crate::leader::watermarks;
 use crate::scheduler::records::{Identity, Limits, Origin, Sealed};
 use crate::scheduler::{Scheduler, Submission};
 use crate::source::JobSource;
@@ -128,7 +127,7 @@ impl Prepared {
         )?;
         job.settings.override_verify(VerifyMode::try_from(source.verify).unwrap_or_default());
         let route = Route::new(&job, config.connectors, config.unchecked_files())?;
-        let checkpoint = watermarks::claim(&route);
+        let checkpoint = route.watermark_claim().cloned();
         warnings.extend(route.warnings);
         let seal = |job: &Job| config.key.seal(&serde_json::to_string(job).map_err(Error::internal)?);
         let sealed = seal(&job)?;

@@ -29,8 +29,8 @@ impl Leader {
         Ok(id)
     }
 
-    /// All that is to be stored before the schedules, in an order of which any prefix is valid. A job's end comes after its alert and its
-    /// place in the history, so the next leader has either both, or the job to end again.
+    /// All that is to be stored before the schedules, in an order of which any prefix is valid. A job's end comes after
+    /// its alert and its place in the history, so the next leader has either both, or the job to end again.
     pub(super) fn writes(&mut self, changes: Vec<Change>, config: &Config, now: Timestamp) -> Result<Vec<Write>> {
         for change in changes.iter().filter(|_| !config.policy.single_run) {
             if let Change::Job(record) = change

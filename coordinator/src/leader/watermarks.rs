@@ -2,17 +2,11 @@
 
 use drover_common::Result;
 use drover_common::checkpoint::tracking::Tracked;
-use drover_common::checkpoint::{Checkpoint, CheckpointClaim, StartingPoint};
+use drover_common::checkpoint::{Checkpoint, StartingPoint};
 use drover_connector_api::Plan;
 use drover_engine::Checked;
 use drover_engine::Route;
 use drover_engine::incremental::Watermark;
-
-/// `None` unless the job is incremental.
-pub fn claim(route: &Route) -> Option<CheckpointClaim> {
-    let claim = route.watermark_claim()?;
-    Some(CheckpointClaim { name: claim.name.clone(), is_read_only: claim.test })
-}
 
 /// Fails if the checkpoint holds no watermark.
 pub fn read(start: &StartingPoint) -> Result<Watermark> {

@@ -29,9 +29,7 @@ pub struct Submission {
 impl Scheduler {
     pub fn submit(&mut self, submission: Submission, now: Timestamp) -> Result<JobId> {
         let Submission { id, identity, definition, limits, warnings, .. } = submission;
-        if identity.request_id.is_some()
-            && let Some(first) = self.records().find(|job| job.identity.request_id == identity.request_id)
-        {
+        if let Some(first) = identity.request_id.as_deref().and_then(|request_id| self.job_of_request(request_id)) {
             if first.identity.fingerprint != identity.fingerprint {
                 return Err(Error::user(format!("this request id belongs to a different job, {}", first.id)));
             }

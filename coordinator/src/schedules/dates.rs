@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use drover_common::job::is_secret;
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use jiff::{Span, ToSpan, ZonedDateTime};
 use regex::{Captures, Regex};
 
@@ -33,10 +33,6 @@ static EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 static OFFSET: LazyLock<Regex> = LazyLock::new(|| pattern(r"[-+][^-+]+"));
-
-fn pattern(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is a constant")
-}
 
 /// The dates that a job uses, as it writes them.
 pub fn dates_in(source: &JobSource, time: &ZonedDateTime) -> Result<Vec<String>> {

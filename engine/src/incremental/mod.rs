@@ -23,6 +23,7 @@ mod witnesses;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use drover_common::checkpoint::CheckpointClaim;
 use drover_common::footprint::Increment;
 use drover_common::job::{Findings, Verify};
 use drover_common::work::Split;
@@ -34,7 +35,7 @@ use drover_connector_api::{
 
 use self::continuity::CreatedTarget;
 pub(crate) use self::one_table::TableRun;
-pub use self::options::{Claim, is_name};
+pub use self::options::is_name;
 use self::options::{Options, derived_name};
 pub(crate) use self::options::{TARGET_KEYS, spelling};
 use self::relation::Relation;
@@ -104,13 +105,13 @@ impl Incremental {
         for sql in options.key.iter_mut().chain([&mut options.column]) {
             *sql = keys.syntax.bare(sql);
         }
-        options.claim.test |= job.settings.dry_run;
+        options.claim.is_read_only |= job.settings.dry_run;
         let (database, created_target) = (read.access.database, CreatedTarget::of(job, reader, connectors));
         let incremental = Self(Arc::new(Shared { source, options, database, cursors, relations, created_target }));
         (Box::new(incremental.clone()), Some(incremental))
     }
 
-    pub fn claim(&self) -> &Claim {
+    pub fn claim(&self) -> &CheckpointClaim {
         &self.0.options.claim
     }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use drover_common::checkpoint::CheckpointClaim;
 use drover_common::job::Plugin;
 use drover_common::{Job, Params};
 use drover_connector_api::database::cursor::is_value;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(600);
@@ -29,17 +29,9 @@ pub const TARGET_KEYS: [&str; 12] = [
     "bucket",
 ];
 
-/// The watermark that a job runs from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
-    pub name: String,
-    /// The run leaves the watermark as it is.
-    pub test: bool,
-}
-
 #[derive(Debug)]
 pub struct Options {
-    pub claim: Claim,
+    pub claim: CheckpointClaim,
     /// Whether the job gives the watermark its name.
     pub is_named: bool,
     /// Whether each run looks for rows that have appeared below the watermark, or without a value.
@@ -68,7 +60,7 @@ impl Options {
         }
         let is_test = params.choice("mode", &[("test", true), ("prod", false)]).unwrap_or(false);
         Self {
-            claim: Claim { name, test: is_test },
+            claim: CheckpointClaim { name, is_read_only: is_test },
             is_named: params.text("name").is_some(),
             looks_back: params.flag("lookBack").unwrap_or(true),
             has_moved: params.flag("moved").unwrap_or(false),

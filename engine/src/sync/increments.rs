@@ -1,5 +1,6 @@
 //! The incremental tables of a job. They share one watermark, in which each has a position.
 
+use drover_common::checkpoint::CheckpointClaim;
 use drover_common::footprint::digest;
 use drover_common::job::sync::{Mask, Mode, SyncTables};
 use drover_common::{Error, Job, Result};
@@ -12,19 +13,19 @@ use super::reading::ReadTable;
 use super::survey::Pair;
 use super::{Shared, SyncJob};
 use crate::Checked;
-use crate::incremental::{Claim, Incremental, TableRun, Watermark, is_name};
+use crate::incremental::{Incremental, TableRun, Watermark, is_name};
 
 /// Without a stated name, a watermark is found by what it tracks, and this is only what a new one is called.
-pub fn claim(job: &Job, tables: &SyncTables) -> Result<Claim> {
+pub fn claim(job: &Job, tables: &SyncTables) -> Result<CheckpointClaim> {
     let name = tables.watermark.clone().unwrap_or_else(|| format!("sync-{:.12}", job.fingerprint()));
     match is_name(&name) {
-        true => Ok(Claim { name, test: job.settings.dry_run }),
+        true => Ok(CheckpointClaim { name, is_read_only: job.settings.dry_run }),
         false => Err(Error::user("watermark: takes up to 128 letters, digits, dots, - and _")),
     }
 }
 
 impl SyncJob {
-    pub(crate) fn claim(&self) -> Option<&Claim> {
+    pub(crate) fn claim(&self) -> Option<&CheckpointClaim> {
         self.0.claim.as_ref()
     }
 

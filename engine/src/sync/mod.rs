@@ -26,6 +26,7 @@ mod widening;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use drover_common::checkpoint::CheckpointClaim;
 use drover_common::job::sync::{Mask, Mode, SyncTables};
 use drover_common::job::{Findings, Verify};
 use drover_common::{Error, Job, Result};
@@ -40,7 +41,6 @@ use self::reading::ReadTable;
 use self::survey::Pair;
 use crate::assembly::Parts;
 use crate::end::Destination;
-use crate::incremental::Claim;
 use crate::mask::Hasher;
 use crate::verify::{Verifier, Written};
 
@@ -58,7 +58,7 @@ struct Shared {
     verify: Verify,
     channels: u32,
     /// If any table is incremental.
-    claim: Option<Claim>,
+    claim: Option<CheckpointClaim>,
     choices: OnceCell<Vec<Choice>>,
     read_tables: OnceCell<Vec<ReadTable>>,
     names: OnceCell<Names>,

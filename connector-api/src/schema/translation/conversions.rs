@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use drover_common::pattern;
 use regex::Regex;
 
 use super::value::{Case, TextRules};
@@ -21,10 +22,6 @@ pub fn number(text: &str) -> Option<Value> {
     };
     let sql = if text.starts_with('-') { format!("({text})") } else { text.to_owned() };
     Some(Value { constant: Some(text.to_owned()), ..Value::new(sql, kind) })
-}
-
-pub fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
 }
 
 /// The kind of which a text is the usual spelling.

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use drover_common::pattern;
 use regex::Regex;
 use sqlparser::ast::BinaryOperator;
 
-use super::conversions::{Comparison, pattern};
+use super::conversions::Comparison;
 use super::value::Case;
 use super::walk::Walk;
 use super::{Function, Kind, Outcome, Step, Value};

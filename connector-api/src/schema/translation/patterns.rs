@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
+use drover_common::pattern;
 use regex::Regex;
-
-use super::conversions::pattern;
 
 /// `None` if it uses anything on which they differ. Otherwise the same, with `any` for each `.` and `end` for each `$`.
 pub fn common_pattern(written: &str, any: &str, end: &str) -> Option<String> {

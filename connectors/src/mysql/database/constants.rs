@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
+use drover_common::pattern;
 use drover_connector_api::convert::Number;
 use drover_connector_api::schema::{DefaultValue, Type};
 use regex::Regex;
 
-use super::shown::pattern;
 use super::{ColumnDefinition, ExactDefault};
 
 /// The texts in `'a','b''s'`.

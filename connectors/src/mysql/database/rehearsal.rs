@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::database::{Access, Script};
 use drover_connector_api::sql::unquote;
 
 use super::adapt::SEQUENCE_CALL;
-use super::shown::{ForeignKey, pattern};
+use super::shown::ForeignKey;
 use super::stages::{NewTable, Schema, add_foreign_key};
 use super::{connect_to, listing, programs, value};
 use crate::mysql::quote;

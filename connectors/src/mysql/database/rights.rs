@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::migration::Patterns;
 use drover_connector_api::sql::unquote;
 use regex::Regex;
 
-use super::shown::{NAME, pattern};
+use super::shown::NAME;
 use super::{Catalog, Shown, rows, value};
 use crate::mysql::quote;
 use crate::mysql::server::Connection;

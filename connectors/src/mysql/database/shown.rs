@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::sql::unquote;
 use regex::{Captures, Regex};
 
@@ -62,10 +62,6 @@ impl Unquoted {
         let replace = |found: &Captures| if found.get(1).is_some() { with(found) } else { found[0].to_owned() };
         self.0.replace_all(sql, replace).into_owned()
     }
-}
-
-pub(super) fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
 }
 
 impl ForeignKey {

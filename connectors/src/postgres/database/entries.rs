@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use drover_common::pattern;
 use regex::Regex;
 
 /// The settings that a script changes between objects, as they are when a step begins.
@@ -39,10 +40,6 @@ pub struct Parsed {
     /// The statements before the first entry.
     pub preamble: Vec<String>,
     pub entries: Vec<Entry>,
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
 }
 
 pub fn parse(script: &str) -> Parsed {

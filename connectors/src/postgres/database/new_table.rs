@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use drover_common::Result;
+use drover_common::{Result, pattern};
 use drover_connector_api::database::Probe;
 use drover_connector_api::migration::NewTable;
 use drover_connector_api::schema::Column;
@@ -63,10 +63,6 @@ impl KnownTypes {
         self.answers.insert(unsized_type, is_there);
         Ok(is_there)
     }
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
 }
 
 /// In some of GaussDB's modes a length counts bytes, where the source's counts characters.

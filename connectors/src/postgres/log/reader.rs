@@ -25,7 +25,7 @@ use crate::postgres::net::Connection;
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const PAUSES_PER_LOOK: u32 = 50;
 /// A new table often gets its primary key a moment later.
-const GRACE_FOR_NEW_TABLES: Duration = Duration::from_secs(60);
+pub const GRACE_FOR_NEW_TABLES: Duration = Duration::from_secs(60);
 
 pub struct Reader {
     site: Arc<Site>,

@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
-use drover_common::Result;
+use drover_common::{Result, pattern};
 use drover_connector_api::migration::Losses;
 use drover_connector_api::schema::{Partitioning, PartitioningKind, TableSchema};
 use drover_connector_api::sql::unquote;
 use jiff::Timestamp;
 use regex::Regex;
 
-use crate::mysql::database::shown::{NAME, TEXT, Unquoted, pattern};
+use crate::mysql::database::shown::{NAME, TEXT, Unquoted};
 use crate::mysql::database::{Catalog, Row, TableDefinition, constants, rows};
 use crate::mysql::quote;
 

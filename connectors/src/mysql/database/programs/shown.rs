@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::sql::{Syntax, Token};
 use regex::Regex;
 
 use super::{Kind, Listed, Program};
-use crate::mysql::database::shown::{Unquoted, pattern};
+use crate::mysql::database::shown::Unquoted;
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
 use crate::mysql::wire::optional;

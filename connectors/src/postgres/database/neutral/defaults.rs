@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use drover_common::Result;
+use drover_common::{Result, pattern};
 use drover_connector_api::migration::Losses;
 use drover_connector_api::schema::{DefaultValue, Sequence, Type};
 use regex::Regex;
@@ -20,10 +20,6 @@ pub struct Constant {
     /// Bytes are in hexadecimal, and instants in UTC.
     text: String,
     pub findings: Findings,
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
 }
 
 fn is_constant(column: &&Attribute) -> bool {

@@ -1,7 +1,7 @@
 //! Reads a slot of openGauss from a position on.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Buf;
@@ -16,15 +16,13 @@ use crate::postgres::log::decoder::Caster;
 use crate::postgres::log::finale;
 use crate::postgres::log::pgoutput::{self, Message, malformed};
 use crate::postgres::log::position::{Lsn, Position};
+use crate::postgres::log::reader::GRACE_FOR_NEW_TABLES;
 use crate::postgres::log::resync::refuse_changed;
 use crate::postgres::log::routing::{Fit, Router};
 use crate::postgres::log::site::Site;
 use crate::postgres::log::slot::START_OVER;
 use crate::postgres::log::stream::{Frame, Stream};
 use crate::postgres::net::Connection;
-
-/// A new table often gets its primary key a moment later.
-const GRACE_FOR_NEW_TABLES: Duration = Duration::from_secs(60);
 
 pub struct Reader {
     site: Arc<Site>,
