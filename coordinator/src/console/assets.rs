@@ -17,7 +17,7 @@ const FILES: &[(&str, &str)] = embedded![
     "job/split_map.js", "job/status.js",
     "style/base.css", "style/job.css", "style/parts.css", "style/wizard.css",
     "wizard/channels.js", "wizard/draft.js", "wizard/ends.js", "wizard/fit.js", "wizard/mapping.js", "wizard/page.js",
-    "wizard/review.js", "wizard/storage.js", "wizard/submission.js", "wizard/variables.js",
+    "wizard/review.js", "wizard/storage.js", "wizard/submission.js", "wizard/variables.js", "wizard/chinese.js",
 ];
 
 pub fn router() -> Router {

@@ -1,8 +1,11 @@
 // Words, numbers and times in the user's language.
 
 import { CHINESE } from "./chinese.js";
+import { WIZARD_CHINESE } from "./wizard/chinese.js";
 
-/** @typedef {keyof typeof CHINESE} Phrase */
+const TRANSLATIONS = { ...WIZARD_CHINESE, ...CHINESE };
+
+/** @typedef {keyof typeof TRANSLATIONS} Phrase */
 
 const LANGUAGE = "drover.language";
 
@@ -31,7 +34,7 @@ function formatsOf(locale) {
  * @param {...string} values for `{0}`, `{1}` and so on
  */
 export function t(phrase, ...values) {
-  return (language === "en" ? phrase : CHINESE[phrase]).replace(/\{(\d)\}/g, (_, place) => values[place]);
+  return (language === "en" ? phrase : TRANSLATIONS[phrase]).replace(/\{(\d)\}/g, (_, place) => values[place]);
 }
 
 /** @param {number} number */

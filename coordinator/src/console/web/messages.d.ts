@@ -1,11 +1,12 @@
 // The messages of drover.v1, as the console's API spells them. See proto/drover/v1 for what they mean.
 
-type Counted<Name extends string> = Record<Name, number>;
-type Texts<Name extends string> = Record<Name, string>;
+import type { WizardCalls } from "./wizard/messages.js";
+
+export type Counted<Name extends string> = Record<Name, number>;
+export type Texts<Name extends string> = Record<Name, string>;
 
 export type JobState = `JOB_STATE_${"QUEUED" | "RUNNING" | "STOPPING" | "SUCCEEDED" | "FAILED" | "CANCELLED"}`;
 export type SplitState = `SPLIT_STATE_${"WAITING" | "RUNNING" | "COMMITTING" | "SETTLING" | "DONE" | "UNKNOWN"}`;
-export type Doubt = `FIT_${"NARROWER" | "SHORTER" | "PARSED" | "ROUNDED" | "INEXACT" | "ZONED" | "IMPOSSIBLE"}`;
 
 export type Counts = Counted<"rowsRead" | "rowsWritten" | "rowsDirty" | "rowsFiltered" | "bytes"> &
   Counted<"sourceMicros" | "targetMicros" | "throttleMicros"> & {
@@ -61,23 +62,13 @@ export type Reading = Counted<"unixMillis" | "rows" | "bytes">;
 export type Worker = Texts<"workerId" | "name"> & Counted<"slots" | "running"> & { draining: boolean };
 export type DirtyRow = Texts<"split" | "reason"> & { column: string | null; row: (string | null)[] };
 
-export type Database = { datasource: string } | Texts<"system" | "jdbcUrl" | "username" | "password">;
-export type TableColumn = Texts<"name" | "sql" | "type"> & { required: boolean; generated: boolean };
-export type Mapping = Texts<"target" | "source"> & { constant: boolean };
-export type ColumnPair = Texts<"source" | "sourceType" | "target" | "targetType" | "problem"> & {
-  fit: Doubt | "FIT_EXACT" | "FIT_UNSPECIFIED";
-};
-export type Excerpt = { first: string[]; total: number };
-
-type OfJob = { jobId: string };
+export type OfJob = { jobId: string };
 type Paged = { pageToken: string; pageSize?: number };
 type Page = { nextPageToken: string };
-type JobText = { jobText: string; params: Record<string, string> };
-type Nothing = Record<string, never>;
+export type Nothing = Record<string, never>;
 
 /** Each call's request and reply. */
-export interface Calls {
-  SubmitJob: [JobText & Texts<"name" | "requestId">, OfJob];
+export interface Calls extends WizardCalls {
   GetJob: [OfJob, Job];
   ListJobs: [
     Paged & Texts<"name" | "table" | "schedule" | "since" | "until"> & { state: number },
@@ -86,7 +77,6 @@ export interface Calls {
   RerunJob: [OfJob & { requestId: string }, OfJob];
   GetJobText: [OfJob, { text: string; params: Record<string, string> }];
   GetAccess: [Nothing, { isReadOnly: boolean }];
-  AddSchedule: [JobText & Texts<"name" | "cron" | "zone">, Schedule];
   ListSchedules: [Nothing, { schedules: Schedule[] }];
   PauseSchedule: [{ name: string }, Schedule];
   ResumeSchedule: [{ name: string }, Schedule];
@@ -102,24 +92,4 @@ export interface Calls {
   ListWorkers: [Nothing, { workers: Worker[] }];
   GetSplitMap: [OfJob, { cells: SplitCell[]; workers: string[] }];
   GetThroughput: [OfJob, { readings: Reading[] }];
-  ListDatasources: [
-    Nothing,
-    { datasources: Texts<"name" | "system">[]; systems: Texts<"name" | "title" | "exampleUrl">[] },
-  ];
-  ListTables: [{ database: Database }, { tables: string[] }];
-  DescribeTable: [{ database: Database; table: string }, { columns: TableColumn[]; splitKey: string }];
-  PreviewRows: [
-    { database: Database; table: string; filter: string },
-    { columns: string[]; rows: { values: { text: string | null }[] }[] },
-  ];
-  MatchColumns: [
-    { source: Database; target: Database; mappings: Mapping[] } & Texts<"sourceTable" | "targetTable">,
-    { pairs: ColumnPair[] },
-  ];
-  CheckJob: [
-    JobText,
-    Texts<"reader" | "writer"> &
-      Counted<"channels" | "estimatedRows"> &
-      Record<"before" | "splits" | "after" | "notes", Excerpt> & { warnings: string[]; columns: ColumnPair[] },
-  ];
 }

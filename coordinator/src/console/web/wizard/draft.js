@@ -1,6 +1,6 @@
 // What the user has chosen so far, and the job that it makes.
 
-/** @import {Database, Mapping} from "../messages.js" */
+/** @import {Database, Mapping} from "./messages.js" */
 import { Lookup } from "../api.js";
 
 export const known = new Lookup("ListDatasources");
@@ -64,7 +64,7 @@ export class End {
 
 /**
  * What fills one target column. `choice` is empty for nothing, `constant`, `expression`, or `column:SQL`.
- * @typedef {{target: import("../messages.js").TableColumn, choice: string, text: string}} Filling
+ * @typedef {{target: import("./messages.js").TableColumn, choice: string, text: string}} Filling
  */
 
 export class Draft {

@@ -1,6 +1,6 @@
 // What it means when a source's type differs from its target's.
 
-/** @import {ColumnPair, Doubt} from "../messages.js" */
+/** @import {ColumnPair, Doubt} from "./messages.js" */
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { icon } from "../parts.js";

@@ -1,7 +1,7 @@
 // Step 2: what fills each of the target's columns.
 
 /** @import {Draft, Filling} from "./draft.js" */
-/** @import {ColumnPair, TableColumn} from "../messages.js" */
+/** @import {ColumnPair, TableColumn} from "./messages.js" */
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { button, card, icon, input, notice, select, table } from "../parts.js";

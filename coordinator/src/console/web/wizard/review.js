@@ -1,7 +1,7 @@
 // The last step: the job as text, and what a check against its servers found.
 
 /** @import {Draft} from "./draft.js" */
-/** @import {Calls, Excerpt} from "../messages.js" */
+/** @import {Excerpt, WizardCalls} from "./messages.js" */
 import { h } from "../dom.js";
 import { short, t, whole } from "../language.js";
 import { button, card, field, figure, input, notice, table } from "../parts.js";
@@ -146,7 +146,7 @@ function statementsIn(text) {
 }
 
 /**
- * @param {Calls["CheckJob"][1]} found
+ * @param {WizardCalls["CheckJob"][1]} found
  * @param {string} text
  */
 function report({ warnings, columns, channels, estimatedRows, before, splits, after, notes }, text) {
