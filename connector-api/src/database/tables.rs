@@ -1,5 +1,7 @@
 //! What a job of many tables asks of a database: it lists, describes and alters them in a few queries for all.
 
+use std::collections::HashMap;
+
 use async_trait::async_trait;
 use drover_common::Result;
 
@@ -14,6 +16,11 @@ pub trait TableCatalog: Send + Sync {
 
     /// One for each of the tables.
     async fn describe(&self, probe: &mut Probe<'_>, tables: &[&ListedTable]) -> Result<Vec<Description>>;
+
+    /// Fails if the user may read only some columns of a table, and `describe` leaves out the others.
+    async fn refuse_hidden_columns(&self, _probe: &mut Probe<'_>, _tables: &[&ListedTable]) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether a column of this system takes values that another does not, though their neutral types are the same.
     fn outgrows(&self, _source: &Column, _target: &Column) -> bool {
@@ -40,6 +47,8 @@ pub struct Listing {
     pub current_schema: Option<String>,
     pub schemas: Vec<String>,
     pub tables: Vec<ListedTable>,
+    /// By a table's id: the ids of those that show its rows as their own, since it is their partition or heir.
+    pub parents: HashMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -102,7 +102,30 @@ fn in_database(target: &TargetDatabase, listing: &Listing, choices: &[Choice]) -
             listed: None,
         });
     }
+    refuse_nested_targets(listing, choices, &names.targets)?;
     Ok(names)
+}
+
+/// The outer table would show the inner one's rows twice, or its overwrite would delete them.
+fn refuse_nested_targets(listing: &Listing, choices: &[Choice], targets: &[TargetName]) -> Result<()> {
+    let by_id: HashMap<&String, &TargetName> =
+        targets.iter().filter_map(|target| Some((&target.listed.as_ref()?.id, target))).collect();
+    let parents = |id: &String| listing.parents.get(id).into_iter().flatten();
+    for (choice, target) in choices.iter().zip(targets) {
+        let mut above: Vec<&String> = target.listed.iter().flat_map(|table| parents(&table.id)).collect();
+        while let Some(id) = above.pop() {
+            if let Some(outer) = by_id.get(id) {
+                let (inner, outer) = (&target.shown, &outer.shown);
+                let problem = format!(
+                    "in the target, {outer} shows the rows of {inner} too, so they would come twice. Skip one of the \
+                     two, or use `drover migrate`"
+                );
+                return Err(Error::user(problem).context(&choice.place));
+            }
+            above.extend(parents(id));
+        }
+    }
+    Ok(())
 }
 
 fn refuse_shared_targets(choices: &[Choice], targets: &[TargetName]) -> Result<()> {

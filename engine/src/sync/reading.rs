@@ -137,7 +137,10 @@ async fn describe(source: &Access, choices: &[Choice]) -> Result<(Vec<Descriptio
     let listed: Vec<&ListedTable> = choices.iter().filter_map(|choice| choice.listed.as_ref()).collect();
     let mut found = Vec::new();
     if let Some(catalog) = source.connector.table_catalog {
-        found = catalog.describe(&mut Probe::new(&mut source.session(&[])?, 0), &listed).await?;
+        let mut session = source.session(&[])?;
+        let mut probe = Probe::new(&mut session, 0);
+        found = catalog.describe(&mut probe, &listed).await?;
+        catalog.refuse_hidden_columns(&mut probe, &listed).await?;
     }
     let mut found = found.into_iter();
     let description = |choice: &Choice| choice.listed.as_ref().and_then(|_| found.next()).unwrap_or_default();

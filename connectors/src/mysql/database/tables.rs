@@ -92,6 +92,17 @@ impl TableCatalog for Mysql {
         tables.iter().map(described).collect()
     }
 
+    async fn refuse_hidden_columns(&self, probe: &mut Probe<'_>, tables: &[&ListedTable]) -> Result<()> {
+        const TABLES_PER_QUERY: usize = 100;
+        let all_of = |table: &&ListedTable| format!("SELECT 1 FROM (SELECT * FROM {} LIMIT 0) t", quote::name(&table.name));
+        for tables in tables.chunks(TABLES_PER_QUERY) {
+            let sql = tables.iter().map(all_of).collect::<Vec<_>>().join(" UNION ALL ");
+            let advice = "every column of a table must be readable, unless a `query` says which to copy";
+            probe.rows(sql).await.map_err(|error| error.context(advice))?;
+        }
+        Ok(())
+    }
+
     fn outgrows(&self, source: &Column, target: &Column) -> bool {
         let (source, target) = (source.declared.as_str(), target.declared.as_str());
         if target.starts_with("enum(") || target.starts_with("set(") {

@@ -34,7 +34,8 @@ impl TableCatalog for Dialect {
             "SELECT c.oid::text, nspname::text, relname::text, pg_table_is_visible(c.oid)::int, \
               (relkind NOT IN ('r', 'p') OR {is_bookkeeping} \
                OR c.oid IN (SELECT inhrelid FROM pg_inherits JOIN pg_class p ON p.oid = inhparent WHERE p.relkind = 'p') \
-               OR c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'))::int \
+               OR c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'))::int, \
+              array_to_string(ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid), ' ') \
             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence IN ('p', 'u') AND c.oid >= 16384 \
               AND (n.oid >= 16384 OR nspname = 'public')"
@@ -46,10 +47,13 @@ impl TableCatalog for Dialect {
             is_visible: is_visible == "1",
             is_derived: is_derived == "1",
         };
-        let tables = probe.rows(sql).await?.iter().map(cells).map(listed).collect();
+        let rows = probe.rows(sql).await?;
+        let tables = rows.iter().map(cells).map(listed).collect();
+        let with_parents = |[id, .., parents]: [String; 6]| (id, parents.split_whitespace().map(str::to_owned).collect());
+        let parents = rows.iter().map(cells).map(with_parents).collect();
         let current_schema = probe.value("SELECT current_schema()::text".to_owned()).await?;
         let schemas = probe.column("SELECT nspname::text FROM pg_namespace".to_owned()).await?;
-        Ok(Listing { current_schema: Some(current_schema.unwrap_or_default()), schemas, tables })
+        Ok(Listing { current_schema: Some(current_schema.unwrap_or_default()), schemas, tables, parents })
     }
 
     async fn describe(&self, probe: &mut Probe<'_>, tables: &[&ListedTable]) -> Result<Vec<Description>> {

@@ -1,9 +1,10 @@
 //! Runs that are killed or fail, and sources that change meanwhile.
 
 use drover_integration_tests::process::{Daemon, Signal};
+use drover_integration_tests::servers::mysql::{Flavor, PASSWORD};
 use drover_integration_tests::servers::postgres::{Database, Postgres};
 
-use super::Sync;
+use super::{Sync, mysql_url};
 
 const TABLES: &str =
     "create table a (id int primary key); create table b (id int primary key); create table c (id int);
@@ -72,4 +73,29 @@ fn all_tables_are_of_one_moment() {
     run.signal(Signal::CONT);
     assert!(run.wait_for_exit().success(), "{}", run.log());
     assert_eq!(target.sql("select count(*) from a, b, c, d"), "16");
+}
+
+#[test]
+fn targets_of_which_one_shows_the_rows_of_another_are_refused() {
+    let tables = "create table a (id int); create table b () inherits (a); create table c () inherits (b)";
+    let (source, target) = (Database::with(&format!("{tables}; insert into c values (1)")), Database::with(tables));
+    let sync = Sync::between(&source.url(), &target.url());
+    sync.run("tables: [a, c]").failed_with(&["a shows the rows of c too"]);
+    sync.run("tables: [c]").succeeded();
+    assert_eq!(target.sql("select count(*) from a"), "1");
+}
+
+#[test]
+fn a_mysql_account_that_sees_only_some_columns_must_name_them() {
+    for flavor in Flavor::ALL {
+        let source = flavor.with("create table t (id int, hidden int); insert into t values (1, 2)");
+        let (system, name) = (&flavor.shared().system, &source.name);
+        system.sql(&format!("create user some_columns identified by '{PASSWORD}'"));
+        system.sql(&format!("grant select (id) on {name}.t to some_columns"));
+        let (account, target) = (source.as_user("some_columns"), Database::with(""));
+        let sync = Sync::between(&mysql_url(&account), &target.url());
+        sync.run("tables: [t]").failed_with(&["every column of a table must be readable"]);
+        sync.run("tables: {t: {query: select id from t}}").succeeded();
+        assert_eq!(target.sql("table t"), "1");
+    }
 }
