@@ -75,6 +75,8 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// For a migration: a file of SQL with all that is not carried over.
     pub leftovers: String,
+    /// For a migration: the tables that it makes in place of any of those names, as SQL or as the names of folders.
+    pub made_tables: Vec<String>,
 }
 
 /// Keeps one point in time readable until it is dropped.
