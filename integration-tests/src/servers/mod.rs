@@ -13,3 +13,4 @@ pub mod otlp;
 pub mod pgbouncer;
 pub mod postgres;
 pub mod s3;
+pub mod sqlserver;
