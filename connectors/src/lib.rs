@@ -2,6 +2,7 @@
 
 mod dolphindb;
 mod files;
+pub mod http;
 mod mysql;
 mod oracle;
 mod panics;

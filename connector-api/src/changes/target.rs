@@ -2,6 +2,13 @@
 //!
 //! An attempt commits many batches, one after another. `Sink::resolve` gets the receipt of the last one that had
 //! permission, if that may not have been committed. It must also undo a later batch that was only prepared.
+//!
+//! A warehouse has no transaction over several tables. It hides each table's changes by itself, in a staging table or
+//! a prepared load, and its receipt lists them all. `commit` then shows them one after another, and `resolve` shows
+//! the rest and answers `Committed`. So no batch is applied twice, though a reader may see one table before another.
+//! Repeating a batch instead would be wrong: the log leaves unchanged values out, and the target has moved past them.
+
+use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_common::work::{Attempt, Receipt, Stage};
@@ -23,6 +30,11 @@ pub trait ChangeTarget: Send + Sync {
     /// The statements that make a column's counter give no number below `next`, and none that a row has.
     /// `table` is SQL, and `column` a name. They do nothing to a column without a counter.
     fn advance_counter(&self, table: &str, column: &str, next: i128) -> Vec<String>;
+
+    /// The least time from one batch to the next, for a target to which many small writes do harm.
+    fn batch_interval(&self) -> Option<Duration> {
+        None
+    }
 
     /// It is dropped after any error, and before any change of the schema. Dropping it must commit nothing.
     async fn applier(&self, target: &Access) -> Result<Box<dyn Applier>>;
