@@ -70,6 +70,17 @@ impl Browser {
         self.post("/url", json!({"url": url})).unwrap();
     }
 
+    /// A window cannot be made as narrow as a phone, so the page is told that it is.
+    pub fn set_width(&self, pixels: u32) {
+        let params = json!({"width": pixels, "height": 1400, "deviceScaleFactor": 1, "mobile": false});
+        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params})).unwrap();
+    }
+
+    /// Whether the page needs no scrolling sideways.
+    pub fn fits_its_width(&self) -> bool {
+        self.evaluate("(page => page.scrollWidth <= page.clientWidth)(document.documentElement)", "") == true
+    }
+
     /// The value of a JavaScript expression, in which `arguments[0]` is `argument`.
     pub fn evaluate(&self, expression: &str, argument: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": [argument]})).unwrap()
