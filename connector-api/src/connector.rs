@@ -5,7 +5,7 @@ use drover_common::{Error, Params, Result};
 use crate::browser::Browsing;
 use crate::changes::{ChangeLog, ChangeTarget};
 use crate::database::tables::TableCatalog;
-use crate::database::{Catalog, CursorSql, Database};
+use crate::database::{Catalog, CursorSql, Database, LockWaits};
 use crate::folder::{MakeFileSink, OpenFolder};
 use crate::migration::{SchemaSource, SchemaTarget, TableList};
 use crate::sql::scheme_of;
@@ -42,6 +42,8 @@ pub struct Connector {
     pub change_target: Option<&'static dyn ChangeTarget>,
     /// For a job of many tables, at either end.
     pub table_catalog: Option<&'static dyn TableCatalog>,
+    /// For naming who blocks a write to it. It builds on `database`.
+    pub lock_waits: Option<&'static dyn LockWaits>,
     /// For the console's wizard.
     pub browser: Option<Browsing>,
     /// It writes files that keep their types: for verifying them, and for migrating to a folder.
@@ -68,6 +70,7 @@ impl Connector {
             change_log: None,
             change_target: None,
             table_catalog: None,
+            lock_waits: None,
             browser: None,
             folder: None,
             file_sink: None,

@@ -25,6 +25,9 @@ struct Line<'a> {
     split: &'a str,
     #[serde(flatten)]
     row: &'a DirtyRow,
+    /// The names of its values, and of those of the split's next rows. Only the sample has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    columns: Option<&'a [String]>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     shortened: bool,
 }
@@ -41,6 +44,9 @@ pub struct Rejects {
     count: u64,
     sample: Vec<String>,
     sample_bytes: usize,
+    /// Of the values of the rows to come, and of those of the sample's last row.
+    names: Vec<String>,
+    sampled_names: Vec<String>,
     /// Gets every row, as JSON Lines.
     spool: Box<dyn Write + Send + Sync>,
     tallies: BTreeMap<String, u64>,
@@ -56,16 +62,36 @@ impl Default for Rejects {
 impl Rejects {
     pub fn new(split: &str, allowance: Option<u64>, spool: Box<dyn Write + Send + Sync>) -> Self {
         let split = split.to_owned();
-        Self { split, allowance, count: 0, sample: Vec::new(), sample_bytes: 0, spool, tallies: BTreeMap::new() }
+        let (sample, names, sampled_names, tallies) = Default::default();
+        Self { split, allowance, count: 0, sample, sample_bytes: 0, names, sampled_names, spool, tallies }
+    }
+
+    /// Names the values of the rows to come. A row with more or fewer values gets no names.
+    pub fn name_values(&mut self, names: Vec<String>) {
+        self.names = names;
+    }
+
+    /// For a row whose values are not the reader's columns, such as a line that could not be parsed.
+    pub fn add_unnamed(&mut self, row: DirtyRow) -> Result<()> {
+        let names = std::mem::take(&mut self.names);
+        let added = self.add(row);
+        self.names = names;
+        added
     }
 
     /// Fails once the job's error limit is passed. Pass that error on as it is.
     pub fn add(&mut self, row: DirtyRow) -> Result<()> {
         self.count += 1;
-        let line = self.line(&row, false)?;
+        let line = self.line(&row, None, false)?;
         writeln!(self.spool, "{line}").map_err(spool_error)?;
         if self.sample.len() < SAMPLE_ROWS && self.sample_bytes < SAMPLE_BYTES {
-            let line = if line.len() > SAMPLE_BYTES { self.line(&shorten(&row), true)? } else { line };
+            let names = if self.names.len() == row.values.len() { self.names.clone() } else { Vec::new() };
+            let columns = (names != self.sampled_names).then_some(&names[..]);
+            let line = match line.len() > SAMPLE_BYTES {
+                true => self.line(&shorten(&row), columns, true)?,
+                false => self.line(&row, columns, false)?,
+            };
+            self.sampled_names = names;
             self.sample_bytes += line.len();
             self.sample.push(line);
         }
@@ -99,8 +125,8 @@ impl Rejects {
         self.spool.flush().map_err(spool_error)
     }
 
-    fn line(&self, row: &DirtyRow, shortened: bool) -> Result<String> {
-        serde_json::to_string(&Line { split: &self.split, row, shortened }).map_err(Error::internal)
+    fn line(&self, row: &DirtyRow, columns: Option<&[String]>, shortened: bool) -> Result<String> {
+        serde_json::to_string(&Line { split: &self.split, row, columns, shortened }).map_err(Error::internal)
     }
 }
 

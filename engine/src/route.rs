@@ -116,7 +116,11 @@ impl Route {
 
     /// The line of the report to which a part's rows count, and its name, if the job has a line for each table.
     pub fn table_line(&self, part: &Split) -> Result<Option<(String, TableCounts)>> {
-        self.sync.as_ref().map(|_| sync::table_line(part)).transpose()
+        match (&self.sync, &self.written) {
+            (Some(_), _) => sync::table_line(part).map(Some),
+            (None, Destination::Migrated(_)) => crate::table_lines::of_migration(part).map(Some),
+            (None, _) => Ok(None),
+        }
     }
 
     /// Asks the servers what the job's names resolve to, once. Changes nothing.

@@ -34,7 +34,8 @@ impl AddAssign<&Counts> for Counts {
         for (name, count) in &other.tallies {
             *self.tallies.entry(name.clone()).or_default() += count;
         }
-        for (name, table) in &other.tables {
+        // A migration's lines stay with their splits: it may have more tables than a report has room for.
+        for (name, table) in other.tables.iter().filter(|(_, table)| !table.mode.is_empty()) {
             let named =
                 || TableCounts { source: table.source.clone(), mode: table.mode.clone(), ..TableCounts::default() };
             let sum = self.tables.entry(name.clone()).or_insert_with(named);

@@ -5,6 +5,7 @@
 mod access;
 mod catalog;
 pub mod cursor;
+mod lock_waits;
 mod probe;
 mod rehearsal;
 mod renewing;
@@ -16,6 +17,7 @@ use drover_common::Result;
 pub use self::access::{Access, Url};
 pub use self::catalog::{Catalog, Checksum, Habits, TypedName, read_columns};
 pub use self::cursor::CursorSql;
+pub use self::lock_waits::LockWaits;
 pub use self::probe::{Probe, TextRow, texts};
 pub use self::renewing::RenewingSession;
 pub use self::script::Script;

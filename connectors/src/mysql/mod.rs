@@ -7,6 +7,7 @@ mod charset;
 mod cursors;
 mod database;
 mod locate;
+mod lock_waits;
 mod log;
 mod mentions;
 mod quote;
@@ -36,6 +37,7 @@ pub const MYSQL: Connector = Connector {
     change_log: Some(&Mysql),
     change_target: Some(&Mysql),
     table_catalog: Some(&Mysql),
+    lock_waits: Some(&Mysql),
     browser: Some(Browsing { example_url: "jdbc:mysql://host:3306/database", open: browser::open }),
     ..Connector::named("mysql", "MySQL")
 };

@@ -7,6 +7,7 @@ mod cursors;
 mod database;
 mod dialect;
 mod locate;
+mod lock_waits;
 mod log;
 pub mod net;
 mod sink;
@@ -37,6 +38,7 @@ pub const POSTGRES: Connector = Connector {
     change_log: Some(&log::PostgresLog),
     change_target: Some(&Dialect::Postgres),
     table_catalog: Some(&Dialect::Postgres),
+    lock_waits: Some(&Dialect::Postgres),
     browser: Some(Browsing {
         example_url: "jdbc:postgresql://host:5432/database",
         open: |params, context| browser::open(Dialect::Postgres, params, context),
@@ -56,6 +58,7 @@ pub const GAUSS: Connector = Connector {
     change_log: Some(&log::GaussLog),
     change_target: Some(&Dialect::Gauss),
     table_catalog: Some(&Dialect::Gauss),
+    lock_waits: Some(&Dialect::Gauss),
     table_list: Some(catalog::GAUSS_TABLES),
     browser: Some(Browsing {
         example_url: "jdbc:opengauss://host:5432/database",

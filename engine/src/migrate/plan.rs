@@ -19,6 +19,9 @@ const SPLIT_BYTES: u64 = 2 * BUNDLE_BYTES;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Part {
+    /// For people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub sql: String,
     pub into: NamedTarget,
     /// Locks all the split's tables, and lists those whose rows the snapshot no longer sees.
@@ -78,6 +81,7 @@ impl Ends {
         notes.extend(losses.notes());
         let after_verifying = take_late_stages(&mut after);
         let mut plan = Plan { snapshot, before, after, notes, leftovers, rows_stay_put: true, ..Plan::default() };
+        plan.made_tables = tables.iter().map(|table| self.target_table(table)).collect();
         let tables: Vec<&SourceTable> = tables.iter().filter(|table| self.copied(table).next().is_some()).collect();
         if self.verify != Verify::Only {
             self.add_splits(&tables, channels, &mut plan).await?;
@@ -120,6 +124,7 @@ impl Ends {
         let mut guard = self.schema.guard(tables);
         let filter = range.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
         let part = |table: &&SourceTable| Part {
+            name: Some(table.name.clone()),
             sql: self.select_of(&self.source, table, self.written(table)) + &filter,
             into: NamedTarget {
                 table: self.loaded_table(table),
@@ -141,7 +146,7 @@ impl Ends {
             return Ok(None);
         }
         let into = NamedTarget { table: self.loaded_table(table), columns: Vec::new() };
-        let spec = Spec::new(&Part { sql, into, guard: None, conversions, masks })?;
+        let spec = Spec::new(&Part { name: None, sql, into, guard: None, conversions, masks })?;
         Ok(Some(Split { table: 0, label: table.name.clone(), estimated_rows: table.size.rows, spec }))
     }
 

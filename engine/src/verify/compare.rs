@@ -83,6 +83,7 @@ impl Sides<'_> {
             Ok(())
         };
         let before = rejects.count();
+        rejects.name_values(Vec::new());
         let schema = self
             .read([rejects, &mut unreadable], |batch| add(&mut ours, batch), |batch| add(&mut theirs, batch))
             .await?;
@@ -93,7 +94,9 @@ impl Sides<'_> {
 
         let suspects = ours.suspects(&theirs, MOST_MATCHED);
         if suspects.rows > 0 {
-            let before = rejects.count();
+            let (before, key) = (rejects.count(), &self.range.key);
+            let keys = schema.project(key).ok().filter(|_| !key.is_empty()).map_or_else(|| schema.clone(), Into::into);
+            rejects.name_values(keys.fields().iter().map(|field| field.name().clone()).collect());
             for ledger in self.gather(&suspects).await?.ledgers() {
                 for (difference, rows) in ledger?.differences() {
                     rejects.tally(difference.kind, rows);

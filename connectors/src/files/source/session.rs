@@ -94,7 +94,7 @@ impl Reader for FileReader<'_> {
         }
         decoded.columns = self.arranger.apply(std::mem::take(&mut decoded.columns), decoded.rows)?;
         decoded.tallies.iter().for_each(|(what, count)| rejects.tally(what, *count));
-        decoded.dirty.drain(..).try_for_each(|row| rejects.add(row))?;
+        decoded.dirty.drain(..).try_for_each(|row| rejects.add_unnamed(row))?;
         Ok(Some(Batch::Arrow(self.selection.apply(&self.arranger.fields, &self.schema, decoded, rejects)?)))
     }
 }
