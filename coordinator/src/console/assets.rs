@@ -14,7 +14,7 @@ const FILES: &[(&str, &str)] = embedded![
     "api.js", "chinese.js", "confirm.js", "dom.js", "jobs.js", "language.js", "logo.svg", "main.js", "parts.js",
     "schedules.js", "workers.js",
     "job/charts.js", "job/controls.js", "job/definition.js", "job/dirty_rows.js", "job/page.js", "job/results.js",
-    "job/split_map.js", "job/status.js",
+    "job/split_map.js", "job/status.js", "job/breakdown.js", "job/effects.js",
     "style/base.css", "style/job.css", "style/parts.css", "style/wizard.css",
     "wizard/channels.js", "wizard/draft.js", "wizard/ends.js", "wizard/fit.js", "wizard/mapping.js", "wizard/page.js",
     "wizard/review.js", "wizard/storage.js", "wizard/submission.js", "wizard/variables.js", "wizard/chinese.js",
