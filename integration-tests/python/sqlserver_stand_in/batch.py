@@ -162,8 +162,6 @@ class Batch(Translator):
             connection.identity_table = table if value == "ON" else None
         elif option == "LOCK_TIMEOUT":
             connection.run(f"SET lock_timeout = {0 if keywords[2] == '-' else max(int(value), 1)}")
-        elif option == "CONTEXT_INFO":
-            connection.run(f"SET application_name = '{value[2:]}'")
         elif value == "ON":
             connection.options.update(keywords[1:-1])
         else:

@@ -36,6 +36,8 @@ CREATE FUNCTION type_name(int) RETURNS text STABLE RETURN (SELECT name FROM type
 CREATE FUNCTION object_id(text, text = '') RETURNS int STABLE RETURN to_regclass(regexp_replace(regexp_replace(
     replace(replace(lower($1 COLLATE "default"), '"', '""'), ']]', chr(1)),
     '^(tempdb\.\.|\[?' || db_name() || '\]?\.)' COLLATE "default", ''), '[][]', '"', 'g'))::int;
+CREATE FUNCTION has_perms_by_name(text, text, text) RETURNS int STABLE
+    RETURN has_table_privilege(object_id($1)::oid, CASE $3 WHEN 'ALTER' THEN 'TRUNCATE' ELSE $3 END)::int;
 CREATE FUNCTION identity_column(regclass) RETURNS text STABLE
     RETURN (SELECT attname FROM pg_attribute WHERE attrelid = $1 AND attidentity <> '');
 CREATE FUNCTION advance_identity(regclass) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
@@ -58,12 +60,13 @@ $$;
 
 CREATE VIEW databases AS
     SELECT db_name() AS name, 'SQL_Latin1_General_CP1_CI_AS' AS collation_name, flag(false) AS is_read_only,
+        pg_postmaster_start_time()::timestamp(0) AS create_date,
         allow_snapshot_isolation AS snapshot_isolation_state,
         flag(read_committed_snapshot = 1) AS is_read_committed_snapshot_on
     FROM database_options;
-CREATE FUNCTION sessions() RETURNS TABLE (session_id int, context_info bytea) LANGUAGE sql AS $$
-    SELECT pid, decode(application_name, 'hex') FROM pg_stat_get_activity(NULL)
-    WHERE application_name ~ '^[0-9A-F]*$' AND (pid = pg_backend_pid() OR current_setting('is_superuser') = 'on')
+CREATE FUNCTION sessions() RETURNS TABLE (session_id int, program_name text) LANGUAGE sql AS $$
+    SELECT pid, application_name FROM pg_stat_get_activity(NULL)
+    WHERE pid = pg_backend_pid() OR current_setting('is_superuser') = 'on'
 $$;
 CREATE VIEW dm_exec_sessions AS SELECT * FROM sessions();
 CREATE VIEW schemas AS

@@ -72,9 +72,9 @@ class BulkLoad(NamedTuple):
 
 
 class Connection:
-    def __init__(self, cluster: Cluster, database: str, user: str, password: str) -> None:
+    def __init__(self, cluster: Cluster, database: str, user: str, password: str, program: str) -> None:
         self.cluster, self.database = cluster, database
-        self.postgres = cluster.connect(database, user=user, password=password)
+        self.postgres = cluster.connect(database, user=user, password=password, application_name=program)
         self.id = self.postgres.info.backend_pid
         self.postgres.execute(f"SET drover.database = {literal(database)}")
         self.reply, self.is_interrupted, self.row_count = Reply(), False, 0

@@ -44,7 +44,7 @@ def _log_in(link: Link, cluster: Cluster) -> Connection | None:
     password = bytes(byte >> 4 | (byte & 15) << 4 for byte in scrambled).decode("utf-16-le")
     user, database = field(40).decode("utf-16-le"), field(68).decode("utf-16-le") or "master"
     try:
-        connection = Connection(cluster, database.lower(), user, password)
+        connection = Connection(cluster, database.lower(), user, password, field(48).decode("utf-16-le"))
     except psycopg.OperationalError as error:
         if "does not exist" in str(error):
             reply.error(Failure(4060, f'Cannot open database "{database}" requested by the login.', 11))

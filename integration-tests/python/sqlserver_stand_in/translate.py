@@ -92,6 +92,12 @@ class Translator:
         if name == "CONVERT":
             kind, value, *style = split(tokens)
             return self._convert(kind, value, style[0] if style else ["0"])
+        if name == "TRY_CONVERT":
+            kind, value = split(tokens)
+            is_valid = f"pg_input_is_valid(({self.sql(value)})::text, '{self.connection.domain(self.type(kind))}')"
+            return f"CASE WHEN {is_valid} THEN {self._convert(kind, value, ['0'])} END"
+        if name == "CHECKSUM":
+            return f'hashtext(ROW({self.sql(tokens)})::text COLLATE "C")'
         if name == "IIF":
             return "CASE WHEN {} THEN {} ELSE {} END".format(*map(self.sql, split(tokens)))
         if name in TAKE_A_DATE_PART:
@@ -102,8 +108,6 @@ class Translator:
         kind, value = self.type(type_tokens), self.sql(value_tokens)
         if kind.name in SIZED and len(type_tokens) == 1:
             kind = Type(kind.name, 30)
-        if kind.is_text and "UTF8" in word(value_tokens, len(value_tokens) - 1):
-            kind = Type(kind.name, kind.size, 0, "utf8")
         is_constant = len(value_tokens) == 1 and (is_string(value_tokens[0]) or value.upper() == "NULL")
         typed = f"{value}::text" if is_constant else value
         if kind.is_binary:
