@@ -73,6 +73,8 @@ pub fn assemble(job: &Job, connectors: Connectors, context: &Context, findings: 
 }
 
 fn assemble_copy(job: &Job, connectors: Connectors, context: &Context, findings: &Findings) -> Option<Parts> {
+    let usual = in_usual_form(job, connectors);
+    let job = usual.as_ref().unwrap_or(job);
     let readers = connectors.readers().collect();
     let reader = make(readers, (migrate::READER, migrate::lone_reader), &job.reader, findings, context);
     let writers = connectors.writers().collect();
@@ -99,6 +101,13 @@ fn assemble_copy(job: &Job, connectors: Connectors, context: &Context, findings:
     }
     parts.verifier = Some(noted(Verifier::of_job(reader, writer, connectors), findings)?);
     Some(Parts { planner: Box::new(verify::Verifying), ..parts })
+}
+
+/// The job with its writer's keys as every feature reads them. `None` if it has them so already.
+fn in_usual_form(job: &Job, connectors: Connectors) -> Option<Job> {
+    let (_, connector, _) = connectors.writers().find(|(name, ..)| *name == job.writer.name)?;
+    let parameter = connector.database?.usual_writer_keys(&job.writer.parameter)?;
+    Some(Job { writer: Plugin { parameter, ..job.writer.clone() }, ..job.clone() })
 }
 
 fn noted<T>(result: Result<T>, findings: &Findings) -> Option<T> {

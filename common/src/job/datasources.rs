@@ -14,8 +14,8 @@ use crate::{Error, Result};
 
 /// The keys, of any plugin, that say where to connect and as whom. In lower case.
 #[rustfmt::skip]
-const ACCESS_KEYS: [&str; 21] = [
-    "jdbcurl", "host", "port", "defaultfs", "hadoopconfig", "endpoint", "region",
+const ACCESS_KEYS: [&str; 22] = [
+    "jdbcurl", "loadurl", "host", "port", "defaultfs", "hadoopconfig", "endpoint", "region",
     "username", "userid", "password", "pwd", "accesskey", "secretkey", "sessiontoken", "hadoopuser",
     "protocol", "hostkey", "knownhosts", "keyfile", "keypassword", "cafile",
 ];

@@ -13,6 +13,7 @@ mod script;
 pub mod tables;
 
 use drover_common::Result;
+use serde_json::{Map, Value};
 
 pub use self::access::{Access, Url};
 pub use self::catalog::{Catalog, Checksum, Habits, TypedName, read_columns};
@@ -49,6 +50,11 @@ pub trait Database: Send + Sync {
 
     /// The reader that a job with these keys would have.
     fn source(&self, keys: ReaderKeys<Url>, context: &Context) -> Result<Box<dyn Source>>;
+
+    /// A writer's keys in the form that [`crate::sql::WriterKeys`] reads, if DataX's plugin takes them in another.
+    fn usual_writer_keys(&self, _given: &Map<String, Value>) -> Option<Map<String, Value>> {
+        None
+    }
 }
 
 impl dyn Database {

@@ -1,6 +1,6 @@
 //! `mysqlreader` and `mysqlwriter`, for MySQL and MariaDB.
 
-mod address;
+pub(crate) mod address;
 mod browser;
 mod catalog;
 mod charset;
@@ -15,7 +15,7 @@ mod read;
 mod series;
 mod server;
 mod snapshot;
-mod wire;
+pub(crate) mod wire;
 mod write;
 mod zone;
 
