@@ -8,6 +8,8 @@ mod oracle;
 mod panics;
 pub mod postgres;
 mod sqlite;
+#[cfg(feature = "sqlserver")]
+mod sqlserver;
 mod stream;
 
 use drover_connector_api::Connectors;
@@ -17,6 +19,8 @@ pub const ALL: Connectors = Connectors(&[
     mysql::MYSQL,
     postgres::GAUSS,
     oracle::ORACLE,
+    #[cfg(feature = "sqlserver")]
+    sqlserver::SQL_SERVER,
     sqlite::SQLITE,
     dolphindb::DOLPHINDB,
     files::BY_PATH,

@@ -24,6 +24,7 @@ mod postgres;
 mod refresh;
 mod schemas;
 mod sqlite;
+mod sqlserver;
 mod stream;
 mod sync;
 mod verify;
