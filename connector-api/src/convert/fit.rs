@@ -61,7 +61,8 @@ pub fn of_constant(text: &str, to: &Field) -> Result<Fit> {
 
 /// Whether a column that travels as text takes any text, which JSON, an address or an enum does not.
 pub fn is_plain_text(field: &Field) -> bool {
-    let is_texts_name = |name: &str| ["char", "text", "clob"].iter().any(|word| name.to_lowercase().contains(word));
+    let is_texts_name =
+        |name: &str| ["char", "text", "clob", "string"].iter().any(|word| name.to_lowercase().contains(word));
     source_type(field).is_none_or(is_texts_name)
 }
 

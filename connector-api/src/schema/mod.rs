@@ -21,6 +21,8 @@ pub struct TableSchema {
     /// The names of the columns that tell its rows apart, in the key's order: the primary key, or a unique key that
     /// stands in for one. Only the latter may have a nullable column.
     pub key: Vec<String>,
+    /// For a new table: the job's rows will replace those with their key. That is its unique index, if it has one.
+    pub merges_rows: bool,
     /// All but the one behind `key`.
     pub indexes: Vec<Index>,
     pub foreign_keys: Vec<ForeignKey>,

@@ -95,5 +95,6 @@ pub fn define(
     }
     let named = |places: Vec<usize>| places.into_iter().map(|place| names[place].clone()).collect::<Vec<_>>();
     let indexes = Vec::from_iter((!further_key.is_empty()).then(|| Index::unique(named(further_key))));
-    Ok(TableSchema { dialect: known.dialect, columns, key: named(own_key), indexes, ..TableSchema::default() })
+    let (key, merges_rows) = (named(own_key), merging.needs_key);
+    Ok(TableSchema { dialect: known.dialect, columns, key, merges_rows, indexes, ..TableSchema::default() })
 }

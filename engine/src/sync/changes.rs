@@ -107,6 +107,7 @@ impl Shared {
                 ..Column::default()
             }
         };
-        Ok(TableSchema { columns: read.columns.iter().map(defined).collect(), ..read.clone() })
+        let columns = read.columns.iter().map(defined).collect();
+        Ok(TableSchema { columns, merges_rows: needs_key(table), ..read.clone() })
     }
 }
