@@ -144,8 +144,8 @@ impl Route {
 async fn count_up_to(access: &Access, probe: &mut Probe<'_>, tables: &[String], most: u64) -> Result<u64> {
     let mut found = 0;
     for table in tables {
-        let sql =
-            format!("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {most}) counted", access.database.table_sql(table));
+        let rows = format!("SELECT 1 AS one FROM {}", access.database.table_sql(table));
+        let sql = format!("SELECT count(*) FROM ({}) counted", access.database.syntax().first_rows(&rows, most));
         found += probe.value(sql).await?.unwrap_or_default().parse::<u64>().map_err(Error::internal)?;
     }
     Ok(found)

@@ -18,9 +18,9 @@ use crate::{Error, ErrorKind, Result};
 /// Logs to standard error: Drover's own messages from `level` up, unless `DROVER_LOG` holds another filter.
 /// Traces are exported, if the `OTEL_*` variables ask for it, until the result is dropped.
 pub fn init(service: &'static str, level: &str) -> Result<Option<Exporting>> {
-    // Delta's kernel logs each error that it also returns.
+    // Delta's kernel and SQL Server's driver log each error that they also return.
     let asked = EnvFilter::try_from_env("DROVER_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("error,delta_kernel=off,drover={level}")));
+        .unwrap_or_else(|_| EnvFilter::new(format!("error,delta_kernel=off,tiberius=off,drover={level}")));
     // Below warnings, libraries log statements, their values and headers.
     let is_safe = filter_fn(|metadata| is_own(metadata) || *metadata.level() <= Level::WARN);
     let logs = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);

@@ -7,7 +7,7 @@ use drover_common::Result;
 use super::Probe;
 use crate::schema::{Column, TableSchema, Type};
 
-/// A database that has this also takes `LIMIT … OFFSET …`, and `FROM (query) AS name`.
+/// A database that has this also takes what [`crate::sql::Syntax::first_rows`] writes, and `FROM (query) AS name`.
 #[async_trait]
 pub trait Catalog: Send + Sync {
     /// See [`TableSchema::dialect`].
@@ -28,6 +28,11 @@ pub trait Catalog: Send + Sync {
 
     /// SQL for a quoted column's text as UTF-8 bytes, which every system puts in one order.
     fn bytes_of_text(&self, column: &str) -> String;
+
+    /// Without that, a table whose key is text is cut into ranges only where both ends put it in one order.
+    fn has_bytes_of_text(&self) -> bool {
+        true
+    }
 
     fn bytes_literal(&self, bytes: &[u8]) -> String;
 

@@ -85,7 +85,8 @@ impl Effects {
                 self.read.extend(read);
             }
             for start in 0..tokens.len() {
-                if start == 0 || tokens[start - 1].is("( ) ; begin atomic then else loop") {
+                let needs_no_semicolon = syntax == Syntax::SqlServer && tokens[start].is("truncate delete drop insert");
+                if start == 0 || needs_no_semicolon || tokens[start - 1].is("( ) ; begin atomic then else loop") {
                     self.add_command(syntax, &tokens[start..], place);
                 }
             }
@@ -116,6 +117,10 @@ impl Effects {
         let named = listed_names(&tokens[1..]);
         let (names, extent, cascade) = match tokens[0].text.to_lowercase().as_str() {
             "truncate" => (named, Extent::Whole, if has("cascade") { Cascade::All } else { Cascade::None }),
+            // SQL Server needs no `FROM`, and a later one may belong to a subquery.
+            "delete" if syntax == Syntax::SqlServer && !object_is("from top") && !object_is_alias(tokens) => {
+                (named, extent_of_delete(tokens), Cascade::OnDelete)
+            }
             "delete" => {
                 let from = tokens.iter().position(|token| token.is("from")).unwrap_or(tokens.len() - 1);
                 (listed_names(&tokens[from + 1..]), extent_of_delete(tokens), Cascade::OnDelete)
@@ -134,6 +139,9 @@ impl Effects {
                 let new_name =
                     tokens.iter().rposition(|token| token.is("to as")).map(|to| listed_names(&tokens[to + 1..]));
                 ([named, new_name.unwrap_or_default()].concat(), Extent::Whole, Cascade::None)
+            }
+            "alter" if object_is("table") && has_pair("delete", "where") => {
+                (named, extent_of_delete(tokens), Cascade::None)
             }
             "alter" if object_is("table") && has_pair("drop truncate detach exchange", "partition") => {
                 (named, Extent::Part, Cascade::None)
@@ -165,6 +173,11 @@ fn listed_names(mut tokens: &[Token]) -> Vec<String> {
             _ => return names,
         }
     }
+}
+
+/// As in `DELETE o FROM orders o`.
+fn object_is_alias(tokens: &[Token]) -> bool {
+    tokens.get(2).is_some_and(|token| token.is("from"))
 }
 
 fn extent_of_delete(tokens: &[Token]) -> Extent {

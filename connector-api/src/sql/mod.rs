@@ -8,6 +8,7 @@ mod effects;
 mod locate;
 mod login;
 mod mentions;
+mod paging;
 mod ranges;
 mod reader;
 mod repeatable;

@@ -26,6 +26,9 @@ const STEADY: &str = "cast convert coalesce nullif nvl nvl2 ifnull isnull if dec
     from_tz sys_extract_utc numtodsinterval numtoyminterval int4 int8 float8 text \
     soundex unaccent digest aes_decrypt compress uncompress get_byte gcd scale isfinite period_add period_diff \
     num_nulls num_nonnulls match against rowidtochar getclobval database version current_database sleep pg_sleep";
+/// SQL Server's own such functions and types, and the `WITH` of a table's hints.
+const STEADY_IN_SQL_SERVER: &str = "with nvarchar varbinary datetime2 datetimeoffset try_cast try_convert iif len \
+    datalength charindex patindex stuff str replicate dateadd datepart datename eomonth switchoffset hashbytes";
 /// Families of such functions. Their aggregates end in `agg`, or are among [`SPATIAL_AGGREGATES`].
 const STEADY_PREFIXES: [&str; 7] = ["to_", "json_", "jsonb_", "array_", "regexp_", "make_", "st_"];
 const SPATIAL_AGGREGATES: [&str; 7] =
@@ -75,7 +78,7 @@ impl Syntax {
         let is_keyword = |choices| token.is(choices) && !follows(". as");
         if token.is("over") && follows(") nulls") {
             Some("its SQL has a window function, which would start again in each split")
-        } else if is_keyword("limit fetch rownum tablesample") {
+        } else if is_keyword("limit fetch rownum tablesample") || self == Self::SqlServer && is_keyword("top offset") {
             Some("its SQL limits or numbers its rows")
         } else if is_keyword(CLOCKS)
             || is_call && (token.is(CLOCK_CALLS) || token.is("unix_timestamp") && is_first(&after[1..], ")"))
@@ -93,6 +96,8 @@ impl Syntax {
         } else if is_keyword("distinct distinctrow unique group having union except intersect minus connect") {
             // `IS DISTINCT FROM` compares two values, and `DISTINCT ON` picks any row of each group.
             (!follows("is not") && (!in_subquery || is_first(after, "on"))).then_some(COMBINES_ROWS)
+        } else if self == Self::SqlServer && is_keyword(STEADY_IN_SQL_SERVER) {
+            None
         } else if is_call && !is_steady_call(before, token) && !ends_in_window(after) {
             Some("its SQL calls a function that may give another answer in each split")
         } else {

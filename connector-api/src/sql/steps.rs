@@ -115,10 +115,15 @@ fn effect(syntax: Syntax, tokens: &[Token]) -> Effect {
     let is_mysql = syntax == Syntax::Mysql;
     // `@name`, but not `@@name`.
     let is_at_sign = |place: usize| is_at(place, "@");
+    let has_temporary_table = syntax == Syntax::SqlServer && tokens.iter().any(|token| token.text.contains('#'));
     let has_variable = is_mysql
         && (1..tokens.len()).any(|place| is_at_sign(place) && !is_at_sign(place - 1) && !is_at_sign(place + 1));
-    let begins = tokens.len() == 1 || is_at(1, "work transaction isolation read deferrable") || is_at(2, "deferrable");
-    if is_at(0, "begin") && begins || is_at(0, "start") && is_at(1, "transaction") {
+    let begins =
+        tokens.len() == 1 || is_at(1, "work tran transaction isolation read deferrable") || is_at(2, "deferrable");
+    // SQL Server's statements need no semicolons, so these tokens may be many, and its settings may last as it likes.
+    if syntax == Syntax::SqlServer && (is_at(0, "set end") || tokens.len() > 3 && is_at(0, "begin commit rollback")) {
+        Effect::Lasting
+    } else if is_at(0, "begin") && begins || is_at(0, "start") && is_at(1, "transaction") {
         Effect::Begin
     } else if is_at(0, "commit end rollback abort") && !has("to prepared") {
         match (has("chain") && !has("no"), is_at(0, "commit end")) {
@@ -126,7 +131,7 @@ fn effect(syntax: Syntax, tokens: &[Token]) -> Effect {
             (false, true) => Effect::Commit,
             (false, false) => Effect::Rollback,
         }
-    } else if has_variable || has(SESSION_WORDS) {
+    } else if has_variable || has_temporary_table || has(SESSION_WORDS) {
         Effect::Lasting
     } else if is_at(0, "set use reset") || is_at(0, "alter") && is_at(1, "session") {
         let is_of_transaction = is_at(1, "transaction constraints") || !is_mysql && is_at(1, "local");

@@ -11,7 +11,8 @@ use super::tokens::Syntax;
 const MAX_TABLES: usize = 100_000;
 
 /// A name, bare or quoted in any style. Unicode's own classes would take milliseconds to compile.
-const NAME: &str = r#"(?:[0-9]*[A-Za-z_[:^ascii:]][[:word:]$#[:^ascii:]]*|"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\])"#;
+const NAME: &str =
+    r#"(?:[0-9]*[A-Za-z_[:^ascii:]][[:word:]$#[:^ascii:]]*|"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[(?:[^\]]|\]\])+\])"#;
 
 static RANGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)^(.*)\[([0-9]+)-([0-9]+)\](.*)$"));
 
@@ -46,7 +47,8 @@ pub(super) fn split_list(text: &str, separator: char) -> Vec<&str> {
     let (mut depth, mut quote) = (0usize, None);
     let items = text.split(|c: char| {
         match (quote, c) {
-            (Some(open), _) if c == open => quote = None,
+            (Some(closing), _) if c == closing => quote = None,
+            (None, '[') => quote = Some(']'),
             (None, '\'' | '"' | '`') => quote = Some(c),
             (None, '(') => depth += 1,
             (None, ')') => depth = depth.saturating_sub(1),
@@ -67,7 +69,7 @@ pub fn name_parts(text: &str) -> Option<Vec<&str>> {
 /// One part of a name, without its double quotes, backticks or brackets.
 pub fn unquote(part: &str) -> String {
     let inside = |quote: &str| Some(part.strip_prefix(quote)?.strip_suffix(quote)?.replace(&quote.repeat(2), quote));
-    let in_brackets = || Some(part.strip_prefix('[')?.strip_suffix(']')?.to_owned());
+    let in_brackets = || Some(part.strip_prefix('[')?.strip_suffix(']')?.replace("]]", "]"));
     inside("\"").or_else(|| inside("`")).or_else(in_brackets).unwrap_or_else(|| part.to_owned())
 }
 

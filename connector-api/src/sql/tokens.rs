@@ -14,6 +14,8 @@ pub enum Syntax {
     Oracle,
     /// A name may stand in `[brackets]`.
     Sqlite,
+    /// A name may stand in `[brackets]` or hold `#`, comments nest, and a statement needs no semicolon.
+    SqlServer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,19 +110,22 @@ impl Syntax {
         let is_in_word = |c: char| {
             c.is_ascii_alphanumeric()
                 || "_$".contains(c)
-                || c == '#' && self == Self::Oracle
+                || c == '#' && matches!(self, Self::Oracle | Self::SqlServer)
                 || !(c.is_ascii() || c.is_whitespace() || c == '；')
         };
         Some(match sql.as_bytes() {
             [b'#', ..] if is_mysql => line(),
             [b'-', b'-', after @ ..] if !is_mysql || after.first().is_none_or(|byte| *byte <= b' ') => line(),
-            [b'/', b'*', ..] => (TokenKind::Comment, block_comment_length(sql, self == Self::Postgres)),
+            [b'/', b'*', ..] => {
+                (TokenKind::Comment, block_comment_length(sql, matches!(self, Self::Postgres | Self::SqlServer)))
+            }
             [b'\'', ..] => (TokenKind::String, quoted_length(sql, is_mysql)),
             [b'"', ..] => (TokenKind::QuotedName, quoted_length(sql, is_mysql)),
             [b'`', ..] => (TokenKind::QuotedName, quoted_length(sql, false)),
             [b'[', ..] if self == Self::Sqlite => {
                 (TokenKind::QuotedName, sql.find(']').map_or(sql.len(), |end| end + 1))
             }
+            [b'[', ..] if self == Self::SqlServer => (TokenKind::QuotedName, bracketed_length(sql)),
             [b'e' | b'E', b'\'', ..] if self == Self::Postgres => {
                 (TokenKind::String, 1 + quoted_length(&sql[1..], true))
             }
@@ -148,7 +153,7 @@ impl Syntax {
                 let closing = "[{(<".find(opening).map_or(opening, |place| b"]})>"[place].into());
                 Some((2 + opening.len_utf8(), format!("{closing}'")))
             }
-            Self::Mysql | Self::Sqlite => None,
+            Self::Mysql | Self::Sqlite | Self::SqlServer => None,
         }
     }
 }
@@ -161,6 +166,19 @@ fn quoted_length(sql: &str, has_escapes: bool) -> usize {
             return at + 1;
         }
         at += if byte == bytes[0] || has_escapes && byte == b'\\' { 2 } else { 1 };
+    }
+    sql.len()
+}
+
+/// `sql` starts with `[`. A doubled `]` stands for itself.
+fn bracketed_length(sql: &str) -> usize {
+    let mut at = 1;
+    while let Some(end) = sql[at..].find(']') {
+        at += end + 1;
+        if !sql[at..].starts_with(']') {
+            return at;
+        }
+        at += 1;
     }
     sql.len()
 }

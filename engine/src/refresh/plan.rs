@@ -206,7 +206,8 @@ impl<'a> Planner<'a> {
         if source_table.columns.is_empty() {
             return Ok(None);
         }
-        let fields = ours.schema(format!("{} LIMIT 0", select_from("drover.*", &query.sql, None))).await?;
+        let no_rows = source.database.syntax().first_rows(&select_from("drover.*", &query.sql, None), 0);
+        let fields = ours.schema(no_rows).await?;
         let mut our_key: Vec<_> =
             places.iter().map(|&place| KeyColumn::of(fields.field(place), &source_table)).collect();
         let (list, from) = (target.database.quote_all(key), target.database.table_sql(&table.name));

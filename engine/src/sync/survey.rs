@@ -7,6 +7,7 @@ use drover_common::{Error, Result};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable};
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::Column;
+use drover_connector_api::sql::Syntax;
 
 use super::Shared;
 use super::changes::needs_key;
@@ -81,7 +82,7 @@ impl Shared {
             let mut asked: Vec<&mut Pair> =
                 tables.iter().zip(&mut pairs).filter(|(table, pair)| asks(table, pair)).map(|(_, pair)| pair).collect();
             let addresses: Vec<String> = asked.iter().map(|pair| pair.target.address.clone()).collect();
-            for place in with_rows(&mut probe, &addresses).await? {
+            for place in with_rows(&mut probe, target.access.database.syntax(), &addresses).await? {
                 asked[place].has_rows = true;
             }
         }
@@ -95,9 +96,10 @@ impl Shared {
 }
 
 /// The places of those that have a row. Each is what follows `FROM`.
-pub async fn with_rows(probe: &mut Probe<'_>, relations: &[String]) -> Result<Vec<usize>> {
-    let question =
-        |(place, from): (usize, &String)| format!("SELECT {place} FROM (SELECT 1 FROM {from} LIMIT 1) drover");
+pub async fn with_rows(probe: &mut Probe<'_>, syntax: Syntax, relations: &[String]) -> Result<Vec<usize>> {
+    let question = |(place, from): (usize, &String)| {
+        format!("SELECT {place} FROM ({}) drover", syntax.first_rows(&format!("SELECT 1 AS one FROM {from}"), 1))
+    };
     let (questions, mut places): (Vec<String>, Vec<usize>) =
         (relations.iter().enumerate().map(question).collect(), Vec::new());
     for questions in questions.chunks(QUESTIONS_PER_QUERY) {
@@ -122,7 +124,7 @@ pub async fn refuse_to_erase(target: &Access, pairs: &[(&ReadTable, &Pair)]) -> 
             refusals.push(Error::user(problem).context(&table.choice.place));
         }
     }
-    let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), &relations).await?;
+    let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), target.database.syntax(), &relations).await?;
     Error::join(places.into_iter().map(|place| refusals[place].clone()))
 }
 

@@ -121,7 +121,7 @@ impl Cutting {
             (&first.0.type_, &first.1.type_),
             (Type::Text(_), Type::Text(_)) | (Type::Uuid, Type::Uuid | Type::Text(_))
         );
-        if by_bytes && !has_same_text {
+        if by_bytes && !(has_same_text && catalogs.iter().all(|catalog| catalog.has_bytes_of_text())) {
             return None;
         }
         let usable =
@@ -216,7 +216,8 @@ impl Cutting {
         let (list, mut found) = (source.columns.join(", "), Vec::<Boundary>::new());
         for _ in 1..count {
             let rest = found.last().map(|last| source.compare(">", last, false));
-            let query = format!("{} ORDER BY {list} LIMIT 1 OFFSET {step}", select_from(&list, sql, rest.as_deref()));
+            let ordered = format!("{} ORDER BY {list}", select_from(&list, sql, rest.as_deref()));
+            let query = source.database.syntax().row_after(&ordered, step);
             let mut next = None;
             let take = |schema: &Schema, batch: &RecordBatch| {
                 if batch.num_rows() > 0 {

@@ -153,7 +153,7 @@ impl<'a> ComparisonPlanner<'a> {
         self.unseen.extend(left_out.map(|column| format!("{}.{}", table.name, column.name)));
         let sql = format!("SELECT {} FROM {}", database.quote_all(&names), database.table_sql(&table.name));
         let mut probe = Probe::new(&mut target.session, table.connection);
-        let theirs = probe.schema(format!("{sql} LIMIT 0")).await?;
+        let theirs = probe.schema(database.syntax().first_rows(&sql, 0)).await?;
         let ours: Vec<&FieldRef> = places.iter().map(|&place| &schema.fields()[place]).collect();
 
         let source_table = self.source_table(first).await?;
@@ -174,7 +174,7 @@ impl<'a> ComparisonPlanner<'a> {
         };
         let queries_nest = !source_table.columns.is_empty() && self.queries_nest(sources.clone(), &schema);
         let mut pairing = self.pairing(whole, sources.clone())?;
-        let sql = self.filtered(&mut target.session, table, sql).await?;
+        let sql = self.filtered(target, table, sql).await?;
         let mut selection = SideQuery { table: table.connection, sql, sums: None, inputs: None };
 
         if let Some(source) = pairing.source.as_mut().filter(|_| queries_nest) {
@@ -236,17 +236,18 @@ impl<'a> ComparisonPlanner<'a> {
     }
 
     /// A job that copies part of a table answers for the same part of the target.
-    async fn filtered(&mut self, session: &mut RenewingSession, table: &TargetTable, sql: String) -> Result<String> {
+    async fn filtered(&mut self, target: &mut Target<'_>, table: &TargetTable, sql: String) -> Result<String> {
         let Some(keys) = self.verifier.source.as_ref().map(|(source, _)| &source.keys) else { return Ok(sql) };
         let reads_tables = || keys.inputs.iter().all(|input| matches!(input.relation, Relation::Table(_)));
         let Some(filter) = keys.filter.as_ref().filter(|_| reads_tables()) else { return Ok(sql) };
         let filtered = format!("{sql} WHERE ({}\n)", filter.value);
-        let tried = Probe::new(session, table.connection).rows(format!("{filtered} LIMIT 0")).await;
+        let no_rows = target.access.database.syntax().first_rows(&filtered, 0);
+        let tried = Probe::new(&mut target.session, table.connection).rows(no_rows).await;
         let (sql, note) = match tried {
             Ok(_) => (filtered, "only its rows that pass the reader's where are verified"),
             Err(error) if error.is_retryable() => return Err(error),
             Err(_) => {
-                session.close();
+                target.session.close();
                 (sql, "the reader's where does not apply to it, so all its rows are verified")
             }
         };
