@@ -8,6 +8,7 @@ const READ: &[&str] = &[
     "ListDatasourcesRequest", "Database", "ListTablesRequest", "DescribeTableRequest", "PreviewRowsRequest",
     "MatchColumnsRequest", "Mapping", "CheckJobRequest", "RerunJobRequest", "GetJobTextRequest", "GetAccessRequest",
     "AddScheduleRequest", "ScheduleName", "ListSchedulesRequest", "RunScheduleRequest", "TableCounts",
+    "GetBreakdownRequest",
 ];
 
 /// What is written as JSON: by `--json`, or to the console.
@@ -17,7 +18,7 @@ const WRITTEN: &[&str] = &[
     "ListDirtyRowsResponse", "ListWorkersResponse", "SplitMap", "SplitCell", "Throughput", "Reading", "Verification",
     "ListDatasourcesResponse", "Datasource", "System", "ListTablesResponse", "DescribeTableResponse", "TableColumn",
     "PreviewRowsResponse", "PreviewRow", "PreviewValue", "MatchColumnsResponse", "ColumnPair", "CheckJobResponse",
-    "Excerpt", "Watermark", "TableWatermark", "Following", "TableCounts",
+    "Excerpt", "Watermark", "TableWatermark", "Following", "TableCounts", "Breakdown", "StageProgress", "TableProgress",
     "JobText", "Access", "Schedule", "ScheduledRun", "ListSchedulesResponse", "RunScheduleResponse", "PlannedRun",
 ];
 
@@ -51,6 +52,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("Job.started_at", "timestamp"),
         ("Job.ended_at", "timestamp"),
         ("Job.snapshot_at", "timestamp"),
+        ("Job.paused_at", "timestamp"),
         ("Job.scheduled_for", "timestamp"),
         ("Schedule.next_at", "timestamp"),
         ("Schedule.last_success_at", "timestamp"),

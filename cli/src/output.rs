@@ -111,6 +111,9 @@ fn summary(job: &Job) -> String {
             .map(|(name, micros)| format!("{name} {:.0}%", 100.0 * *micros as f64 / total as f64));
         add("time", &shares.collect::<Vec<_>>().join(", "));
     }
+    if !job.lost_workers.is_empty() {
+        add("lost", &format!("these workers, while they ran its tasks: {}", job.lost_workers.join(", ")));
+    }
     job.notes.iter().for_each(|note| add("note", note));
     if job.state().has_ended() && job.stage == "follow" {
         add("next", "the position is kept: go on with --follow, --catch-up or --cutover, or give up with --release");
@@ -141,9 +144,11 @@ fn table_lines(counts: &Counts) -> Vec<String> {
     names.iter().zip(counts.tables.values()).map(line).collect()
 }
 
+/// Without the time between a stop and a resume.
 fn seconds(job: &Job) -> f64 {
     let time = |time: Option<_>| time.and_then(|time| SystemTime::try_from(time).ok()).unwrap_or_else(SystemTime::now);
-    time(job.ended_at).duration_since(time(job.started_at)).unwrap_or_default().as_secs_f64()
+    let span = time(job.paused_at.or(job.ended_at)).duration_since(time(job.started_at)).unwrap_or_default();
+    (span.as_secs_f64() - job.paused_seconds).max(0.0)
 }
 
 fn state(job: &Job) -> String {

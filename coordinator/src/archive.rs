@@ -50,7 +50,7 @@ impl PastRun {
             id: record.id.clone(),
             place: (record.submitted_at, record.number),
             ended_at: record.ended_at.unwrap_or(record.submitted_at),
-            status: record.status,
+            status: record.shown_status(),
             name: record.identity.name.clone(),
             fingerprint: record.identity.fingerprint.clone(),
             origin: record.identity.origin.clone(),

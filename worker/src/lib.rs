@@ -13,6 +13,7 @@ mod resources;
 mod slot;
 mod spans;
 mod streaming;
+mod target_wait;
 mod task;
 
 use std::path::PathBuf;

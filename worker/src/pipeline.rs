@@ -39,8 +39,6 @@ pub async fn copy(
     let reader = task.unless_stopped(source.open(first)).await?;
     let layout = route.transformers.layout(&reader.layout())?;
     let attempt = task.attempt.clone();
-    let mut writer =
-        task.unless_stopped(sink.begin(WriteRequest { attempt: &attempt, split: first, layout: &layout })).await?;
     let mut flow = Flow {
         task,
         route,
@@ -51,6 +49,10 @@ pub async fn copy(
         is_hidden: true,
         has_sent_dirty_rows: false,
     };
+    flow.spend(|counts| &mut counts.source_micros);
+    let begin = sink.begin(WriteRequest { attempt: &attempt, split: first, layout: &layout });
+    let mut writer = task.unless_stopped(task.wait.during(begin)).await?;
+    flow.spend(|counts| &mut counts.target_micros);
     let mut result = task.unless_stopped(flow.pump(reader, writer.as_mut())).await;
     if result.is_ok() {
         result = task.unless_stopped(flow.finish((first, later), source.as_mut(), writer.as_mut(), &files)).await;
@@ -62,7 +64,7 @@ pub async fn copy(
     let result = match result {
         Ok(()) => {
             failpoint::reach("after-grant");
-            writer.commit().await.inspect(|()| failpoint::reach("after-commit"))
+            task.wait.during(writer.commit()).await.inspect(|()| failpoint::reach("after-commit"))
         }
         failed => failed,
     };
@@ -103,6 +105,7 @@ impl Flow<'_> {
     async fn pump(&mut self, mut reader: Box<dyn Reader + '_>, writer: &mut dyn Writer) -> Result<()> {
         let (native, limit) = (writer.native(), batch_limit(&self.route.settings));
         let source = reader.layout();
+        self.rejects.name_values(source.schema.fields().iter().map(|field| field.name().clone()).collect());
         loop {
             let dirty_before = self.rejects.count();
             let batch = reader.next(ReadRequest { native, limit, rejects: &mut self.rejects }).await;
@@ -119,7 +122,7 @@ impl Flow<'_> {
                     self.is_hidden = false;
                     self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
                 }
-                writer.write(batch, &mut self.rejects).await?;
+                self.task.wait.during(writer.write(batch, &mut self.rejects)).await?;
             }
             self.spend(|counts| &mut counts.target_micros);
             self.publish_progress();
@@ -142,7 +145,9 @@ impl Flow<'_> {
         for split in later {
             let reader = source.open(split).await?;
             let request = WriteRequest { attempt: &self.task.attempt, split, layout: &reader.layout() };
-            writer.next_part(request, &mut self.rejects).await?;
+            self.spend(|counts| &mut counts.source_micros);
+            self.task.wait.during(writer.next_part(request, &mut self.rejects)).await?;
+            self.spend(|counts| &mut counts.target_micros);
             self.count_table(std::mem::replace(&mut last, split))?;
             self.pump(reader, writer).await?;
         }
@@ -154,7 +159,7 @@ impl Flow<'_> {
             // What `prepare` leaves may outlive its session, and an attempt that was settled already is not settled again.
             self.task.confirm_lease().await?;
         }
-        let prepared = writer.prepare(&mut self.rejects).await?;
+        let prepared = self.task.wait.during(writer.prepare(&mut self.rejects)).await?;
         self.spend(|counts| &mut counts.target_micros);
         self.count_table(last)?;
         self.publish_progress();

@@ -99,7 +99,8 @@ impl Worker {
     fn request(&self, worker_id: u64, draining: bool) -> PollRequest {
         let leases = self.tasks.iter().map(|task| HeldLease {
             lease: Some(task.lease.clone()),
-            progress: Some(task.progress.borrow().clone()),
+            progress: Some(task.counts()),
+            blocker: task.wait.blocker(),
             lag: *task.lag.borrow(),
             stopping: task.stop.is_cancelled(),
         });

@@ -32,10 +32,16 @@ impl BatchGate for Gate<'_> {
     async fn pass(&self, receipt: Option<Receipt>, position: &str, changes: u64) -> Result<()> {
         let batch = Batch { number: self.batches.fetch_add(1, Ordering::Relaxed) + 1, position: position.to_owned() };
         let counts = Counts { rows_read: changes, rows_written: changes, ..Counts::default() };
+        self.task.wait.end();
         self.task.ask(receipt.unwrap_or_default(), counts, &[], Some(batch)).await
     }
 
     fn show(&self, lag: Following) {
+        if lag.lag_seconds > 0.0 {
+            self.task.wait.begin()
+        } else {
+            self.task.wait.end()
+        }
         self.task.lag.send_replace(Some(lag));
     }
 }

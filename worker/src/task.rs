@@ -23,6 +23,7 @@ use crate::metrics::METRICS;
 use crate::open_job::Spare;
 use crate::resources::{error_of_panic, retry_if_short};
 use crate::slot::Sessions;
+use crate::target_wait::TargetWait;
 use crate::{Config, comparing, pipeline, spans, streaming};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -46,6 +47,7 @@ pub struct Task {
     pub attempt: Attempt,
     pub progress: watch::Sender<Counts>,
     pub lag: watch::Sender<Option<Following>>,
+    pub wait: TargetWait,
     /// The dirty rows that are to go with the report, since no grant carried them.
     pub unsent_dirty_rows: Vec<String>,
     assignment: Result<Assignment>,
@@ -58,11 +60,21 @@ pub struct TaskHandle {
     pub lease: LeaseRef,
     pub progress: watch::Receiver<Counts>,
     pub lag: watch::Receiver<Option<Following>>,
+    pub wait: TargetWait,
     pub is_stream: bool,
     pub stop: CancellationToken,
     /// Only its report is left.
     pub finished: CancellationToken,
     pub reported: CancellationToken,
+}
+
+impl TaskHandle {
+    /// With the time of a call to the target that has yet to return.
+    pub fn counts(&self) -> Counts {
+        let mut counts = self.progress.borrow().clone();
+        counts.target_micros += self.wait.so_far().as_micros() as u64;
+        counts
+    }
 }
 
 impl Task {
@@ -76,6 +88,7 @@ impl Task {
             lease: reference,
             progress: progress.subscribe(),
             lag: lag.subscribe(),
+            wait: TargetWait::default(),
             is_stream,
             stop,
             finished,
@@ -88,6 +101,7 @@ impl Task {
                 attempt,
                 progress,
                 lag,
+                wait: handle.wait.clone(),
                 unsent_dirty_rows: Vec::new(),
                 assignment,
                 handle: handle.clone(),
@@ -154,11 +168,27 @@ impl Task {
             let outcome = self.unless_stopped(route.sink.resolve(&attempt, receipt.map(Receipt).as_ref())).await?;
             return Ok(Reported::Settled(outcome.into()));
         }
-        match &work {
-            Work::Split(split) => pipeline::copy(self, &route, split, spare, sessions).await?,
-            Work::Compare(comparison) => comparing::compare(self, &route, comparison, spare, sessions).await?,
-            Work::Stream(stream) => return streaming::run(self, &route, stream).await,
-            Work::Step(step) => self.unless_stopped(self.step(&route, step, sessions)).await?,
+        let (wait, attempt) = (self.wait.clone(), self.attempt.clone());
+        let result = tokio::select! {
+            result = self.perform(&route, &work, spare, sessions) => result,
+            never = wait.find_blockers(&route, &attempt) => match never {},
+        };
+        wait.end();
+        result
+    }
+
+    async fn perform(
+        &mut self,
+        route: &Route,
+        work: &Work,
+        spare: watch::Receiver<Spare>,
+        sessions: &mut Sessions,
+    ) -> Result<Reported> {
+        match work {
+            Work::Split(split) => pipeline::copy(self, route, split, spare, sessions).await?,
+            Work::Compare(comparison) => comparing::compare(self, route, comparison, spare, sessions).await?,
+            Work::Stream(stream) => return streaming::run(self, route, stream).await,
+            Work::Step(step) => self.unless_stopped(self.wait.during(self.step(route, step, sessions))).await?,
         }
         Ok(Reported::Done(Ack {}))
     }

@@ -80,7 +80,7 @@ impl Coordinator {
             if leader.scheduler.job_of_request(&request_id).is_some() {
                 return leader.submit(prepared, now);
             }
-            if leader.scheduler.listed(&earlier).is_some_and(|(record, _)| !record.status.has_ended()) {
+            if leader.scheduler.record(&earlier).is_some_and(|record| !record.status.has_ended()) {
                 return Err(Error::user(format!("job {earlier} has not ended; wait for it, or cancel it")));
             }
             let scheduled = origin.schedule.zip(origin.time);

@@ -33,7 +33,7 @@ impl Coordinator {
     }
 
     /// A view of a job's tasks.
-    async fn view_tasks<T: Send + 'static>(
+    pub(super) async fn view_tasks<T: Send + 'static>(
         &self,
         id: JobId,
         view: impl FnOnce(&Scheduler, &JobId) -> Option<T> + Send + 'static,
@@ -172,6 +172,11 @@ impl Jobs for Coordinator {
     async fn get_split_map(&self, request: Request<api::GetSplitMapRequest>) -> Reply<api::SplitMap> {
         let id = JobId(request.into_inner().job_id);
         self.view_tasks(id, Scheduler::split_map).await.map(Response::new)
+    }
+
+    async fn get_breakdown(&self, request: Request<api::GetBreakdownRequest>) -> Reply<api::Breakdown> {
+        let access = Access::of(&request);
+        Ok(Response::new(access.breakdown(self.breakdown(request.into_inner()).await?)))
     }
 
     async fn get_throughput(&self, request: Request<api::GetThroughputRequest>) -> Reply<api::Throughput> {

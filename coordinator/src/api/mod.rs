@@ -1,6 +1,7 @@
 //! The gRPC services.
 
 mod authoring;
+mod breakdown;
 mod forward;
 mod history;
 mod jobs;

@@ -1,10 +1,10 @@
 //! What the read-only token may call, and what is kept from it: all text that may quote a row.
 
-use drover_proto::{Job, Split};
+use drover_proto::{Breakdown, Job, Split};
 use tonic::Request;
 
 /// Calls that are not listed here are refused, so a new one is closed until it has been looked at.
-const OPEN_CALLS: [&str; 9] = [
+const OPEN_CALLS: [&str; 10] = [
     "/drover.v1.Jobs/GetAccess",
     "/drover.v1.Jobs/GetJob",
     "/drover.v1.Jobs/ListJobs",
@@ -13,6 +13,7 @@ const OPEN_CALLS: [&str; 9] = [
     "/drover.v1.Jobs/ListWorkers",
     "/drover.v1.Jobs/GetSplitMap",
     "/drover.v1.Jobs/GetThroughput",
+    "/drover.v1.Jobs/GetBreakdown",
     "/drover.v1.Schedules/ListSchedules",
 ];
 const HIDDEN: &str = "(hidden from the read-only token, since it may quote a row)";
@@ -43,8 +44,19 @@ impl Access {
             if let Some(cut) = job.waiting_for.find([',', ':']).filter(|_| job.waiting_for.starts_with("another try")) {
                 job.waiting_for.truncate(cut);
             }
+            // "a lock in the target: process 81 blocks split 3 (orders, id < 100)"
+            if let Some(cut) = job.waiting_for.find(" blocks ").filter(|_| job.waiting_for.starts_with("a lock")) {
+                job.waiting_for.replace_range(cut.., " blocks it");
+            }
         }
         job
+    }
+
+    pub fn breakdown(self, mut breakdown: Breakdown) -> Breakdown {
+        if self == Self::ReadOnly {
+            hide(&mut breakdown.unknown_tasks);
+        }
+        breakdown
     }
 
     pub fn split(self, mut split: Split) -> Split {

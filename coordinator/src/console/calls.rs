@@ -40,6 +40,7 @@ pub fn router() -> Router<Coordinators> {
         "ListDirtyRows" => jobs.list_dirty_rows,
         "ListWorkers" => jobs.list_workers,
         "GetSplitMap" => jobs.get_split_map,
+        "GetBreakdown" => jobs.get_breakdown,
         "GetThroughput" => jobs.get_throughput,
         "ListDatasources" => jobs.list_datasources,
         "ListTables" => jobs.list_tables,

@@ -1,6 +1,7 @@
 //! Finds jobs among those that the scheduler has and those in the history.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use drover_common::location::Location;
 use drover_common::work::JobId;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use super::Leader;
 use crate::archive::{Place, searchable, searchable_tables, tables_of};
 use crate::scheduler::records::{Origin, Status};
-use crate::scheduler::timestamp;
+use crate::scheduler::{Summary, timestamp};
 
 /// Of each end of a job.
 const MOST_SHOWN_TABLES: usize = 20;
@@ -40,16 +41,19 @@ impl Search {
 
 impl Leader {
     pub fn job(&self, id: &JobId) -> Option<Job> {
-        let Some((job, (record, footprint))) = self.scheduler.job(id).zip(self.scheduler.listed(id)) else {
+        let Some((job, Summary { record, footprint, .. })) = self.scheduler.job(id).zip(self.scheduler.summary(id))
+        else {
             return self.archive.get(id).map(|run| run.report());
         };
-        let origin = &record.identity.origin;
+        let (origin, footprint) = (&record.identity.origin, footprint.map(Arc::as_ref));
         let shown =
             |tables: Vec<&Location>| tables.iter().take(MOST_SHOWN_TABLES).map(|table| table.path.join("/")).collect();
         let [reads, writes] = tables_of(footprint).map(shown);
         Some(Job {
             reads,
             writes,
+            erases: shown(footprint.iter().flat_map(|footprint| &footprint.erased).collect()),
+            appends: footprint.is_some_and(|own| own.appends && own.incremental.is_none() && !own.written.is_empty()),
             schedule: origin.schedule.clone().unwrap_or_default(),
             scheduled_for: origin.time.map(timestamp),
             rerun_of: origin.rerun_of.as_ref().map(|id| id.0.clone()).unwrap_or_default(),
@@ -59,7 +63,7 @@ impl Leader {
 
     /// The name and the origin of a job.
     pub fn origin(&self, id: &JobId) -> Option<(String, Origin)> {
-        let live = self.scheduler.listed(id).map(|(record, _)| (&record.identity.name, &record.identity.origin));
+        let live = self.scheduler.record(id).map(|record| (&record.identity.name, &record.identity.origin));
         let found = live.or_else(|| self.archive.get(id).map(|run| (&run.name, &run.origin)));
         found.map(|(name, origin)| (name.clone(), origin.clone()))
     }
@@ -67,12 +71,12 @@ impl Leader {
     /// Up to `count` jobs, newest first, and the place before which the next page starts.
     pub fn jobs(&self, search: &Search, count: usize) -> (Vec<Job>, Option<Place>) {
         let mut found: Vec<(Place, &JobId)> = Vec::new();
-        for (record, footprint) in self.scheduler.all_listed() {
+        for Summary { record, footprint, .. } in self.scheduler.summaries() {
             let (place, identity) = ((record.submitted_at, record.number), &record.identity);
             if place < search.before
                 && place.0 >= search.since
-                && search.matches(&record.id, &identity.name, record.status, &identity.origin)
-                && (search.table.is_empty() || searchable_tables(footprint).contains(&search.table))
+                && search.matches(&record.id, &identity.name, record.shown_status(), &identity.origin)
+                && (search.table.is_empty() || searchable_tables(footprint.map(Arc::as_ref)).contains(&search.table))
             {
                 found.push((place, &record.id));
             }
@@ -80,12 +84,16 @@ impl Leader {
         let past = self.archive.before(search.before).take_while(|run| run.place.0 >= search.since).filter(|run| {
             search.matches(&run.id, &run.name, run.status, &run.origin)
                 && run.tables.contains(&search.table)
-                && self.scheduler.listed(&run.id).is_none()
+                && self.scheduler.record(&run.id).is_none()
         });
         found.extend(past.take(count + 1).map(|run| (run.place, &run.id)));
         found.sort_by_key(|(place, _)| Reverse(*place));
         let next = (found.len() > count).then(|| found[count - 1].0);
-        let listed = |(_, id)| Some(Job { leftovers: String::new(), ..self.job(id)? });
+        let listed = |(_, id)| {
+            let mut job = Job { leftovers: String::new(), ..self.job(id)? };
+            job.counts.iter_mut().for_each(|counts| counts.tables.clear());
+            Some(job)
+        };
         (found.into_iter().take(count).filter_map(listed).collect(), next)
     }
 }

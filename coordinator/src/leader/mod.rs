@@ -126,20 +126,26 @@ pub async fn lead(
     let job_changes = watch::Sender::new(());
     let handle = LeaderHandle { calls, job_changes: job_changes.subscribe(), store: config.store.clone() };
     let scheduler = take_over(config, term, refused_plans).await?;
+    // `drover run` has no history, schedules or alerts.
+    let is_cluster = !config.policy.single_run;
+    let stored =
+        |prefix: &'static str| async move { if is_cluster { config.store.list(prefix).await } else { Ok(Vec::new()) } };
     let mut leader = Leader {
         scheduler,
         polls: Polls::default(),
         actions: Actions::new(config.clone(), handle.clone()),
-        archive: Archive::stored(&config.store.list(PAST_RUNS).await?)?,
-        schedules: Schedules::stored(&config.store.list(SCHEDULES).await?)?,
-        alerts: Alerts::stored(&config.store.list(ALERTS).await?, config.routine.alerts.clone())?,
+        archive: Archive::stored(&stored(PAST_RUNS).await?)?,
+        schedules: Schedules::stored(&stored(SCHEDULES).await?)?,
+        alerts: Alerts::stored(&stored(ALERTS).await?, config.routine.alerts.clone())?,
     };
     if let Some(proposals) = &config.routine.schedules {
         leader.schedules.take_from_file(proposals, &config.key, Timestamp::now())?;
     }
-    let _rounds = AbortOnDropHandle::new(tokio::spawn(routine::make_rounds(config.clone(), handle.clone())));
-    let _alerting =
-        AbortOnDropHandle::new(tokio::spawn(alerts::deliver(config.routine.alerts.clone(), handle.clone())));
+    let _routine = is_cluster.then(|| {
+        let rounds = tokio::spawn(routine::make_rounds(config.clone(), handle.clone()));
+        let alerting = tokio::spawn(alerts::deliver(config.routine.alerts.clone(), handle.clone()));
+        (AbortOnDropHandle::new(rounds), AbortOnDropHandle::new(alerting))
+    });
     let _expiry = AbortOnDropHandle::new(tokio::spawn(track_workers(config.store.clone(), handle.clone())));
     coordinator.role.send_replace(Role::Leader(handle.clone()));
     tracing::info!("leading");

@@ -46,8 +46,8 @@ impl Leader {
     }
 
     fn record_end(&mut self, id: &JobId, now: Timestamp) -> Result<()> {
-        let Some(((record, footprint), report)) = self.scheduler.listed(id).zip(self.job(id)) else { return Ok(()) };
-        let run = PastRun::new(record, footprint, &report);
+        let Some((job, report)) = self.scheduler.summary(id).zip(self.job(id)) else { return Ok(()) };
+        let (record, run) = (job.record, PastRun::new(job.record, job.footprint.map(Arc::as_ref), &report));
         if !record.status.has_ended() || self.archive.get(id).is_some_and(|known| known.ended_at == run.ended_at) {
             return Ok(());
         }
@@ -67,7 +67,7 @@ impl Leader {
     pub fn follow_scheduled_jobs(&mut self) {
         let Self { scheduler, schedules, archive, .. } = self;
         schedules.follow_jobs(|id| {
-            let live = scheduler.listed(id).map(|(record, _)| (record.status, record.ended_at));
+            let live = scheduler.record(id).map(|record| (record.shown_status(), record.ended_at));
             live.or_else(|| archive.get(id).map(|run| (run.status, Some(run.ended_at))))
         });
     }
@@ -76,7 +76,7 @@ impl Leader {
     fn make_round(&mut self, config: &Config, now: Timestamp) -> Result<Vec<Firing>> {
         self.follow_scheduled_jobs();
         let Self { scheduler, schedules, archive, alerts, .. } = self;
-        archive.expire(config.routine.history_retention, now, |id| scheduler.listed(id).is_some());
+        archive.expire(config.routine.history_retention, now, |id| scheduler.record(id).is_some());
         let due = schedules.due(now);
         for (schedule, time, job) in schedules.newly_late(now) {
             alerts.raise(Alert::of_late_run(schedule, time, job, now))?;

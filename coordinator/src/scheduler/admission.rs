@@ -74,6 +74,7 @@ impl Scheduler {
                     let record = &mut self.job_mut(&id).record;
                     record.status = Status::Running;
                     record.started_at.get_or_insert(now);
+                    record.paused_for += record.paused_at.take().map(|at| now.duration_since(at)).unwrap_or_default();
                     self.save_job(&id);
                 }
                 Ok(Readiness::AfterEarlierRun) => continue,

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use drover_common::work::JobId;
-use drover_proto::{Reading, SplitCell, SplitMap, Throughput};
+use drover_proto::{Reading, SplitCell, SplitMap, SplitState, Throughput};
 use jiff::Timestamp;
 
 use super::Scheduler;
-use super::records::{TaskRecord, TaskState};
+use super::records::{Status, TaskRecord};
 
 const MOST_CELLS: usize = 1024;
 const MOST_READINGS: usize = 240;
@@ -48,8 +48,9 @@ impl Scheduler {
     }
 
     fn reading(&self, id: &JobId, unix_millis: i64) -> Reading {
-        let counts = self.job(id).and_then(|job| job.counts).unwrap_or_default();
-        Reading { unix_millis, rows: counts.rows_read, bytes: counts.bytes }
+        let job = self.job(id).unwrap_or_default();
+        let (counts, paused_millis) = (job.counts.unwrap_or_default(), (job.paused_seconds * 1000.0) as i64);
+        Reading { unix_millis, rows: counts.rows_read, bytes: counts.bytes, paused_millis }
     }
 
     pub fn throughput(&self, id: &JobId) -> Option<Throughput> {
@@ -62,11 +63,11 @@ impl Scheduler {
     /// The job must be loaded.
     pub fn split_map(&self, id: &JobId) -> Option<SplitMap> {
         let job = self.jobs.get(id)?;
-        Some(split_map(job.splits.clone().map(|number| (number, &job.task(number).record))))
+        Some(split_map(job.splits.clone().map(|number| (number, &job.task(number).record)), job.record.status))
     }
 }
 
-fn split_map<'a>(splits: impl ExactSizeIterator<Item = (u32, &'a TaskRecord)>) -> SplitMap {
+fn split_map<'a>(splits: impl ExactSizeIterator<Item = (u32, &'a TaskRecord)>, status: Status) -> SplitMap {
     let per_cell = splits.len().div_ceil(MOST_CELLS);
     let mut cells: Vec<(SplitCell, Option<&str>)> = Vec::new();
     for (place, (number, task)) in splits.enumerate() {
@@ -75,16 +76,18 @@ fn split_map<'a>(splits: impl ExactSizeIterator<Item = (u32, &'a TaskRecord)>) -
                 .push((SplitCell { first_task: number, page_token: number.to_string(), ..SplitCell::default() }, None));
         }
         let (cell, worker) = &mut cells[place / per_cell];
-        let is_running = task.state.holder().is_some() || matches!(task.state, TaskState::CutOff { .. });
+        let state = task.shown_state(status);
+        let is_running = matches!(state, SplitState::Running | SplitState::Committing | SplitState::Settling);
         if !task.worker.is_empty() && (is_running || cell.running == 0) {
             *worker = Some(&task.worker);
         }
         cell.retried += u32::from(task.attempts > 1);
-        match task.state {
-            TaskState::Waiting => cell.waiting += 1,
-            TaskState::Running { .. } | TaskState::Granted { .. } | TaskState::CutOff { .. } => cell.running += 1,
-            TaskState::Unknown { .. } => cell.unknown += 1,
-            TaskState::Done(_) => cell.done += 1,
+        match state {
+            SplitState::Waiting | SplitState::Unspecified => cell.waiting += 1,
+            SplitState::Running | SplitState::Committing | SplitState::Settling => cell.running += 1,
+            SplitState::Unknown => cell.unknown += 1,
+            SplitState::Failed => cell.failed += 1,
+            SplitState::Done => cell.done += 1,
         }
     }
     let mut places: BTreeMap<&str, u32> = cells.iter().filter_map(|(_, worker)| Some(((*worker)?, 0))).collect();
@@ -100,7 +103,7 @@ fn split_map<'a>(splits: impl ExactSizeIterator<Item = (u32, &'a TaskRecord)>) -
 
 #[cfg(test)]
 mod tests {
-    use super::super::records::WorkerId;
+    use super::super::records::{TaskState, WorkerId};
     use super::*;
 
     #[test]
@@ -110,12 +113,12 @@ mod tests {
         tasks[98] = TaskRecord { state: running, attempts: 2, worker: "b".into(), ..TaskRecord::default() };
         tasks[99].worker = "a".into();
         tasks[99_999].worker = "a".into();
-        let map = split_map(tasks.iter().enumerate().map(|(place, task)| (place as u32 + 3, task)));
+        let map = split_map(tasks.iter().enumerate().map(|(place, task)| (place as u32 + 3, task)), Status::Running);
         assert_eq!((map.cells.len(), &map.workers[..]), (1021, &["a".to_owned(), "b".to_owned()][..]));
         let second = SplitCell { page_token: "101".into(), waiting: 97, running: 1, retried: 1, ..Default::default() };
         assert_eq!(map.cells[1], SplitCell { first_task: 101, worker: Some(1), ..second });
         assert_eq!(map.cells.iter().map(|cell| cell.waiting + cell.running).sum::<u32>(), 100_000);
-        assert_eq!(split_map(std::iter::empty()), SplitMap::default());
+        assert_eq!(split_map(std::iter::empty(), Status::Running), SplitMap::default());
     }
 
     #[test]
@@ -123,7 +126,7 @@ mod tests {
         let mut history = Readings::default();
         for unix_millis in (0..86_400_000).step_by(1000) {
             if history.is_due(unix_millis) {
-                history.add(Reading { unix_millis, rows: 0, bytes: 0 });
+                history.add(Reading { unix_millis, ..Reading::default() });
             }
         }
         let times: Vec<i64> = history.samples.iter().map(|reading| reading.unix_millis).collect();

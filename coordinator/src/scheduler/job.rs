@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use drover_common::footprint::Footprint;
 use drover_common::job::ErrorLimit;
@@ -12,6 +12,7 @@ use drover_proto::{Counts, Following};
 use jiff::Timestamp;
 
 use super::admission::Blocker;
+use super::breakdown::TableIndex;
 use super::records::{JobRecord, Sealed, SnapshotRecord, Status, StoredJob, TaskRecord, TaskState};
 use super::summary::{Summary, TaskSummary};
 
@@ -22,6 +23,8 @@ pub struct Task {
     /// The running attempt's own account, which is never stored.
     pub progress: Option<Box<Counts>>,
     pub lag: Option<Following>,
+    /// Whose lock the running attempt waits for; empty if nobody's.
+    pub blocker: String,
 }
 
 /// Kept in memory only, so a resume or a new leader starts with a clean slate.
@@ -60,6 +63,8 @@ pub struct Job {
     pub sums: Sums,
     pub pacer: Pacer,
     pub readings: super::charts::Readings,
+    /// Made when it is first asked for.
+    pub table_index: Arc<OnceLock<TableIndex>>,
     /// Whether it has resumed the unfinished run before it on its checkpoint. It does so only once.
     pub has_resumed_earlier: bool,
     /// Whether this leader has counted its try at the action that is due.
@@ -71,6 +76,7 @@ pub struct Sums {
     /// Of the splits that are done.
     pub counts: Counts,
     pub done_splits: u32,
+    pub done_estimated_rows: u64,
     /// Of the splits that are, or may be, committed.
     pub granted_splits: u32,
     pub granted_dirty_rows: u64,
@@ -106,6 +112,7 @@ impl Job {
             fresh: 0,
             sums: Sums::default(),
             readings: Default::default(),
+            table_index: Arc::default(),
             has_resumed_earlier: false,
             has_begun_action: false,
         }
@@ -122,12 +129,11 @@ impl Job {
     pub fn extend(&mut self, work: Vec<Arc<Work>>) {
         for work in work {
             self.sums.work_bytes += work.bytes();
-            if let Work::Split(split) = &*work {
-                self.sums.estimated_rows = self.sums.estimated_rows.saturating_add(split.estimated_rows);
-            }
             self.streams.extend(matches!(*work, Work::Stream(_)).then_some(self.tasks.len() as u32));
             let (record, retries) = Default::default();
-            self.tasks.push(Task { work, record, retries, progress: None, lag: None });
+            let task = Task { work, record, retries, progress: None, lag: None, blocker: String::new() };
+            self.sums.estimated_rows = self.sums.estimated_rows.saturating_add(task.estimated_rows());
+            self.tasks.push(task);
         }
         let preparation = self.record.preparation.as_deref().unwrap_or_default();
         let mut end = 0;
@@ -154,6 +160,10 @@ impl Job {
     /// The only way in which a task's record changes. Of the tasks that are done, only comparisons and steps that
     /// are set aside ever do.
     pub fn put_task(&mut self, number: u32, new: TaskRecord) {
+        if matches!(new.state, TaskState::CutOff { .. }) {
+            self.record.furthest = Some(self.progress());
+        }
+        let estimated_rows = self.task(number).estimated_rows();
         let old = std::mem::replace(&mut self.task_mut(number).record, new.clone());
         self.leased.remove(&number);
         self.parked.remove(&number);
@@ -166,7 +176,7 @@ impl Job {
         }
         if !matches!(new.state, TaskState::Running { .. } | TaskState::Granted { .. }) {
             let task = self.task_mut(number);
-            (task.progress, task.lag) = (None, None);
+            (task.progress, task.lag, task.blocker) = Default::default();
         }
         while self.tasks.get(self.fresh as usize).is_some_and(|task| task.record.lease > 0) {
             self.fresh += 1;
@@ -190,6 +200,7 @@ impl Job {
         if let TaskState::Done(grant) = &new.state {
             sums.counts += &grant.counts;
             sums.done_splits += 1;
+            sums.done_estimated_rows = sums.done_estimated_rows.saturating_add(estimated_rows);
         }
     }
 

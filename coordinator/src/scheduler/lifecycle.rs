@@ -48,6 +48,10 @@ impl Scheduler {
         Ok(id)
     }
 
+    pub fn job_of_request(&self, request_id: &str) -> Option<&JobRecord> {
+        self.records().find(|job| job.identity.request_id.as_deref() == Some(request_id))
+    }
+
     pub fn cancel(&mut self, id: &JobId) -> Result<()> {
         if matches!(self.find(id)?.status, Status::Queued | Status::Running) {
             self.job_mut(id).record.status = Status::Cancelling;
@@ -110,8 +114,9 @@ impl Scheduler {
     }
 
     pub(super) fn end(&mut self, id: &JobId, status: Status, now: Timestamp) {
+        let furthest = self.jobs[id].progress();
         let record = &mut self.job_mut(id).record;
-        record.status = status;
+        (record.status, record.furthest) = (status, Some(furthest));
         record.ended_at = Some(now);
         self.save_job(id);
         self.move_checkpoint(id);

@@ -4,6 +4,7 @@
 //! lets anyone see a reply. So nothing is acted on that a new leader would not find.
 
 mod admission;
+mod breakdown;
 mod charts;
 mod checkpoints;
 mod comparisons;
@@ -13,8 +14,8 @@ mod history;
 mod job;
 mod leasing;
 mod lifecycle;
-mod listing;
 mod planning;
+mod progress;
 mod rechecking;
 pub mod records;
 mod reports;
@@ -37,6 +38,7 @@ use drover_common::work::JobId;
 use drover_common::{Error, Result};
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::breakdown::{TableIndex, Unindexed};
 pub use self::checkpoints::InUse;
 pub use self::comparisons::{Compared, Judge, Verdict};
 pub use self::history::{History, Run};
@@ -45,6 +47,7 @@ pub use self::leasing::Instructions;
 pub use self::lifecycle::Submission;
 pub use self::planning::{CheckReport, LeaderAction, PlanReport};
 use self::records::{Change, CheckpointRecord, JobRecord, Status, StoredJob, TaskRecord, WorkerId, WorkerRecord};
+pub use self::summary::Summary;
 use self::unloading::UnloadedJob;
 pub use self::unloading::Version;
 pub use self::upgrading::Unlocated;

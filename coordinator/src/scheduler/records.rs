@@ -9,7 +9,7 @@ use drover_common::job::{ErrorLimit, Rate, Settings};
 use drover_common::location::Location;
 use drover_common::work::{JobId, Receipt, Tolerance, Work};
 use drover_proto::{Counts, JobState};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// The id of the worker's lease in the store.
@@ -131,6 +131,17 @@ pub struct JobRecord {
     pub submitted_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+    /// The time between its stops and its resumes, and the last stop until the job runs again.
+    #[serde(default, skip_serializing_if = "SignedDuration::is_zero")]
+    pub paused_for: SignedDuration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_at: Option<Timestamp>,
+    /// Its progress before it last lost any work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub furthest: Option<f64>,
+    /// The names of the last workers that were lost while they ran its tasks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_workers: Vec<String>,
     /// How many leaders have begun the check or the plan that is due, and not finished it.
     #[serde(default, rename = "errandTries")]
     pub action_tries: u32,
@@ -166,9 +177,18 @@ impl JobRecord {
             submitted_at: now,
             started_at: None,
             ended_at: None,
+            paused_for: SignedDuration::ZERO,
+            paused_at: None,
+            furthest: None,
+            lost_workers: Vec::new(),
             action_tries: 0,
             is_damaged: false,
         }
+    }
+
+    /// As users see it.
+    pub fn shown_status(&self) -> Status {
+        if self.status == Status::Cancelled && self.is_paused { Status::Succeeded } else { self.status }
     }
 }
 

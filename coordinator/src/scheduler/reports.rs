@@ -102,6 +102,18 @@ impl Scheduler {
         }
         self.cut_off(id, number, Some(LOST.to_owned()));
         self.update_task(id, number, |task| task.worker_losses = losses);
+        self.note_lost_worker(id, number);
+    }
+
+    fn note_lost_worker(&mut self, id: &JobId, number: u32) {
+        const MOST_NAMED: usize = 20;
+        let (is_cluster, job) = (!self.policy.single_run, self.job_mut(id));
+        let (name, lost) = (job.task(number).record.worker.clone(), &mut job.record.lost_workers);
+        if is_cluster && !lost.contains(&name) {
+            lost.drain(..lost.len().saturating_sub(MOST_NAMED - 1));
+            lost.push(name);
+            self.save_job(id);
+        }
     }
 
     fn done(&mut self, lease: &LeaseRef, counts: Counts, dirty_rows: Vec<String>) {

@@ -97,8 +97,11 @@ impl Scheduler {
             }
         }
         // What other jobs did to the target matters only from this one's first change on.
-        if !job.summary().as_run().has_written {
-            job.record.started_at = None;
+        if job.summary().as_run().has_written {
+            job.record.paused_at = job.record.paused_at.or(job.record.ended_at);
+        } else {
+            (job.record.started_at, job.record.paused_at, job.record.paused_for) = Default::default();
+            job.readings = Default::default();
         }
         let recheck =
             if was_mended || assume == Assumption::Committed { Recheck::Shape } else { Recheck::ShapeAndRows };
@@ -179,7 +182,7 @@ impl Scheduler {
     }
 }
 
-fn unknown_tasks(job: &Job) -> Vec<u32> {
+pub(super) fn unknown_tasks(job: &Job) -> Vec<u32> {
     job.parked
         .iter()
         .copied()
@@ -187,7 +190,7 @@ fn unknown_tasks(job: &Job) -> Vec<u32> {
         .collect()
 }
 
-fn named(job: &Job, tasks: &[u32]) -> String {
+pub(super) fn named(job: &Job, tasks: &[u32]) -> String {
     let names: Vec<String> = tasks.iter().take(MOST_NAMED_TASKS).map(|number| job.describe(*number)).collect();
     match tasks.len() - names.len() {
         0 => names.join("; "),

@@ -23,11 +23,11 @@ impl Job {
     }
 
     /// They are the first of the copy.
-    fn staged_splits(&self) -> std::ops::Range<u32> {
+    pub(super) fn staged_splits(&self) -> std::ops::Range<u32> {
         self.splits.start..self.splits.start + self.record.staged_splits
     }
 
-    fn has_staged_work_left(&self) -> bool {
+    pub(super) fn has_staged_work_left(&self) -> bool {
         self.steps_of(StepKind::Staging).any(|number| !self.is_done(number))
     }
 

@@ -87,7 +87,7 @@ impl Scheduler {
         self.unloaded.insert(id.clone(), UnloadedJob { record, footprint, view, readings, tasks, version });
     }
 
-    pub(super) fn record(&self, id: &JobId) -> Option<&JobRecord> {
+    pub fn record(&self, id: &JobId) -> Option<&JobRecord> {
         self.jobs.get(id).map(|job| &job.record).or_else(|| Some(&self.unloaded.get(id)?.record))
     }
 
@@ -95,11 +95,11 @@ impl Scheduler {
         self.jobs.values().map(|job| &job.record).chain(self.unloaded.values().map(|job| &job.record))
     }
 
-    pub(super) fn summary(&self, id: &JobId) -> Option<Summary<'_>> {
+    pub fn summary(&self, id: &JobId) -> Option<Summary<'_>> {
         self.jobs.get(id).map(Job::summary).or_else(|| self.unloaded.get(id).map(UnloadedJob::summary))
     }
 
-    pub(super) fn summaries(&self) -> impl Iterator<Item = Summary<'_>> {
+    pub fn summaries(&self) -> impl Iterator<Item = Summary<'_>> {
         self.jobs.values().map(Job::summary).chain(self.unloaded.values().map(UnloadedJob::summary))
     }
 

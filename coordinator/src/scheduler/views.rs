@@ -1,7 +1,7 @@
 //! The scheduler's state as the API shows it.
 
 use drover_common::work::JobId;
-use drover_proto::{self as api, JobState, SplitCounts, SplitState};
+use drover_proto::{self as api, Counts, JobState, SplitCounts};
 use jiff::Timestamp;
 
 use super::Scheduler;
@@ -20,6 +20,10 @@ impl Scheduler {
 
     pub fn traceparent(&self, id: &JobId) -> &str {
         self.jobs.get(id).map_or("", |job| &job.record.identity.traceparent)
+    }
+
+    pub fn active_jobs(&self) -> Vec<api::Job> {
+        self.active.iter().filter_map(|id| self.job(id)).collect()
     }
 
     pub fn unfinished_jobs(&self) -> Vec<api::Job> {
@@ -70,11 +74,7 @@ impl Scheduler {
         api::Job {
             job_id: record.id.0.clone(),
             name: record.identity.name.clone(),
-            state: match record.status {
-                Status::Cancelled if record.is_paused => JobState::Succeeded,
-                status => status.into(),
-            }
-            .into(),
+            state: JobState::from(record.shown_status()).into(),
             stage: stage_name(job).to_owned(),
             waiting_for: self.waiting_for(job).unwrap_or_default(),
             error: record.error.clone().unwrap_or_default(),
@@ -91,6 +91,11 @@ impl Scheduler {
             verification: self.verdict(job).map(|verdict| verdict.view),
             leftovers: String::new(),
             following: job.following(),
+            progress: job.progress(),
+            copied: job.copied(),
+            paused_seconds: record.paused_for.as_secs_f64(),
+            paused_at: record.paused_at.map(timestamp),
+            lost_workers: record.lost_workers.clone(),
             snapshot_at: match &record.snapshot {
                 SnapshotRecord::Taken { at, .. } => Some(timestamp(*at)),
                 SnapshotRecord::None | SnapshotRecord::Wanted => None,
@@ -110,6 +115,9 @@ impl Scheduler {
             let is_full = self.running_jobs() >= self.policy.max_running_jobs;
             let blocker = self.blocker(job).map(|blocker| format!("job {}, which {}", blocker.job, blocker.reason));
             return blocker.or_else(|| is_full.then(|| format!("its turn: {} jobs are running", self.running_jobs())));
+        }
+        if let Some(&number) = job.leased.iter().find(|number| !job.task(**number).blocker.is_empty()) {
+            return Some(format!("a lock in the target: {} blocks {}", job.task(number).blocker, job.describe(number)));
         }
         // A task keeps its error from before a resume, which nobody waits on.
         let has_failed = |retries: &Retries| retries.failed_attempts + retries.failed_settlements > 0;
@@ -131,21 +139,14 @@ fn stage_name(job: &Job) -> &str {
 
 fn split_view(job: &Job, number: u32) -> api::Split {
     let task = job.task(number);
-    let state = match task.record.state {
-        TaskState::Waiting => SplitState::Waiting,
-        TaskState::Running { .. } => SplitState::Running,
-        TaskState::Granted { .. } => SplitState::Committing,
-        TaskState::CutOff { .. } => SplitState::Settling,
-        TaskState::Unknown { .. } => SplitState::Unknown,
-        TaskState::Done(_) => SplitState::Done,
-    };
+    let counts = task.progress.as_deref().or(task.record.state.grant().map(|grant| &grant.counts));
     api::Split {
         task: number,
         label: task.work.label().to_owned(),
-        state: state.into(),
+        state: task.record.shown_state(job.record.status).into(),
         attempts: task.record.attempts,
         worker: task.record.worker.clone(),
-        counts: task.progress.as_deref().or(task.record.state.grant().map(|grant| &grant.counts)).cloned(),
+        counts: counts.map(|counts| Counts { tables: Default::default(), ..counts.clone() }),
         error: task.record.error.clone().unwrap_or_default(),
     }
 }

@@ -100,6 +100,7 @@ impl Scheduler {
             if let Some((job, number)) = held.lease.as_ref().and_then(|lease| self.current(lease)) {
                 let task = self.job_mut(&job).task_mut(number);
                 (task.progress, task.lag) = (held.progress.clone().map(Box::new), held.lag);
+                task.blocker = super::clip(held.blocker.clone());
             }
         }
         self.woken.insert(id);

@@ -11,6 +11,8 @@ export const session = {
   needsToken: false,
   /** @type {boolean | null} Null until the coordinator has said. */
   isReadOnly: null,
+  /** When the coordinator last answered a call. */
+  answeredAt: 0,
   get token() {
     return sessionStorage.getItem(TOKEN) ?? "";
   },
@@ -18,6 +20,9 @@ export const session = {
     sessionStorage.setItem(TOKEN, token);
   },
 };
+
+/** The call may or may not have taken effect, and another may succeed. */
+export class Outage extends Error {}
 
 /**
  * @param {string} name
@@ -27,13 +32,16 @@ export async function post(name, request) {
   const token = session.token;
   const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
   const response = await fetch(`api/${name}`, { method: "POST", headers, body: JSON.stringify(request) }).catch(() => {
-    throw new Error(t("The coordinator cannot be reached."));
+    throw new Outage(t("The coordinator cannot be reached."));
   });
-  if (response.ok) return response;
+  if (response.ok) {
+    session.answeredAt = Date.now();
+    return response;
+  }
   session.needsToken ||= response.status === 401 && token === session.token;
   if (response.status === 401) throw new Error(t("The coordinator does not accept this token."));
   const refusal = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));
-  throw new Error(refusal.error);
+  throw new ([502, 503, 504].includes(response.status) ? Outage : Error)(refusal.error);
 }
 
 /**

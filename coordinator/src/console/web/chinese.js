@@ -58,6 +58,42 @@ export const CHINESE = {
   plan: "切分",
   copy: "同步",
   follow: "增量同步",
+  prepare: "准备",
+  drop: "删表",
+  create: "建表",
+  publish: "发布",
+  sequences: "序列",
+  indexes: "索引",
+  constraints: "约束",
+  statistics: "统计信息",
+  finish: "收尾",
+  verify: "校验",
+  staging: "暂存",
+  swap: "切换",
+  programs: "视图与函数",
+  triggers: "触发器",
+  release: "释放日志",
+  cleanup: "清理",
+  Stages: "阶段",
+  "Copy time left": "同步剩余时间",
+  "Stopped for": "停止时长",
+  "These workers were lost while they ran its tasks: {0}": "以下工作节点在执行此任务时失联：{0}",
+  Following: "增量同步中",
+  "Not following": "增量同步已停止",
+  "Cutting over": "割接中",
+  "Cutover not finished": "割接未完成",
+  "Cut over": "已割接",
+  "The source keeps its log until the cutover. For that, stop its writers and repeat the command with --cutover.":
+    "割接前源端会一直保留日志。要割接，请先停止源端写入，再加上 --cutover 重新执行该命令。",
+  "Find a table": "查找表",
+  "{0} of {1} copied": "已同步 {0} / {1} 张",
+  "Showing {0} of {1}.": "显示 {0} 张，共 {1} 张。",
+  Copying: "同步中",
+  Copied: "已同步",
+  "Part copied": "部分同步",
+  "Not copied": "未同步",
+  Staged: "已暂存",
+  "Not applied": "未生效",
   "Change log": "增量日志",
   Lag: "延迟",
   "Log left to apply": "待应用日志",
@@ -66,7 +102,6 @@ export const CHINESE = {
   "Log kept by the source": "源端保留日志",
   "of about {0}": "共约 {0}",
   "Average rate": "平均速率",
-  "Time left": "剩余时间",
   "{0} so far": "已运行 {0}",
   "of {0} read": "共读取 {0} 行",
   Details: "详情",
@@ -78,7 +113,6 @@ export const CHINESE = {
   "Please wait": "请稍候",
   "Cancel job": "取消任务",
   Resume: "继续运行",
-  "Cancel this job? The splits that are committed stay in the target.": "确定取消此任务？已提交的分片会保留在目标端。",
   "Keep running": "保持运行",
   "It took effect: skip it": "已生效，跳过",
   "It left nothing: run it again": "无残留，重新运行",
@@ -165,12 +199,26 @@ export const CHINESE = {
   // Questions
   "Go back": "返回",
   "Run again": "重跑",
-  "Run this job again from the start, into {0}? Its SQL runs again, and a job that appends adds its rows a second time.":
-    "要从头重跑此任务并写入 {0} 吗？其中的 SQL 会再次执行，追加写入的任务会重复写入数据。",
-  "Drover will take this work as done. Any of its rows that are not in the target stay missing.":
-    "Drover 将视这部分工作为已完成。其中不在目标端的行将一直缺失。",
-  "Drover will do this work again. Any of its rows that are in the target are then there twice.":
-    "Drover 将重做这部分工作。其中已在目标端的行将会重复。",
+  "Run this job again from the start?": "要从头重跑此任务吗？",
+  "Resume this job? Of the following, it does what it has not done yet.":
+    "要继续运行此任务吗？以下操作中尚未执行的将被执行。",
+  "Cancel this job? The splits that are committed stay in the target, but staged rows are dropped.":
+    "确定取消此任务？已提交的分片会保留在目标端，暂存的数据将被丢弃。",
+  "Stop following? The source keeps its log, which grows, until you go on or release it.":
+    "要停止增量同步吗？在继续同步或释放之前，源端会一直保留不断增长的日志。",
+  "Its target is {0}.": "其目标为 {0}。",
+  "It adds its rows to {0}, also those that it has added before.": "它会向 {0} 追加数据，此前已写入的行将会重复。",
+  "It removes or replaces rows that are now in {0}.": "它会删除或替换 {0} 中现有的数据。",
+  "If it empties its target, those rows are lost. If it appends, rows that it loaded before come twice.":
+    "若任务会清空目标，其中的数据将丢失；若为追加写入，此前已同步的行将会重复。",
+  "Look in the target for the rows of {0}.": "请到目标端确认 {0} 的数据是否已写入。",
+  "Drover will take {0} as done, and resume. Any of its rows that the target lacks stay missing.":
+    "Drover 将视 {0} 为已完成并继续运行，其中不在目标端的行将一直缺失。",
+  "Drover will do {0} again, and resume. Any of its rows that the target has are then there twice.":
+    "Drover 将重做 {0} 并继续运行，其中已在目标端的行将会重复。",
+  "The coordinator answers again. Look whether your last action took effect.":
+    "协调器已恢复响应，请确认上一次操作是否生效。",
+  "Run {0} for {1}?": "要运行 {0}（{1}）吗？",
 
   // Schedules
   Schedules: "调度",
@@ -194,8 +242,6 @@ export const CHINESE = {
   "These are the days of the runs. A run's bizdate is the day before.":
     "这里选择的是运行日期，其业务日期（bizdate）为前一天。",
   "{0} runs, from {1} to {2}": "{1} 至 {2}，共 {0} 次",
-  "Run {0} for {1}? A job that appends adds again the rows that it has loaded before.":
-    "要运行 {0}（{1}）吗？追加写入的任务会重复写入此前已同步的数据。",
   "Pause {0}? Times that pass meanwhile are never run, and {1} runs that were asked for are dropped.":
     "要暂停 {0} 吗？暂停期间的调度时间不会补跑，排队中的 {1} 次运行将被丢弃。",
   "Remove {0}? It starts no more runs. Its jobs stay in the list.":

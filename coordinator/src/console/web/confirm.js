@@ -1,6 +1,6 @@
 // Asks before anything that can skip, double or destroy rows, and says what it will do.
 
-import { messageOf } from "./api.js";
+import { messageOf, Outage, session } from "./api.js";
 import { h } from "./dom.js";
 import { t } from "./language.js";
 import { button, notice } from "./parts.js";
@@ -12,6 +12,8 @@ export class Confirmation {
   question = null;
   busy = false;
   error = "";
+  /** When the error came, if it was for want of an answer. */
+  #outageAt = Infinity;
 
   /** @param {Question | null} question */
   ask(question) {
@@ -24,12 +26,17 @@ export class Confirmation {
    */
   async run(act) {
     [this.question, this.busy, this.error] = [null, true, ""];
-    await act().catch((refusal) => (this.error = messageOf(refusal)));
+    await act().catch((refusal) => {
+      [this.error, this.#outageAt] = [messageOf(refusal), refusal instanceof Outage ? Date.now() : Infinity];
+    });
     this.busy = false;
   }
 
   view() {
     const { question } = this;
+    if (!question && this.error && session.answeredAt > this.#outageAt) {
+      return notice("neutral", t("The coordinator answers again. Look whether your last action took effect."));
+    }
     if (!question) return notice("bad", this.error);
     /** @param {KeyboardEvent} event */
     const onkeydown = (event) => event.key === "Escape" && this.ask(null);

@@ -73,6 +73,22 @@ function patchChildren(parent, views) {
 }
 
 /**
+ * Lets each child keep its element, and so the focus, when others come or go before it.
+ * @param {Element} parent
+ * @param {View[]} views
+ */
+function alignByKey(parent, views) {
+  const elements = new Map([...parent.children].map((element) => [shown.get(element)?.key, element]));
+  const wanted = new Set(views.map((view) => view.props.key));
+  elements.forEach((element, key) => wanted.has(key) || element.remove());
+  views.forEach((view, place) => {
+    const node = elements.get(view.props.key) ?? create(view);
+    if (!shown.has(node)) shown.set(node, { key: view.props.key });
+    if (parent.children[place] !== node) parent.insertBefore(node, parent.children[place] ?? null);
+  });
+}
+
+/**
  * @param {Node} node
  * @param {View | string} view
  */
@@ -105,6 +121,7 @@ function patch(element, { props, children }) {
     else if (value === false || value == null) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : String(value));
   }
+  if (props["data-keyed"]) alignByKey(element, /** @type {View[]} */ (children));
   patchChildren(element, children);
   // Last, since a select can take only the value of an option that it has.
   if ("value" in props && "value" in element && element.value !== props.value) {

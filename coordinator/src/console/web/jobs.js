@@ -3,8 +3,8 @@
 /** @import {Job, Reading} from "./messages.js" */
 import { call, session } from "./api.js";
 import { h } from "./dom.js";
-import { elapsed, fractionDone, paceOf, routeOf, stateBadge, stateNames, toneOf } from "./job/status.js";
-import { duration, moment, percent, short, t, whole } from "./language.js";
+import { elapsed, fractionDone, paceOf, progressText, routeOf, stateBadge, stateNames, toneOf } from "./job/status.js";
+import { duration, moment, short, t, whole } from "./language.js";
 import { bar, button, empty, field, heading, icon, input, select, table } from "./parts.js";
 
 const PAGE_SIZE = 50;
@@ -47,8 +47,11 @@ export function jobsPage() {
     if (asked !== pageTokens) return;
     list = reply;
     /** @param {Job} job */
-    const extended = ({ jobId, counts: { rowsRead: rows, bytes } }) =>
-      [...(readings.get(jobId) ?? []), { unixMillis: Date.now(), rows, bytes }].slice(-KEPT_READINGS);
+    const extended = ({ jobId, pausedSeconds, counts: { rowsRead: rows, bytes } }) =>
+      [
+        ...(readings.get(jobId) ?? []),
+        { unixMillis: Date.now(), pausedMillis: 1000 * pausedSeconds, rows, bytes },
+      ].slice(-KEPT_READINGS);
     readings = new Map(list.jobs.map((job) => [job.jobId, extended(job)]));
   }
 
@@ -58,12 +61,9 @@ export function jobsPage() {
     const dirty =
       job.counts.rowsDirty > 0 && h("small", { class: "warning" }, t("{0} dirty", whole(job.counts.rowsDirty)));
     return [
-      [
-        h("a", { key: job.jobId, href: `#/jobs/${job.jobId}`, class: "name" }, job.name || job.jobId),
-        h("small", {}, routeOf(job)),
-      ],
+      [h("a", { href: `#/jobs/${job.jobId}`, class: "name" }, job.name || job.jobId), h("small", {}, routeOf(job))],
       stateBadge(job),
-      h("div", { class: "gauge" }, bar(toneOf(job), fraction, t("Progress")), h("span", {}, percent(fraction))),
+      h("div", { class: "gauge" }, bar(toneOf(job), fraction, t("Progress")), h("span", {}, progressText(job))),
       [whole(job.counts.rowsWritten), dirty],
       pace.rows >= 1 ? t("{0} rows/s", short(pace.rows)) : "–",
       job.startedAt ? duration(elapsed(job)) : "–",
@@ -119,7 +119,16 @@ export function jobsPage() {
     return [
       head,
       filters(),
-      h("div", { class: "card list" }, table(t("Jobs"), columns, list.jobs.map(row))),
+      h(
+        "div",
+        { class: "card list" },
+        table(
+          t("Jobs"),
+          columns,
+          list.jobs.map(row),
+          list.jobs.map((job) => job.jobId),
+        ),
+      ),
       isPaged && pager(list.nextPageToken),
     ];
   }

@@ -1,7 +1,7 @@
 // The frame around every page: navigation, signing in, and keeping the page up to date.
 
 /** @import {Child} from "./dom.js" */
-import { call, messageOf, session } from "./api.js";
+import { call, messageOf, Outage, session } from "./api.js";
 import { h, mount, redraw } from "./dom.js";
 import { jobPage } from "./job/page.js";
 import { jobsPage } from "./jobs.js";
@@ -26,7 +26,14 @@ const STALE_MILLIS = 4000;
 const THEME = "drover.theme";
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
-const newVisit = () => ({ page: route(), hash: location.hash, error: "", askedAt: 0, answeredAt: Date.now() });
+const newVisit = () => ({
+  page: route(),
+  hash: location.hash,
+  error: "",
+  isCutOff: false,
+  askedAt: 0,
+  answeredAt: Date.now(),
+});
 let visit = newVisit();
 const signIn = { token: "", error: "" };
 
@@ -48,9 +55,9 @@ async function refresh() {
   try {
     session.isReadOnly ??= (await call("GetAccess", {})).isReadOnly;
     await current.page.refresh();
-    [current.error, current.answeredAt] = ["", Date.now()];
+    [current.error, current.isCutOff, current.answeredAt] = ["", false, Date.now()];
   } catch (error) {
-    current.error = messageOf(error);
+    [current.error, current.isCutOff] = [messageOf(error), error instanceof Outage];
   }
   current.askedAt = 0;
   redraw();
@@ -58,7 +65,7 @@ async function refresh() {
 
 function staleness() {
   const { askedAt, answeredAt } = visit;
-  const isStale = askedAt > 0 && Date.now() - askedAt > STALE_MILLIS;
+  const isStale = visit.isCutOff || (askedAt > 0 && Date.now() - askedAt > STALE_MILLIS);
   return isStale
     ? t("The coordinator does not answer. This page shows how things stood at {0}.", clock(answeredAt))
     : "";

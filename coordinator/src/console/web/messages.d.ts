@@ -6,7 +6,8 @@ export type Counted<Name extends string> = Record<Name, number>;
 export type Texts<Name extends string> = Record<Name, string>;
 
 export type JobState = `JOB_STATE_${"QUEUED" | "RUNNING" | "STOPPING" | "SUCCEEDED" | "FAILED" | "CANCELLED"}`;
-export type SplitState = `SPLIT_STATE_${"WAITING" | "RUNNING" | "COMMITTING" | "SETTLING" | "DONE" | "UNKNOWN"}`;
+export type SplitState =
+  `SPLIT_STATE_${"WAITING" | "RUNNING" | "COMMITTING" | "SETTLING" | "DONE" | "UNKNOWN" | "FAILED"}`;
 
 export type Counts = Counted<"rowsRead" | "rowsWritten" | "rowsDirty" | "rowsFiltered" | "bytes"> &
   Counted<"sourceMicros" | "targetMicros" | "throttleMicros"> & {
@@ -34,6 +35,22 @@ export interface Job extends Texts<"jobId" | "name" | "stage" | "waitingFor" | "
   rerunOf: string;
   hasExpired: boolean;
   following: Following | null;
+  progress: number;
+  copied: number;
+  pausedSeconds: number;
+  pausedAt: string | null;
+  lostWorkers: string[];
+  erases: string[];
+  appends: boolean;
+}
+
+export type StageProgress = Texts<"name"> & Counted<"tasks" | "done" | "running" | "failed">;
+export type TableProgress = TableCounts &
+  Counted<"splits" | "done" | "running" | "failed"> & { name: string; isStaged: boolean };
+export interface Breakdown extends Counted<"allTables" | "copiedTables"> {
+  stages: StageProgress[];
+  tables: TableProgress[];
+  unknownTasks: string;
 }
 
 export type Following = Counted<"changes" | "changesPerSecond" | "lagSeconds" | "lagBytes" | "heldBytes">;
@@ -54,13 +71,17 @@ export type Split = Texts<"label" | "worker" | "error"> & {
   attempts: number;
   counts: Counts | null;
 };
-export type SplitCell = Counted<"firstTask" | "waiting" | "running" | "done" | "unknown" | "retried"> & {
+export type SplitCell = Counted<"firstTask" | "waiting" | "running" | "done" | "unknown" | "failed" | "retried"> & {
   pageToken: string;
   worker: number | null;
 };
-export type Reading = Counted<"unixMillis" | "rows" | "bytes">;
+export type Reading = Counted<"unixMillis" | "pausedMillis" | "rows" | "bytes">;
 export type Worker = Texts<"workerId" | "name"> & Counted<"slots" | "running"> & { draining: boolean };
-export type DirtyRow = Texts<"split" | "reason"> & { column: string | null; row: (string | null)[] };
+export type DirtyRow = Texts<"split" | "reason"> & {
+  column: string | null;
+  row: (string | null)[];
+  columns?: string[];
+};
 
 export type OfJob = { jobId: string };
 type Paged = { pageToken: string; pageSize?: number };
@@ -91,5 +112,6 @@ export interface Calls extends WizardCalls {
   ListDirtyRows: [OfJob & Paged, Page & { rows: string[] }];
   ListWorkers: [Nothing, { workers: Worker[] }];
   GetSplitMap: [OfJob, { cells: SplitCell[]; workers: string[] }];
+  GetBreakdown: [OfJob & { table: string }, Breakdown];
   GetThroughput: [OfJob, { readings: Reading[] }];
 }

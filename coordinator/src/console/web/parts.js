@@ -102,20 +102,26 @@ export function bar(tone, fraction, label) {
  * @param {string} label
  * @param {(string | {number: string})[]} columns
  * @param {(Child | Child[])[][]} rows
+ * @param {string[]} [keys] One for each row, if rows come and go while one may have the focus.
  */
-export function table(label, columns, rows) {
+export function table(label, columns, rows, keys) {
   const props = columns.map((column) => ({ class: typeof column === "string" ? null : "number" }));
   const titles = columns.map((column, place) =>
     h("th", props[place], typeof column === "string" ? column : column.number),
   );
-  const body = rows.map((cells) =>
+  const body = rows.map((cells, row) =>
     h(
       "tr",
-      {},
+      { key: keys?.[row] },
       cells.map((cell, place) => h("td", props[place], cell)),
     ),
   );
-  const contents = h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, body));
+  const contents = h(
+    "table",
+    { "aria-label": label },
+    h("thead", {}, h("tr", {}, titles)),
+    h("tbody", { "data-keyed": keys !== undefined }, body),
+  );
   return h("div", { class: "table" }, contents);
 }
 

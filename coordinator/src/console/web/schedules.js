@@ -4,6 +4,7 @@
 import { call, newRequestId, session } from "./api.js";
 import { Confirmation } from "./confirm.js";
 import { h } from "./dom.js";
+import { effectsOf } from "./job/effects.js";
 import { stateBadge } from "./job/status.js";
 import { search } from "./jobs.js";
 import { moment, t, whole } from "./language.js";
@@ -29,8 +30,10 @@ export function schedulesPage() {
       [time, ...Object.entries(dates).map(([date, value]) => `${date}=${value}`)].join(", "),
     );
     const which = runs.length > 1 ? t("{0} runs, from {1} to {2}", whole(runs.length), first, last) : first;
+    const jobId = schedules?.find(({ name }) => name === asked.name)?.runs[0]?.jobId;
+    const lastRun = jobId ? await call("GetJob", { jobId }).catch(() => null) : null;
     confirmation.ask({
-      text: t("Run {0} for {1}? A job that appends adds again the rows that it has loaded before.", asked.name, which),
+      text: [t("Run {0} for {1}?", asked.name, which), ...effectsOf(lastRun)].join("\n"),
       yes: t("Run"),
       act: () => call("RunSchedule", request).then(() => Object.assign(days, { name: "" })),
     });
@@ -116,7 +119,16 @@ export function schedulesPage() {
       head,
       confirmation.view(),
       days.name !== "" && daysForm(),
-      h("div", { class: "card list" }, table(t("Schedules"), columns, schedules.map(row))),
+      h(
+        "div",
+        { class: "card list" },
+        table(
+          t("Schedules"),
+          columns,
+          schedules.map(row),
+          schedules.map(({ name }) => name),
+        ),
+      ),
     ];
   }
 

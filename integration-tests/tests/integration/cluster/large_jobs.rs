@@ -2,7 +2,11 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use drover_integration_tests::browser::http_client;
 use drover_integration_tests::drover::plugin;
 use drover_integration_tests::process::output_of;
 use drover_integration_tests::proxy::{Fault, Proxy};
@@ -208,4 +212,46 @@ fn a_value_of_300_megabytes_goes_into_parquet() {
         let job = job(database.reader("source", json!({})), plugin("parquetwriter", folder, json!({})), json!({}));
         assert_eq!(cluster.run(&job).succeeded().count("rowsWritten"), 1);
     });
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn a_hundred_thousand_past_runs_are_listed_and_searched_quickly() {
+    let mut cluster = Cluster::start_with(1, &["--lease-ttl", "60s"]);
+    cluster.add_worker(1, None);
+    let database = Database::with("create table s as select 1 id; create table t (like s)");
+    cluster.run(&job(database.reader("s", json!({})), database.writer("t", json!({})), json!({}))).succeeded();
+    cluster.stop_coordinator(0);
+    let stored = cluster.etcd.etcdctl(&["get", "--prefix", "--print-value-only", "/drover/history/runs/"]);
+    let (mut run, now): (Value, _) = (serde_json::from_str(&stored).unwrap(), jiff::Timestamp::now());
+    let mut put = |age: u64| {
+        let (id, record) = (format!("past-{age}"), &mut run["record"]);
+        (record["id"], record["name"]) = (json!(id), json!(format!("Load {age} of many")));
+        record["place"] = json!([now - Duration::from_secs(60 * age), age]);
+        record["tables"] = json!(format!("shop/public/table_{age}_copy\n"));
+        let [key, value] =
+            [format!("/drover/history/runs/{id}/"), run.to_string()].map(|text| BASE64_STANDARD.encode(text));
+        json!({"requestPut": {"key": key, "value": value}})
+    };
+    let (client, url) = (http_client(), format!("{}/v3/kv/txn", cluster.etcd.url));
+    for first in (1..=100_000).step_by(125) {
+        let puts: Vec<Value> = (first..first + 125).map(&mut put).collect();
+        client.post(&url).body(json!({"success": puts}).to_string()).send().unwrap().error_for_status().unwrap();
+    }
+    let started = Instant::now();
+    cluster.start_coordinator(0, None);
+    eprintln!("the takeover took {:?}, and {} MiB", started.elapsed(), cluster.coordinators[0].peak_memory() >> 20);
+
+    let searches: [(&[&str], usize); 4] = [
+        (&["--limit", "50"], 50),
+        (&["--name", "load 100000 "], 1),
+        (&["--table", "public.table_99999_"], 1),
+        (&["--state", "failed"], 0),
+    ];
+    for (search, count) in searches {
+        let started = Instant::now();
+        let found = cluster.call(&[&["jobs", "--json"], search].concat()).succeeded().stdout.lines().count();
+        eprintln!("{search:?} took {:?}", started.elapsed());
+        assert!(found == count && started.elapsed() < Duration::from_secs(5), "{search:?} found {found}");
+    }
 }

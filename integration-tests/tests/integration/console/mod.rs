@@ -1,6 +1,7 @@
 //! The web console, in a browser and as an API, against a real cluster.
 
 mod api;
+mod job_page;
 mod nightly;
 mod watching;
 mod wizard;

@@ -3,6 +3,7 @@
 mod access;
 mod chart;
 mod confinement;
+mod lock_waits;
 mod nightly;
 mod package;
 mod secrets;

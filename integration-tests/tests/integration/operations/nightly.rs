@@ -9,6 +9,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_integration_tests::Cluster;
 use drover_integration_tests::process::Signal;
+use drover_integration_tests::row_log;
+use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::{Database, PASSWORD};
 
 use super::*;
@@ -201,7 +203,7 @@ impl Receiver {
     fn cluster(&self, webhooks: impl Fn(&str) -> Value) -> Cluster {
         let mut cluster = Cluster::start(0);
         let path = cluster.user.home.join("alerts.json");
-        std::fs::write(&path, json!({"webhooks": webhooks(&self.listen())}).to_string()).unwrap();
+        std::fs::write(&path, json!({"followerLag": "1s", "webhooks": webhooks(&self.listen())}).to_string()).unwrap();
         cluster.coordinator_flags.push(format!("--alerts={}", path.display()));
         cluster.add_coordinator(None);
         cluster
@@ -264,6 +266,33 @@ fn a_run_that_no_worker_takes_is_reported_late() {
     assert_eq!((&alert["event"], &alert["schedule"]), (&json!("late"), &json!("stuck")));
     assert!(cluster.call(&["schedule", "list"]).stdout.contains("late; waits for its job"));
     assert_eq!(lines(&cluster, &["jobs"]).len(), 1);
+}
+
+#[test]
+fn a_follower_that_is_held_up_is_reported_as_lagging() {
+    let (receiver, server) = (Receiver::default(), row_log::shared(Flavor::MariaDb));
+    let (source, target) = (server.database().as_user(row_log::FOLLOWER), server.database());
+    source.sql("create table items (id int primary key, v text); insert into items values (1, 'old')");
+    let mut cluster = receiver.cluster(|url| json!([{"url": url, "events": ["lagging"]}]));
+    cluster.add_worker(2, None);
+    let mut follow =
+        cluster.command(&["migrate", &row_log::url(&source), &row_log::url(&target), "--follow", "--on-cluster"]);
+    let _client = Daemon::start(&mut follow, &cluster.user.home.join("client.log"));
+    let id = wait_for_jobs(&cluster, &[], 1)[0]["jobId"].as_str().unwrap().to_owned();
+    cluster.wait_until(&id, "following", |job| job["stage"] == "follow");
+
+    let lock = format!("'{}'", target.name);
+    target.sql(&format!("xa start {lock}; delete from items; xa end {lock}; xa prepare {lock}"));
+    source.sql("update items set v = 'a-cell'");
+    let body = receiver.wait_for(1).remove(0).body;
+    target.sql(&format!("xa rollback {lock}"));
+    let alert: Value = serde_json::from_str(&body).unwrap();
+    assert_eq!((&alert["event"], &alert["jobId"]), (&json!("lagging"), &json!(id)));
+    assert!(
+        alert["lagSeconds"].as_u64() >= Some(1) && body.contains("behind its source") && !body.contains("a-cell"),
+        "{body}"
+    );
+    wait_for("the change", || (target.sql("select v from items") == "a-cell").then_some(()));
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 /** @import {Counts, Job, Reading} from "../messages.js" */
 import { h } from "../dom.js";
-import { clock, short, size, t } from "../language.js";
+import { duration, short, size, t } from "../language.js";
 import { card, toggle } from "../parts.js";
-import { paceBetween } from "./status.js";
+import { paceBetween, runningMillis } from "./status.js";
 
 /** Workers report a few times a second, so the rate between two neighbouring readings jitters. */
 const SMOOTHING = 3;
@@ -25,7 +25,10 @@ export function throughputChart() {
       (chosen) => (unit = chosen),
     );
     const none = job.endedAt ? t("The job was too short to chart, or ran under another leader.") : t("No readings.");
-    const contents = readings.length > 2 ? plot(readings, unit) : h("p", { class: "muted placeholder" }, none);
+    const contents =
+      readings.length > 2
+        ? plot(readings, unit, Date.parse(job.startedAt ?? ""))
+        : h("p", { class: "muted placeholder" }, none);
     return card({ title: t("Throughput"), id: "throughput", tools: [units] }, contents);
   };
 }
@@ -33,17 +36,18 @@ export function throughputChart() {
 /**
  * @param {Reading[]} readings
  * @param {"rows" | "bytes"} unit
+ * @param {number} start The job's, from which the times count.
  */
-function plot(readings, unit) {
+function plot(readings, unit, start) {
   const rates = readings.map((_, place) => {
     const end = Math.max(1, place);
     return paceBetween(readings[Math.max(0, end - SMOOTHING)], readings[end])[unit];
   });
-  const [first, last] = [readings[0].unixMillis, readings[readings.length - 1].unixMillis];
+  const [first, last] = [readings[0], readings[readings.length - 1]].map(runningMillis);
   const peak = Math.max(...rates);
   const top = roundUp(peak);
-  const points = readings.map(({ unixMillis }, place) => {
-    return `${((100 * (unixMillis - first)) / Math.max(1, last - first)).toFixed(2)},${(100 - (100 * rates[place]) / top).toFixed(2)}`;
+  const points = readings.map((reading, place) => {
+    return `${((100 * (runningMillis(reading) - first)) / Math.max(1, last - first)).toFixed(2)},${(100 - (100 * rates[place]) / top).toFixed(2)}`;
   });
   const label = unit === "rows" ? short : size;
   const picture = h(
@@ -70,7 +74,7 @@ function plot(readings, unit) {
     h(
       "div",
       { class: "times" },
-      [first, (first + last) / 2, last].map((time) => h("span", {}, clock(time))),
+      [first, (first + last) / 2, last].map((time) => h("span", {}, duration(Math.max(0, time - start) / 1000))),
     ),
   );
 }

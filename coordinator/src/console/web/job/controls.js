@@ -3,16 +3,19 @@
 /** @import {Job} from "../messages.js" */
 import { call, newRequestId, session } from "../api.js";
 import { Confirmation } from "../confirm.js";
+import { h } from "../dom.js";
 import { t } from "../language.js";
 import { button, icon, notice } from "../parts.js";
+import { effectsOf, erasureOf, statementsOf } from "./effects.js";
 
 const ASSUME = { nothing: 0, committed: 1, aborted: 2 };
 
 /**
  * @param {string} jobId
  * @param {(job: Job) => void} changed
+ * @param {() => Promise<string>} loadText Gives the job as JSON.
  */
-export function jobControls(jobId, changed) {
+export function jobControls(jobId, changed, loadText) {
   const confirmation = new Confirmation();
   // One for all tries, since a reply may be lost.
   const requestId = newRequestId();
@@ -20,9 +23,12 @@ export function jobControls(jobId, changed) {
   /** @param {number} assume */
   const resume = (assume) => () => call("ResumeJob", { jobId, assume }).then(changed);
 
-  function askToCancel() {
+  /** @param {Job} job */
+  function askToCancel({ following }) {
     confirmation.ask({
-      text: t("Cancel this job? The splits that are committed stay in the target."),
+      text: following
+        ? t("Stop following? The source keeps its log, which grows, until you go on or release it.")
+        : t("Cancel this job? The splits that are committed stay in the target, but staged rows are dropped."),
       yes: t("Cancel job"),
       no: t("Keep running"),
       act: () => call("CancelJob", { jobId }).then(changed),
@@ -30,53 +36,72 @@ export function jobControls(jobId, changed) {
   }
 
   /** @param {Job} job */
-  function askToRerun({ writes }) {
+  async function askToRerun(job) {
     confirmation.ask({
-      text: t(
-        "Run this job again from the start, into {0}? Its SQL runs again, and a job that appends adds its rows a second time.",
-        writes.join(", ") || "–",
-      ),
+      text: [t("Run this job again from the start?"), ...effectsOf(job), ...statementsOf(await loadText())].join("\n"),
       yes: t("Run again"),
       act: async () => (location.hash = `#/jobs/${(await call("RerunJob", { jobId, requestId })).jobId}`),
     });
   }
 
-  /** Only a person who has looked at the target can settle a task whose outcome is unknown. */
-  function verdicts() {
-    /** @type {(yes: string, text: string, assume: number) => import("../dom.js").Child} */
-    const verdict = (yes, text, assume) =>
-      button({ onclick: () => confirmation.ask({ text, yes, act: resume(assume) }) }, yes);
-    return [
-      verdict(
-        t("It took effect: skip it"),
-        t("Drover will take this work as done. Any of its rows that are not in the target stay missing."),
-        ASSUME.committed,
-      ),
-      confirmation.error.includes("--assume aborted") &&
-        verdict(
-          t("It left nothing: run it again"),
-          t("Drover will do this work again. Any of its rows that are in the target are then there twice."),
-          ASSUME.aborted,
-        ),
+  /** @param {Job} job */
+  async function askToResume(job) {
+    const risks = [...erasureOf(job), ...statementsOf(await loadText())];
+    if (risks.length === 0) return resume(ASSUME.nothing)();
+    const text = [t("Resume this job? Of the following, it does what it has not done yet."), ...risks].join("\n");
+    confirmation.ask({ text, yes: t("Resume"), act: resume(ASSUME.nothing) });
+  }
+
+  /**
+   * Only a person who has looked at the target can settle a task whose outcome is unknown.
+   * @param {string} tasks
+   */
+  function verdicts(tasks) {
+    /** @type {(id: string, yes: string, text: string, assume: number) => import("../dom.js").Child} */
+    const verdict = (id, yes, text, assume) =>
+      button({ id, onclick: () => confirmation.ask({ text, yes, act: resume(assume) }) }, yes);
+    const skip = t(
+      "Drover will take {0} as done, and resume. Any of its rows that the target lacks stay missing.",
+      tasks,
+    );
+    const repeat = t(
+      "Drover will do {0} again, and resume. Any of its rows that the target has are then there twice.",
+      tasks,
+    );
+    const choices = [
+      verdict("assume-committed", t("It took effect: skip it"), skip, ASSUME.committed),
+      verdict("assume-aborted", t("It left nothing: run it again"), repeat, ASSUME.aborted),
     ];
+    return h(
+      "div",
+      { id: "unknown" },
+      notice("warning", t("Look in the target for the rows of {0}.", tasks), ...choices),
+    );
   }
 
   return {
-    /** @param {Job} job */
-    buttons(job) {
+    /**
+     * @param {Job} job
+     * @param {string} unknownTasks
+     */
+    buttons(job, unknownTasks) {
       if (session.isReadOnly) return [];
       if (confirmation.busy) return [button({ disabled: true }, icon("busy"), t("Please wait"))];
-      if (!job.endedAt) return [button({ id: "cancel", onclick: askToCancel }, t("Cancel job"))];
-      const props = { id: "resume", class: "primary", onclick: () => confirmation.run(resume(ASSUME.nothing)) };
+      if (!job.endedAt) return [button({ id: "cancel", onclick: () => askToCancel(job) }, t("Cancel job"))];
+      const props = { id: "resume", class: "primary", onclick: () => confirmation.run(() => askToResume(job)) };
       return [
-        button({ id: "rerun", onclick: () => askToRerun(job) }, t("Run again")),
-        job.state !== "JOB_STATE_SUCCEEDED" && !job.hasExpired && button(props, t("Resume")),
+        button({ id: "rerun", onclick: () => confirmation.run(() => askToRerun(job)) }, t("Run again")),
+        job.state !== "JOB_STATE_SUCCEEDED" && !job.hasExpired && !unknownTasks && button(props, t("Resume")),
       ];
     },
 
-    question() {
-      const { error } = confirmation;
-      return error.includes("--assume") ? notice("bad", error, ...verdicts()) : confirmation.view();
+    /**
+     * @param {Job} job
+     * @param {string} unknownTasks
+     */
+    questions(job, unknownTasks) {
+      const mayJudge = !session.isReadOnly && job.endedAt !== null && !confirmation.question && !confirmation.busy;
+      return [confirmation.view(), mayJudge && unknownTasks && verdicts(unknownTasks)];
     },
   };
 }

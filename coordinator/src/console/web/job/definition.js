@@ -1,6 +1,7 @@
 // A job's text, from which another can be made.
 
-import { Lookup, session } from "../api.js";
+/** @import {Calls} from "../messages.js" */
+import { call, messageOf, Outage, session } from "../api.js";
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { button, card, notice } from "../parts.js";
@@ -8,24 +9,33 @@ import { editCopy } from "../wizard/page.js";
 
 /** @param {string} jobId */
 export function definition(jobId) {
-  const source = new Lookup("GetJobText");
+  /** @type {Calls["GetJobText"][1] | null} */
+  let source = null;
+  let error = "";
 
-  async function refresh() {
-    if (!source.value && !source.error && !session.isReadOnly) await source.load({ jobId });
+  /** Gives the text, or nothing if it was not kept. */
+  async function load() {
+    try {
+      if (!source && !error && !session.isReadOnly) source = await call("GetJobText", { jobId });
+    } catch (refusal) {
+      if (refusal instanceof Outage) throw refusal;
+      error = messageOf(refusal);
+    }
+    return source?.text ?? "";
   }
 
   /** @param {string} name */
   function view(name) {
-    const { value, error } = source;
-    if (!value) return notice("neutral", error);
-    const params = Object.entries(value.params).map(([name, value]) => `${name}=${value}`);
-    const edit = button({ id: "edit-copy", onclick: () => editCopy(name, value.text) }, t("Edit a copy"));
+    if (!source) return notice("neutral", error);
+    const { text, params } = source;
+    const given = Object.entries(params).map(([name, value]) => `${name}=${value}`);
+    const edit = button({ id: "edit-copy", onclick: () => editCopy(name, text) }, t("Edit a copy"));
     return card(
       { title: t("Job file"), id: "definition", tools: [edit] },
-      params.length > 0 && h("p", { class: "muted" }, params.join(" · ")),
-      h("pre", { class: "code", tabindex: 0 }, value.text),
+      given.length > 0 && h("p", { class: "muted" }, given.join(" · ")),
+      h("pre", { class: "code", tabindex: 0 }, text),
     );
   }
 
-  return { refresh, view };
+  return { load, view };
 }

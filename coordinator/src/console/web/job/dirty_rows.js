@@ -15,6 +15,30 @@ const MOST_SHOWN = 50;
  */
 const countOf = (job) => (session.isReadOnly ? 0 : job.counts.rowsDirty + differences(job));
 
+/**
+ * A row has `columns` only if they differ from those of the row before it.
+ * @param {string[]} lines Those of one split.
+ * @returns {DirtyRow[]}
+ */
+function withNames(lines) {
+  /** @type {string[]} */
+  let names = [];
+  return lines.map((line) => JSON.parse(line)).map((row) => ({ ...row, columns: (names = row.columns ?? names) }));
+}
+
+/** @param {DirtyRow} dirtyRow */
+function values({ row, columns = [], column }) {
+  const items = row.map((value, place) =>
+    h(
+      "div",
+      { class: column !== null && columns[place] === column ? "bad" : null },
+      h("dt", {}, columns[place] ?? `#${place + 1}`),
+      h("dd", {}, datum(value)),
+    ),
+  );
+  return h("dl", { class: "values" }, items);
+}
+
 /** @param {string} jobId */
 export function dirtyRows(jobId) {
   /** @type {DirtyRow[]} */
@@ -23,18 +47,18 @@ export function dirtyRows(jobId) {
 
   /** @param {Job} job */
   async function refresh(job) {
-    const { splits, endedAt } = job;
+    const { splits, endedAt, verification } = job;
     // A split's rows are stored when it ends.
-    const version = `${rows.length < MOST_SHOWN && splits.done} ${endedAt}`;
+    const version = `${rows.length < MOST_SHOWN && splits.done + (verification?.rangesDone ?? 0)} ${endedAt}`;
     if (countOf(job) === 0 || version === loadedFor) return;
     const lines = [];
     let pageToken = "";
     do {
       const page = await call("ListDirtyRows", { jobId, pageToken });
-      lines.push(...page.rows);
+      lines.push(...withNames(page.rows));
       pageToken = page.nextPageToken;
     } while (pageToken && lines.length < MOST_SHOWN);
-    [rows, loadedFor] = [lines.slice(0, MOST_SHOWN).map((line) => JSON.parse(line)), version];
+    [rows, loadedFor] = [lines.slice(0, MOST_SHOWN), version];
   }
 
   /** @param {string} format */
@@ -61,10 +85,13 @@ export function dirtyRows(jobId) {
         name,
       ),
     );
-    const cells = rows.map(({ column, reason, split, row }) => [
-      column ?? "–",
-      [h("bdi", {}, reason), h("small", {}, split)],
-      h("div", { class: "values" }, row.map(datum)),
+    const cells = rows.map((row) => [
+      [
+        row.column && h("bdi", { class: "name" }, `${row.column}: `),
+        h("bdi", {}, row.reason),
+        h("small", {}, row.split),
+      ],
+      values(row),
     ]);
     const extent = t(
       "Showing {0} of {1}. A download has up to 1,000; errorLimit.path keeps them all.",
@@ -74,7 +101,7 @@ export function dirtyRows(jobId) {
     return card(
       { title, id: "dirty-rows", tools },
       notice("bad", error),
-      rows.length > 0 && table(title, [t("Column"), t("Reason"), t("Row")], cells),
+      rows.length > 0 && table(title, [t("Reason"), t("Row")], cells),
       rows.length < count && h("p", { class: "muted" }, extent),
     );
   }

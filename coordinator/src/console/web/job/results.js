@@ -1,23 +1,9 @@
-// What a job has found and done beyond its totals: each table's rows, and its verification.
+// What a job has found and done beyond its totals: its verification, and how far it follows a change log.
 
 /** @import {Job} from "../messages.js" */
 import { h } from "../dom.js";
-import { t, whole } from "../language.js";
-import { badge, card, figure, table } from "../parts.js";
-
-/** @param {Job} job */
-export function tables({ counts }) {
-  const rows = Object.entries(counts.tables ?? {}).map(([name, { source, mode, rowsRead, rowsWritten, rowsDirty }]) => [
-    [h("bdi", { class: "name" }, name), source !== name && h("small", {}, source)],
-    mode,
-    ...[rowsRead, rowsWritten, rowsDirty].map(whole),
-  ]);
-  const numbers = [t("Rows read"), t("Rows written"), t("Dirty rows")].map((number) => ({ number }));
-  return (
-    rows.length > 0 &&
-    card({ title: t("Tables"), id: "tables" }, table(t("Tables"), [t("Table"), t("Mode"), ...numbers], rows))
-  );
-}
+import { duration, short, size, t, whole } from "../language.js";
+import { badge, card, figure } from "../parts.js";
 
 /** @param {Job} job */
 export function differences({ verification }) {
@@ -39,5 +25,35 @@ export function verification(job) {
   return card(
     { title: t("Verification"), id: "verification", tools: [verdict] },
     h("div", { class: "figures" }, figures),
+  );
+}
+
+/**
+ * Only the number of changes is known of a follower that does not run.
+ * @param {Job} job
+ */
+export function changeLog({ following, state, stage }) {
+  if (!following) return null;
+  const { changes, changesPerSecond, lagSeconds, lagBytes, heldBytes } = following;
+  const [isRunning, isBeforeCutover] = [state === "JOB_STATE_RUNNING", stage === "follow"];
+  /** @param {string} text */
+  const now = (text) => (isRunning && isBeforeCutover ? text : "–");
+  const figures = [
+    figure(t("Lag"), now(duration(lagSeconds))),
+    figure(t("Log left to apply"), now(size(lagBytes))),
+    figure(t("Rate"), now(t("{0} changes/s", short(changesPerSecond)))),
+    figure(t("Changes applied"), whole(changes)),
+    figure(t("Log kept by the source"), now(size(heldBytes))),
+  ];
+  const before = isRunning ? badge("busy", t("Following")) : badge("warning", t("Not following"));
+  const during = isRunning ? badge("busy", t("Cutting over")) : badge("bad", t("Cutover not finished"));
+  const cutover = isBeforeCutover ? before : state === "JOB_STATE_SUCCEEDED" ? badge("good", t("Cut over")) : during;
+  const next = t(
+    "The source keeps its log until the cutover. For that, stop its writers and repeat the command with --cutover.",
+  );
+  return card(
+    { title: t("Change log"), id: "following", tools: [cutover] },
+    h("div", { class: "figures" }, figures),
+    isBeforeCutover && h("p", { class: "muted" }, next),
   );
 }

@@ -16,10 +16,15 @@ const STATES = {
   SPLIT_STATE_SETTLING: ["warning", "Settling"],
   SPLIT_STATE_DONE: ["good", "Done"],
   SPLIT_STATE_UNKNOWN: ["bad", "Outcome unknown"],
+  SPLIT_STATE_FAILED: ["bad", "Failed"],
 };
 
 /** @param {SplitCell} cell */
-const sizeOf = (cell) => cell.waiting + cell.running + cell.done + cell.unknown;
+const sizeOf = (cell) => cell.waiting + cell.running + cell.done + cell.unknown + cell.failed;
+
+/** @param {SplitCell} cell */
+const worstOf = (cell) =>
+  /** @type {const} */ (["unknown", "failed", "running", "waiting"]).find((state) => cell[state] > 0) ?? "done";
 
 /** @param {string} jobId */
 export function splitMap(jobId) {
@@ -69,16 +74,16 @@ export function splitMap(jobId) {
    * @param {number} place
    */
   function cellView(cell, place) {
-    const state = cell.unknown
-      ? "unknown"
-      : cell.running && !hasEnded
-        ? "running"
-        : cell.done < sizeOf(cell)
-          ? "waiting"
-          : "done";
+    const state = worstOf(cell);
     const colour = colouring === "worker" && cell.worker !== null ? workerColour(cell.worker) : "";
     const first = cell.firstTask;
-    const words = { unknown: t("Outcome unknown"), running: t("Running"), waiting: unfinished(), done: t("Done") };
+    const words = {
+      unknown: t("Outcome unknown"),
+      failed: t("Failed"),
+      running: t("Running"),
+      waiting: unfinished(),
+      done: t("Done"),
+    };
     const title = [
       sizeOf(cell) > 1
         ? t("Splits {0} to {1}", whole(first), whole(first + sizeOf(cell) - 1))
@@ -97,18 +102,18 @@ export function splitMap(jobId) {
     });
   }
 
-  /** @param {Job} job */
-  function legend({ splits }) {
-    /** @param {"retried" | "unknown"} name */
+  function legend() {
+    /** @param {"retried" | "unknown" | "failed" | "running" | "waiting" | "done"} name */
     const sum = (name) => map.cells.reduce((total, cell) => total + cell[name], 0);
     /** @type {(kind: string, name: string, count?: number) => import("../dom.js").View} */
     const entry = (kind, name, count) =>
       h("li", {}, h("span", { class: `cell ${kind}` }), name, count !== undefined && h("strong", {}, whole(count)));
     const byState = [
-      entry("done", t("Done"), splits.done),
-      !hasEnded && entry("running", t("Running"), splits.running),
-      entry("waiting", unfinished(), splits.waiting - sum("unknown")),
+      entry("done", t("Done"), sum("done")),
+      !hasEnded && entry("running", t("Running"), sum("running")),
+      entry("waiting", unfinished(), sum("waiting")),
       entry("done retried", t("Retried"), sum("retried")),
+      sum("failed") > 0 && entry("failed", t("Failed"), sum("failed")),
       sum("unknown") > 0 && entry("unknown", t("Outcome unknown"), sum("unknown")),
     ];
     const byWorker = map.workers.map((name, place) => entry(workerColour(place), name));
@@ -147,9 +152,14 @@ export function splitMap(jobId) {
     return card(
       { ...head, tools: [colours] },
       h("div", grid, map.cells.map(cellView)),
-      legend(job),
+      legend(),
       notice("bad", listed.error),
-      listed.value && table(t("Splits"), columns, listed.value.splits.map(splitRow)),
+      listed.value &&
+        table(
+          t("Splits"),
+          columns,
+          listed.value.splits.map((split) => splitRow(split, hasEnded)),
+        ),
     );
   }
 
@@ -159,9 +169,13 @@ export function splitMap(jobId) {
 /** @param {number} place */
 const workerColour = (place) => `worker-${place % WORKER_COLOURS}`;
 
-/** @param {Split} split */
-function splitRow({ label, error, state, worker, attempts, counts }) {
-  const [tone, name] = STATES[state];
+/**
+ * @param {Split} split
+ * @param {boolean} hasEnded Whether its job has.
+ */
+function splitRow({ label, error, state, worker, attempts, counts }, hasEnded) {
+  const [tone, usual] = STATES[state];
+  const name = hasEnded && state === "SPLIT_STATE_WAITING" ? "Not finished" : usual;
   const what = [label, error && h("small", { class: "warning" }, error)];
   return [what, badge(tone, t(name)), worker || "–", whole(attempts), counts ? whole(counts.rowsRead) : "–"];
 }

@@ -1,7 +1,7 @@
 // How far a job is and how fast it goes, for the list and for its own page.
 
 /** @import {Job, JobState, Reading} from "../messages.js" */
-import { t } from "../language.js";
+import { percent, t } from "../language.js";
 import { badge } from "../parts.js";
 
 /** @type {Record<JobState, [import("../parts.js").Tone, import("../language.js").Phrase]>} */
@@ -14,10 +14,37 @@ const STATES = {
   JOB_STATE_CANCELLED: ["neutral", "Cancelled"],
 };
 
+/** Those that have a translation. The others are keys of a job file. */
+const STAGES = /** @type {const} */ ([
+  "check",
+  "plan",
+  "prepare",
+  "drop",
+  "create",
+  "copy",
+  "publish",
+  "sequences",
+  "indexes",
+  "constraints",
+  "statistics",
+  "finish",
+  "verify",
+  "staging",
+  "swap",
+  "programs",
+  "triggers",
+  "follow",
+  "release",
+  "cleanup",
+]);
+
+const LEAST_TO_GO_BY = 0.02;
+/** Workers report no more often. */
+const LEAST_INTERVAL_MILLIS = 250;
 /** How many readings back the current rate looks. */
 const RATE_WINDOW = 5;
 
-/** @type {Map<string, number>} The furthest that each job was seen to be, since a retry takes its rows back. */
+/** @type {Map<string, number>} The furthest that each job was seen to be, since a new leader does not know at once. */
 const furthest = new Map();
 
 /** @param {{state: JobState}} job */
@@ -34,26 +61,40 @@ export function routeOf({ reader, writer, reads, writes }) {
   return `${end(reader.replace(/reader$/, ""), reads)} → ${end(writer.replace(/writer$/, ""), writes)}`;
 }
 
-/**
- * The planner's estimate may be low, so rows alone never take it past nine tenths.
- * @param {Job} job
- */
-export function fractionDone({ jobId, state, counts, estimatedRows, splits }) {
+/** @param {string} stage */
+export function stageName(stage) {
+  const known = STAGES.find((name) => name === stage);
+  return known ? t(known) : stage;
+}
+
+/** @param {Job} job */
+export function fractionDone({ jobId, state, progress }) {
   if (state === "JOB_STATE_SUCCEEDED") return 1;
-  const byRows = estimatedRows > 0 ? Math.min(0.9, counts.rowsRead / estimatedRows) : 0;
-  const bySplits = counts.rowsRead < 0.9 * estimatedRows ? 0 : splits.done / Math.max(1, splits.total);
-  const fraction = Math.min(0.99, Math.max(byRows, bySplits, furthest.get(jobId) ?? 0));
-  furthest.set(jobId, fraction);
-  return fraction;
+  furthest.set(jobId, Math.max(progress, furthest.get(jobId) ?? 0));
+  return furthest.get(jobId) ?? 0;
 }
 
 /**
- * In seconds.
+ * Following has no end to measure against.
  * @param {Job} job
  */
-export function elapsed({ startedAt, endedAt }) {
-  return startedAt ? Math.max(0, ((endedAt ? Date.parse(endedAt) : Date.now()) - Date.parse(startedAt)) / 1000) : 0;
+export const progressText = (job) => (job.stage === "follow" ? "–" : percent(fractionDone(job)));
+
+/**
+ * In seconds, without the time between a stop and a resume.
+ * @param {Job} job
+ */
+export function elapsed({ startedAt, endedAt, pausedAt, pausedSeconds }) {
+  const end = pausedAt ?? endedAt;
+  const span = startedAt ? ((end ? Date.parse(end) : Date.now()) - Date.parse(startedAt)) / 1000 : 0;
+  return Math.max(0, span - pausedSeconds);
 }
+
+/**
+ * On a clock that stands still while the job is stopped.
+ * @param {Reading} reading
+ */
+export const runningMillis = ({ unixMillis, pausedMillis }) => unixMillis - pausedMillis;
 
 /**
  * A retry takes back its rows, which is no negative speed.
@@ -61,7 +102,7 @@ export function elapsed({ startedAt, endedAt }) {
  * @param {Reading} to
  */
 export function paceBetween(from, to) {
-  const seconds = Math.max(1, to.unixMillis - from.unixMillis) / 1000;
+  const seconds = Math.max(LEAST_INTERVAL_MILLIS, runningMillis(to) - runningMillis(from)) / 1000;
   return { rows: Math.max(0, to.rows - from.rows) / seconds, bytes: Math.max(0, to.bytes - from.bytes) / seconds };
 }
 
@@ -71,6 +112,7 @@ export function paceBetween(from, to) {
  * @param {Reading[]} readings
  */
 export function paceOf(job, readings) {
+  if (job.pausedAt && !job.endedAt) return { rows: 0, bytes: 0 };
   const recent = readings.slice(-RATE_WINDOW - 1);
   if (!job.endedAt && recent.length > 1) return paceBetween(recent[0], recent[recent.length - 1]);
   const seconds = elapsed(job) || Infinity;
@@ -78,12 +120,10 @@ export function paceOf(job, readings) {
 }
 
 /**
- * Null if there is nothing to go by.
+ * Of the copy, by how long its part so far has taken. Null if there is nothing to go by.
  * @param {Job} job
- * @param {number} rowsPerSecond
  */
-export function secondsLeft(job, rowsPerSecond) {
-  const fraction = fractionDone(job);
-  if (job.state !== "JOB_STATE_RUNNING" || job.stage !== "copy" || fraction === 0 || rowsPerSecond === 0) return null;
-  return (job.counts.rowsRead * (1 / fraction - 1)) / rowsPerSecond;
+export function secondsLeft(job) {
+  const isMoving = job.state === "JOB_STATE_RUNNING" && job.stage === "copy" && !job.waitingFor;
+  return isMoving && job.copied >= LEAST_TO_GO_BY ? elapsed(job) * (1 / job.copied - 1) : null;
 }
