@@ -77,6 +77,11 @@ impl Connector {
         }
     }
 
+    /// The catalog, if queries of its tables find the rows that its splits do.
+    pub fn catalog_for_comparing(&self) -> Option<&'static dyn Catalog> {
+        self.catalog.filter(|_| self.database.is_some_and(|database| !database.snapshots_only_splits()))
+    }
+
     pub fn reader_name(&self) -> String {
         format!("{}reader", self.name)
     }

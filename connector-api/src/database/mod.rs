@@ -22,6 +22,7 @@ pub use self::lock_waits::LockWaits;
 pub use self::probe::{Probe, TextRow, texts};
 pub use self::renewing::RenewingSession;
 pub use self::script::Script;
+use crate::schema::TableSchema;
 use crate::sql::{ReaderKeys, Syntax};
 use crate::{Context, Source};
 
@@ -35,7 +36,17 @@ pub trait Database: Send + Sync {
     /// Whether several sessions can read at one point in time.
     fn shares_snapshots(&self) -> bool;
 
+    /// Whether its splits are read at one point in time that other queries cannot share.
+    fn snapshots_only_splits(&self) -> bool {
+        false
+    }
+
     fn quote(&self, name: &str) -> String;
+
+    /// What a new table or column is called that has this name elsewhere.
+    fn usual_name(&self, name: &str) -> String {
+        name.to_owned()
+    }
 
     /// Any text as an SQL constant.
     fn literal(&self, text: &str) -> String;
@@ -58,6 +69,14 @@ pub trait Database: Send + Sync {
 }
 
 impl dyn Database {
+    /// The table, with the usual names for its columns.
+    pub fn with_usual_names(&self, mut table: TableSchema) -> TableSchema {
+        let columns = table.columns.iter_mut().map(|column| &mut column.name);
+        let parts = table.indexes.iter_mut().flat_map(|index| &mut index.parts).map(|part| &mut part.column);
+        columns.chain(parts).chain(&mut table.key).for_each(|name| *name = self.usual_name(name));
+        table
+    }
+
     pub fn quote_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         names.into_iter().map(|name| self.quote(name.as_ref())).collect::<Vec<_>>().join(", ")
     }

@@ -48,6 +48,11 @@ pub trait SchemaTarget: Send + Sync {
     /// The writer that a job with these keys would have. It inserts, and its steps may be [`Script`]s.
     fn sink(&self, keys: WriterKeys<Url>, context: &Context) -> Result<Box<dyn Sink>>;
 
+    /// Whether it has `add_stages`.
+    fn takes_migrations(&self) -> bool {
+        true
+    }
+
     /// See `Target::max_channels`.
     fn max_channels(&self) -> Option<u32> {
         None

@@ -8,7 +8,7 @@ mod widening;
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use async_trait::async_trait;
 use drover_common::job::Findings;
 use drover_common::work::{Attempt, Outcome, Receipt, Stage, StageKind};
@@ -91,6 +91,12 @@ impl Creating {
             if tables.len() != keys.tables.len() {
                 known.key.clear();
                 read = widening::widest(tables, &mut known, self.origin.as_ref().zip(source.as_mut())).await?;
+            }
+            if keys.columns.value.is_none() {
+                known = access.database.with_usual_names(known);
+                let renamed =
+                    |field: &FieldRef| field.as_ref().clone().with_name(access.database.usual_name(field.name()));
+                read.schema = Arc::new(Schema::new(read.schema.fields().iter().map(renamed).collect::<Vec<_>>()));
             }
             let schema = define(&self.target, &self.merging, table, &read, &known, &self.edited)?;
             missing.push((table.connection, NewTable { sql: access.database.table_sql(&table.name), schema }));

@@ -50,7 +50,8 @@ impl Refreshing {
             return None;
         }
         let writer = end::params(&job.writer, findings);
-        let text = writer.text("writeMode").unwrap_or_default();
+        // MongoDB's is an object.
+        let text = writer.value("writeMode").and_then(|mode| mode.as_str()).unwrap_or_default().to_owned();
         let (word, key) = text.split_once('(').unwrap_or((&text, ""));
         let mode = match word.trim().to_lowercase().as_str() {
             "overwrite" => Mode::Overwrite,
@@ -91,7 +92,7 @@ impl Refreshing {
         }
         super::staging_of(&*parts.sink).map_err(|error| error.context(&self.place))?;
         let written = writer.as_written_database().ok_or_else(|| Error::internal("staging in no database"))?;
-        let read = reader.as_read_database().filter(|read| read.access.connector.catalog.is_some());
+        let read = reader.as_read_database().filter(|read| read.access.connector.catalog_for_comparing().is_some());
         let sink = super::sink(parts.sink, read.as_ref().map(|read| read.access.clone()), written.access.clone());
         let source = parts.source;
         // The route reports the transformers' problems.

@@ -40,7 +40,7 @@ impl Shared {
         for (table, pair) in pairs {
             let at_table = |error: Error| error.context(&pair.target.shown).context(&table.choice.place);
             if pair.found.is_none() {
-                let schema = self.definition(table).await.map_err(at_table)?;
+                let schema = access.database.with_usual_names(self.definition(table).await.map_err(at_table)?);
                 new_tables.push(NewTable { sql: pair.target.address.clone(), schema });
                 names.push(pair.target.shown.clone());
             } else if !pair.changes.added.is_empty() || !pair.changes.widened.is_empty() {

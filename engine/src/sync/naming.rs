@@ -89,18 +89,15 @@ fn in_database(target: &TargetDatabase, listing: &Listing, choices: &[Choice]) -
             continue;
         }
         let refuse = |why: &str| Err(Error::user(format!("{shown} cannot be made: {why}")).context(&choice.place));
-        let schema = wanted.0.or(listing.current_schema.clone());
+        let (schema, name) = (wanted.0.map(|schema| database.usual_name(&schema)), database.usual_name(&wanted.1));
+        let schema = schema.or(listing.current_schema.clone());
         match &schema {
             None if shown.contains('.') => return refuse("the target has no schemas; give it a name without a dot"),
             Some(schema) if schema.is_empty() => return refuse("the user has no current schema; name one in `to`"),
             Some(schema) if !listing.schemas.contains(schema) => _ = names.new_schemas.insert(schema.clone()),
             _ => {}
         }
-        names.targets.push(TargetName {
-            shown,
-            address: table_sql(database, schema.as_ref(), &wanted.1),
-            listed: None,
-        });
+        names.targets.push(TargetName { shown, address: table_sql(database, schema.as_ref(), &name), listed: None });
     }
     refuse_nested_targets(listing, choices, &names.targets)?;
     Ok(names)

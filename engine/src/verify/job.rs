@@ -50,7 +50,7 @@ impl Verifier {
                 return Err(lack.context(format!("what {} writes cannot be verified", writer.plugin.name)));
             }
         };
-        let source = reader.as_read_database().zip(reader.connector.catalog);
+        let source = reader.as_read_database().zip(reader.connector.catalog_for_comparing());
         Ok(Self { source, target, reader_lists_no_columns: reader.context.reader_lists_no_columns })
     }
 

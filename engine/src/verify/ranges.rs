@@ -35,8 +35,8 @@ pub struct SideQuery {
 pub(crate) fn select_from(list: &str, sql: &str, condition: Option<&str>) -> String {
     match condition {
         None if list == "*" => sql.to_owned(),
-        None => format!("SELECT {list} FROM ({sql}\n) AS drover"),
-        Some(condition) => format!("SELECT {list} FROM ({sql}\n) AS drover WHERE {condition}"),
+        None => format!("SELECT {list} FROM ({sql}\n) drover"),
+        Some(condition) => format!("SELECT {list} FROM ({sql}\n) drover WHERE {condition}"),
     }
 }
 
