@@ -9,6 +9,8 @@ mod doris;
 mod files;
 pub mod http;
 #[cfg(feature = "mysql")]
+#[cfg(feature = "mongodb")]
+mod mongodb;
 mod mysql;
 #[cfg(feature = "oracle")]
 mod oracle;
@@ -34,6 +36,8 @@ pub const ALL: Connectors = Connectors(&[
     sqlserver::SQL_SERVER,
     #[cfg(feature = "sqlite")]
     sqlite::SQLITE,
+    #[cfg(feature = "mongodb")]
+    mongodb::MONGODB,
     #[cfg(feature = "mysql")]
     doris::DORIS,
     #[cfg(feature = "mysql")]

@@ -1,0 +1,5 @@
+//! MongoDB.
+
+use drover_connector_api::Connector;
+
+pub const MONGODB: Connector = Connector::named("mongodb", "MongoDB");
