@@ -2,6 +2,7 @@
 // A smaller build leaves some shared helpers without a user.
 #![cfg_attr(not(feature = "default"), allow(dead_code))]
 
+mod clickhouse;
 mod dolphindb;
 #[cfg(feature = "mysql")]
 mod doris;
@@ -42,6 +43,7 @@ pub const ALL: Connectors = Connectors(&[
     doris::DORIS,
     #[cfg(feature = "mysql")]
     doris::STARROCKS,
+    clickhouse::CLICKHOUSE,
     dolphindb::DOLPHINDB,
     #[cfg(feature = "files")]
     files::BY_PATH,

@@ -1,0 +1,5 @@
+//! ClickHouse.
+
+use drover_connector_api::Connector;
+
+pub const CLICKHOUSE: Connector = Connector::named("clickhouse", "ClickHouse");
