@@ -6,6 +6,7 @@ use drover_common::{Params, Result};
 use futures::future::BoxFuture;
 
 use crate::Context;
+use crate::sql::Located;
 
 pub const MOST_TABLES: usize = 10_000;
 pub const SAMPLE_ROWS: usize = 10;
@@ -28,6 +29,12 @@ pub trait Browser: Send {
 
     /// The SQL for a text.
     fn constant(&self, text: &str) -> String;
+
+    /// Fails at the first entry of a `preSql` or `postSql` that the server cannot parse. None is run, and a name that
+    /// does not exist is no fault, since an earlier entry may make it. A system that cannot tell passes them all.
+    async fn check_syntax(&mut self, _entries: &[Located<String>]) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub type Row = Vec<Option<String>>;

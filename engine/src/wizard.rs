@@ -7,14 +7,43 @@ use drover_connector_api::browser::{Browser, Browsing, ListedColumn, Opening};
 use drover_connector_api::convert::{fit, holds_numbers};
 use drover_connector_api::sql::scheme_of;
 use drover_connector_api::{Connector, Connectors, Context, FileAccess};
-use drover_proto::{ColumnPair, Database, Fit, Mapping};
+use drover_proto::{ColumnPair, Database, Fit, Mapping, System};
 use serde_json::{Map, Value};
 
 use crate::inspection::type_of;
+use crate::migrate;
 
 /// The systems whose tables can be listed.
 pub fn systems(connectors: Connectors) -> impl Iterator<Item = (&'static Connector, Browsing)> {
     connectors.iter().filter_map(|connector| Some((connector, connector.browser?)))
+}
+
+/// A system, and the kinds of job that its abilities allow.
+pub fn describe(system: &Connector, browsing: Browsing) -> System {
+    let kinds = |allowed: [bool; 4]| -> Vec<String> {
+        let kinds = ["table", "tables", "database", "follow"].into_iter().zip(allowed);
+        kinds.filter(|(_, is_allowed)| *is_allowed).map(|(kind, _)| kind.to_owned()).collect()
+    };
+    let (takes_sql, creates_tables) = (system.database.is_some(), system.schema_target.is_some());
+    System {
+        name: system.name.to_owned(),
+        title: system.title.to_owned(),
+        example_url: browsing.example_url.to_owned(),
+        has_logins: system.database.is_none_or(|database| database.has_logins()),
+        source_of: kinds([
+            takes_sql && system.reader.is_some(),
+            system.table_catalog.is_some() || system.table_list.is_some(),
+            migrate::can_be_source(system),
+            system.change_log.is_some(),
+        ]),
+        target_of: kinds([
+            takes_sql && system.writer.is_some(),
+            system.table_catalog.is_some() && creates_tables,
+            migrate::can_be_target(system),
+            system.change_target.is_some(),
+        ]),
+        creates_tables,
+    }
 }
 
 /// The system of a datasource, by its `type` or else by its URL.

@@ -81,6 +81,10 @@ impl Browser {
         self.evaluate("(page => page.scrollWidth <= page.clientWidth)(document.documentElement)", "") == true
     }
 
+    pub fn reload(&self) {
+        self.post("/refresh", json!({})).unwrap();
+    }
+
     /// The value of a JavaScript expression, in which `arguments[0]` is `argument`.
     pub fn evaluate(&self, expression: &str, argument: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": [argument]})).unwrap()

@@ -7,14 +7,14 @@ use drover_connector_api::Context;
 use drover_connector_api::browser::{
     Browser, Index, ListedColumn, MOST_TABLES, Opening, Row, SAMPLE_CHARS, SAMPLE_ROWS,
 };
-use drover_connector_api::sql::{self, Login};
+use drover_connector_api::sql::{self, Located, Login, Syntax};
 use futures::FutureExt;
 
 use super::address::Address;
 use super::quote;
 use super::read::types::Decoding;
 use super::server::{Connection, Server};
-use super::wire::optional;
+use super::wire::{Failure, optional};
 use super::write::column::TargetColumn;
 
 /// Each comment is read by only one of MySQL and MariaDB.
@@ -22,6 +22,8 @@ const LIMITS: [&str; 2] = [
     "SET SESSION TRANSACTION READ ONLY",
     "SET SESSION lock_wait_timeout = 20 /*!50708 , max_execution_time = 20000 */ /*M!100101 , max_statement_time = 20 */",
 ];
+
+const PARSE_ERROR: u16 = 1064;
 
 struct MysqlBrowser(Connection);
 
@@ -108,5 +110,23 @@ impl Browser for MysqlBrowser {
         } else {
             format!("'{}'", text.replace('\'', "''"))
         }
+    }
+
+    async fn check_syntax(&mut self, entries: &[Located<String>]) -> Result<()> {
+        // Another `sql_mode` is another grammar.
+        for entry in entries.iter().take_while(|entry| !entry.value.to_lowercase().contains("sql_mode")) {
+            // Only a single statement can be described.
+            if self.0.address.allows_several_statements && Syntax::Mysql.statements(&entry.value).len() > 1 {
+                continue;
+            }
+            match self.0.client.describe(&entry.value).await {
+                Err(Failure::Refused(refusal)) if refusal.code == PARSE_ERROR => {
+                    return Err(Error::user(refusal.message).context(&entry.place));
+                }
+                Err(Failure::Broken(error)) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use drover_connector_api::Context;
 use drover_connector_api::browser::{
     Browser, Index, ListedColumn, MOST_TABLES, Opening, Row, SAMPLE_CHARS, SAMPLE_ROWS,
 };
-use drover_connector_api::sql::{self, Login};
+use drover_connector_api::sql::{self, Located, Login};
 use futures::FutureExt;
 
 use super::net::{Address, Connection, Server};
@@ -101,5 +101,22 @@ impl Browser for PostgresBrowser {
 
     fn constant(&self, text: &str) -> String {
         literal(text)
+    }
+
+    /// The server parses several statements and then refuses to prepare them, so it looks up and locks nothing.
+    /// That refusal points to no place in the text, as a syntax error does.
+    async fn check_syntax(&mut self, entries: &[Located<String>]) -> Result<()> {
+        if self.dialect != Dialect::Postgres {
+            return Ok(());
+        }
+        let texts: Vec<String> = entries.iter().map(|entry| format!("SELECT 1;SELECT 1;{}", entry.value)).collect();
+        for (entry, answer) in entries.iter().zip(self.connection.describe(&texts).await?) {
+            if let Err(fault) = answer
+                && let Some(refusal) = fault.server.filter(|refusal| refusal.position().is_some())
+            {
+                return Err(Error::user(refusal.message()).context(&entry.place));
+            }
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use drover_connector_api::Context;
 use drover_connector_api::browser::{
     Browser, Browsing, Index, ListedColumn, MOST_TABLES, Opening, Row, SAMPLE_CHARS, SAMPLE_ROWS,
 };
-use drover_connector_api::sql::{self, Login, first_reachable};
+use drover_connector_api::sql::{self, Located, Login, first_reachable};
 use futures::FutureExt;
 
 use super::address::Address;
@@ -73,6 +73,17 @@ impl Browser for File {
 
     fn constant(&self, text: &str) -> String {
         quote::text(text)
+    }
+
+    async fn check_syntax(&mut self, entries: &[Located<String>]) -> Result<()> {
+        for entry in entries {
+            let sql = entry.value.clone();
+            let refusal = self.connection.call(move |sqlite| Ok(sqlite.prepare(&sql).err().map(|why| why.to_string())));
+            if let Some(refusal) = refusal.await?.filter(|refusal| refusal.contains(": syntax error")) {
+                return Err(Error::user(refusal).context(&entry.place));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use drover_common::job::{ParseOptions, Parsed};
 use drover_common::{Error, ErrorKind, Job, Result};
-use drover_connector_api::browser::{Browser, Browsing, ListedColumn, Row};
-use drover_connector_api::{Connector, FileAccess};
+use drover_connector_api::FileAccess;
+use drover_connector_api::browser::{Browser, ListedColumn, Row};
 use drover_engine::Route;
-use drover_engine::inspection::{inspect, type_of};
+use drover_engine::inspection::{inspect_with_effects, type_of};
 use drover_engine::wizard::{self, Mapper};
 use drover_proto::{
-    CheckJobRequest, CheckJobResponse, Database, Datasource, DescribeTableRequest, DescribeTableResponse,
-    ListDatasourcesResponse, ListTablesRequest, ListTablesResponse, MatchColumnsRequest, MatchColumnsResponse,
-    PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, System, TableColumn,
+    AddScheduleRequest, CheckJobRequest, CheckJobResponse, Database, Datasource, DescribeTableRequest,
+    DescribeTableResponse, ListDatasourcesResponse, ListTablesRequest, ListTablesResponse, MatchColumnsRequest,
+    MatchColumnsResponse, PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, TableColumn,
 };
 use tonic::{Response, Status};
 
+use crate::schedules::definitions::Proposal;
 use crate::{Config, Coordinator};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -53,14 +54,11 @@ pub fn datasources(config: &Config) -> ListDatasourcesResponse {
         let (system, _) = wizard::system_of(config.connectors, &config.datasources, name)?;
         Some(Datasource { name: name.to_owned(), system: system.name.to_owned() })
     };
-    let system = |(system, browsing): (&Connector, Browsing)| System {
-        name: system.name.to_owned(),
-        title: system.title.to_owned(),
-        example_url: browsing.example_url.to_owned(),
-    };
     ListDatasourcesResponse {
         datasources: config.datasources.names().filter_map(listed).collect(),
-        systems: wizard::systems(config.connectors).map(system).collect(),
+        systems: wizard::systems(config.connectors)
+            .map(|(system, browsing)| wizard::describe(system, browsing))
+            .collect(),
     }
 }
 
@@ -131,10 +129,19 @@ impl Author<'_> {
     }
 
     pub async fn check(self, request: CheckJobRequest) -> Result<CheckJobResponse> {
-        let options = ParseOptions { variables: request.params, datasources: self.config.datasources.clone() };
-        let Parsed { job, warnings } = Job::parse(&request.job_text, &options)?;
+        let CheckJobRequest { job_text, params, cron, zone } = request;
+        let (text, variables) = if cron.is_empty() {
+            (job_text, params)
+        } else {
+            let name = "check".to_owned();
+            let schedule = AddScheduleRequest { name, cron, zone, job_text, params, ..AddScheduleRequest::default() };
+            let first_run = Proposal::new(schedule, &self.config.key)?.first_run;
+            (first_run.text, first_run.params)
+        };
+        let options = ParseOptions { variables, datasources: self.config.datasources.clone() };
+        let Parsed { job, warnings } = Job::parse(&text, &options)?;
         let route = Route::new(&job, self.config.connectors, self.files)?;
-        let report = inspect(&job, &route).await?;
+        let report = inspect_with_effects(&job, &route).await?;
         Ok(CheckJobResponse { warnings: [warnings, route.warnings].concat(), ..report })
     }
 }

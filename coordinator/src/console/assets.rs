@@ -16,8 +16,11 @@ const FILES: &[(&str, &str)] = embedded![
     "job/charts.js", "job/controls.js", "job/definition.js", "job/dirty_rows.js", "job/page.js", "job/results.js",
     "job/split_map.js", "job/status.js", "job/breakdown.js", "job/effects.js",
     "style/base.css", "style/job.css", "style/parts.css", "style/wizard.css",
-    "wizard/channels.js", "wizard/draft.js", "wizard/ends.js", "wizard/fit.js", "wizard/mapping.js", "wizard/page.js",
-    "wizard/review.js", "wizard/storage.js", "wizard/submission.js", "wizard/variables.js", "wizard/chinese.js",
+    "wizard/channels.js", "wizard/chinese.js", "wizard/draft.js", "wizard/end.js", "wizard/ends.js", "wizard/fields.js",
+    "wizard/files.js", "wizard/findings.js", "wizard/fit.js", "wizard/job_text.js", "wizard/mapping.js",
+    "wizard/migration.js", "wizard/new_table.js", "wizard/one_table.js", "wizard/page.js", "wizard/passwords.js",
+    "wizard/problems.js", "wizard/review.js", "wizard/schedule.js", "wizard/spelling.js", "wizard/storage.js",
+    "wizard/submission.js", "wizard/tables.js", "wizard/variables.js",
 ];
 
 pub fn router() -> Router {

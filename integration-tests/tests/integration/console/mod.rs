@@ -21,7 +21,7 @@ struct Console {
     url: String,
     _worker: Daemon,
     cluster: Cluster,
-    _folder: Scratch,
+    folder: Scratch,
 }
 
 impl Console {
@@ -36,6 +36,7 @@ impl Console {
         }
         let cluster = Cluster::start_with(coordinators, &flags);
         let mut command = cluster.command(&["worker", "--name", "mule", "--slots", "4"]);
+        command.arg("--allow-path").arg(&*folder);
         command.envs(has_tokens.then_some(("DROVER_WORKER_TOKEN", WORKER_TOKEN)));
         let worker = Daemon::start(&mut command, &folder.join("worker.log"));
         worker.wait_for_log("joined");
@@ -45,7 +46,7 @@ impl Console {
                 log.split_once("HTTP at http://127.0.0.1:")?.1.chars().take_while(char::is_ascii_digit).collect();
             Some(format!("http://127.0.0.1:{port}"))
         });
-        Self { url, _worker: worker, cluster, _folder: folder }
+        Self { url, _worker: worker, cluster, folder }
     }
 
     fn request(&self, call: &str, body: &Value) -> RequestBuilder {

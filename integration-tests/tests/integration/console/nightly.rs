@@ -24,17 +24,20 @@ fn a_job_is_scheduled_filled_in_found_and_run_again_and_nothing_starts_unasked()
     browser.type_into("input[name=bizdate]", "sample");
     browser.type_into("#job-name", "daily load");
     browser.type_into("#cron", "0 2 1 1 *");
-    browser.evaluate("(location.reload(), 0)", "");
+    browser.reload();
     let is_restored = || browser.text("input[name=password1]").is_empty() && browser.text("#job-name") == "daily load";
     wait_for("the draft without its password", || is_restored().then_some(()));
     assert!(!browser.evaluate("JSON.stringify(sessionStorage)", "").to_string().contains(PASSWORD));
     assert_eq!(browser.count("#submit:disabled"), 1);
     ["password1", "password2"].iter().for_each(|name| browser.type_into(&format!("input[name={name}]"), PASSWORD));
     browser.click("#check");
-    browser.wait_for_text("#findings", "the target runs: delete from t where day = 'old'");
+    browser.wait_for_text("#findings", "delete from t where day = 'old'");
     browser.evaluate("document.querySelector('#submit').dispatchEvent(new MouseEvent('click', {detail: 2}))", "");
     assert_eq!(console.call("ListSchedules", json!({})).unwrap()["schedules"], json!([]));
+    assert_eq!(browser.count("#question"), 0);
     browser.click("#submit");
+    browser.wait_for_text("#question", "Some rows are deleted from");
+    browser.click("#confirm");
 
     browser.click("button[name=days]");
     for (field, day) in [("#from", "2023-01-01"), ("#to", "2024-01-01")] {

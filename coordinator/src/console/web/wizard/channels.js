@@ -5,13 +5,19 @@
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { card, input, select } from "../parts.js";
+import { option, problem } from "./fields.js";
+import { STEP } from "./problems.js";
 
 const MOST_CHANNELS = 1024;
 
 /** @type {import("./page.js").Step} */
 export const channelsStep = {
-  title: "Channel control",
-  view: (draft) => [card({ title: t("Channel control") }, concurrency(draft), rateLimit(draft), errorLimit(draft))],
+  title: () => t("Channel control"),
+  view(draft) {
+    const settings = [concurrency(draft), rateLimit(draft), errorLimit(draft), draft.canVerify && verification(draft)];
+    const problems = draft.problems.filter(({ step }) => step === STEP.channels).map(({ text }) => problem(text));
+    return [card({ title: t("Channel control") }, settings, problems)];
+  },
 };
 
 /**
@@ -71,5 +77,14 @@ function errorLimit(draft) {
     select(draft, "errorUnit", { id: "error-unit", "aria-label": t("Unit") }, units),
     draft.errorUnit !== "none" &&
       input(draft, "errorLimit", { ...number("error-limit", t("Error limit")), min: 0, ...range }),
+  );
+}
+
+/** @param {Draft} draft */
+function verification(draft) {
+  return setting(
+    t("Verification"),
+    t("The job fails unless the whole target equals the rows that were read."),
+    option(draft, "verifies", t("Compare after the copy"), ""),
   );
 }

@@ -1,142 +1,138 @@
-// What the user has chosen so far, and the job that it makes.
+// What the user has chosen so far.
 
-/** @import {Database, Mapping} from "./messages.js" */
+/** @import {Problem} from "./problems.js" */
 import { Lookup } from "../api.js";
+import { Confirmation } from "../confirm.js";
+import { End } from "./end.js";
 
-export const known = new Lookup("ListDatasources");
-
-/** The source or the target. */
-export class End {
-  /** `datasource:NAME`, or `system:NAME` for a URL and login typed by hand. */
-  choice = "";
-  jdbcUrl = "";
-  username = "";
-  password = "";
-  /** It was typed before a reload, which does not keep it. */
-  hadPassword = false;
-  table = "";
-  tables = new Lookup("ListTables");
-  description = new Lookup("DescribeTable");
-
-  get datasource() {
-    return known.value?.datasources.find(({ name }) => this.choice === `datasource:${name}`);
-  }
-
-  get system() {
-    return known.value?.systems.find(
-      ({ name }) => this.choice === `system:${name}` || this.datasource?.system === name,
-    );
-  }
-
-  /** @returns {Database} */
-  get database() {
-    if (this.datasource) return { datasource: this.datasource.name };
-    return {
-      system: this.system?.name ?? "",
-      jdbcUrl: this.jdbcUrl.trim(),
-      username: this.username.trim(),
-      password: this.password,
-    };
-  }
-
-  get columns() {
-    return this.description.value?.columns ?? [];
-  }
-
-  /**
-   * The job names a password only by a variable, so that it can be shown and saved.
-   * @param {"reader" | "writer"} role
-   * @param {object} keys
-   */
-  plugin(role, keys) {
-    const [database, table] = [this.database, [this.table.trim()]];
-    const access =
-      "datasource" in database
-        ? { ...database, table }
-        : {
-            username: database.username,
-            password: database.password || this.hadPassword ? `\${${role}Password}` : undefined,
-            connection: [{ jdbcUrl: role === "reader" ? [database.jdbcUrl] : database.jdbcUrl, table }],
-          };
-    return { name: `${this.system?.name}${role}`, parameter: { ...access, ...keys } };
-  }
-}
+/** @typedef {"table" | "tables" | "database"} Kind */
 
 /**
  * What fills one target column. `choice` is empty for nothing, `constant`, `expression`, or `column:SQL`.
- * @typedef {{target: import("./messages.js").TableColumn, choice: string, text: string}} Filling
+ * `isOwn` says that the user chose it, and not the match of names.
+ * @typedef {{target: import("./messages.js").TableColumn, choice: string, text: string, isOwn: boolean}} Filling
  */
+
+/**
+ * One of several tables. `sql` is its name as the source lists it.
+ * @param {string} sql
+ */
+export const newEntry = (sql) => ({ sql, mode: "none", to: "", column: "", filter: "", key: "", exclude: "" });
+
+/** @typedef {ReturnType<typeof newEntry>} Entry */
 
 export class Draft {
   step = 0;
-  source = new End();
-  target = new End();
+  /** @type {Kind} */
+  kind = "table";
+  source = new End("source");
+  target = new End("target");
+
+  // One table
   filter = "";
   splitKey = "";
+  /** The table that the split key was chosen for. */
+  splitKeyFor = "";
   preview = new Lookup("PreviewRows");
-  writeMode = "insert";
-  preSql = "";
-  postSql = "";
-
+  writeMode = "";
+  preSql = [""];
+  postSql = [""];
   /** @type {Filling[]} */
   fillings = [];
   /** The columns that the fillings were made for. */
   mappedFor = "";
   match = new Lookup("MatchColumns");
+  /** @type {string[]} The source's columns that a new table does not get. */
+  leftOut = [];
+
+  // Several tables
+  /** @type {Entry[]} */
+  entries = [];
+  /** Files are read as one table. */
+  fileEntry = newEntry("");
+  search = "";
+
+  // A whole database
+  include = "";
+  exclude = "";
+  overwrite = false;
+  keepOwners = true;
+  lowercase = false;
+  follows = false;
 
   channels = "4";
   rateUnit = "none";
   rate = "";
   errorUnit = "none";
   errorLimit = "";
+  verifies = false;
 
   name = "";
-  text = "";
-  /** The text as the steps last made it, before any edit. */
+  /** The name and the text as the steps last made them, before any edit. */
+  suggestedName = "";
   generated = "";
+  text = "";
+  /** What the steps now make, while the user has yet to choose between that and the edited text. */
+  rival = "";
   /** @type {Record<string, string>} */
   variables = Object.create(null);
-  check = new Lookup("CheckJob");
-  submission = new Lookup("SubmitJob");
+
   cron = "";
   zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  after = "";
+  skipsMissed = false;
+
+  check = new Lookup("CheckJob");
+  /** @type {Problem[]} Each stays until its field is edited, or the job is checked again. */
+  problems = [];
+  /** The field that a problem's button has led to. */
+  focus = "";
+  confirmation = new Confirmation();
+  submission = new Lookup("SubmitJob");
   scheduling = new Lookup("AddSchedule");
-  /** Stays the same while the job does, so that submitting twice starts it once. */
-  requestId = "";
+  /** The last job that was sent. Sent again, after a lost reply, it has the same id and so starts once. */
+  sent = { job: "", requestId: "" };
+
+  get hasEnded() {
+    return Boolean(this.submission.value || this.scheduling.value);
+  }
+
+  get isScheduled() {
+    return this.cron.trim() !== "";
+  }
 
   get filled() {
     return this.fillings.filter(({ choice }) => choice !== "");
   }
 
-  /** @returns {Mapping[]} */
-  get mappings() {
-    return this.filled.map(({ target, choice, text }) => ({
-      target: target.name,
-      source: choice.startsWith("column:") ? choice.slice("column:".length) : text,
-      constant: choice === "constant",
-    }));
+  /** The entries of the source as it is now. The others are kept, in case the user goes back to theirs. */
+  get chosen() {
+    const listed = new Set(this.source.tables.value?.tables);
+    return this.source.isFiles ? [this.fileEntry] : this.entries.filter(({ sql }) => listed.has(sql));
   }
 
-  /** The job in DataX's format. It needs the reply to `match`, which has the SQL for each constant. */
-  job() {
-    /** @param {string} sql */
-    const statements = (sql) => (sql.trim() ? [sql.trim()] : undefined);
-    const reader = this.source.plugin("reader", {
-      column: this.match.value?.pairs.map((pair) => pair.source),
-      where: this.filter.trim() || undefined,
-      splitPk: this.splitKey || undefined,
-    });
-    const writer = this.target.plugin("writer", {
-      column: this.filled.map(({ target }) => target.sql),
-      writeMode: this.writeMode,
-      preSql: statements(this.preSql),
-      postSql: statements(this.postSql),
-    });
-    const [rate, limit] = [Number(this.rate), Number(this.errorLimit)];
-    const cap = { rows: { record: rate }, megabytes: { byte: Math.ceil(rate * 1e6) } }[this.rateUnit];
-    const percentage = Number((limit / 100).toPrecision(12));
-    const errorLimit = { rows: { record: limit }, percent: { percentage } }[this.errorUnit] ?? { record: 0 };
-    const setting = { speed: { channel: Number(this.channels), ...cap }, errorLimit };
-    return { job: { setting, content: [{ reader, writer }] } };
+  get canFollow() {
+    return Boolean(this.source.system?.sourceOf.includes("follow") && this.target.system?.targetOf.includes("follow"));
+  }
+
+  get translatesSchema() {
+    return !this.target.isFiles && this.source.system !== this.target.system;
+  }
+
+  get canVerify() {
+    return !(this.kind === "tables" && this.target.isFiles);
+  }
+
+  /** The passwords that were typed at the first step, by their variables. */
+  get passwords() {
+    const ends = [this.source, this.target].filter(({ password }) => password);
+    return Object.fromEntries(ends.map(({ passwordVariable, password }) => [passwordVariable, password]));
+  }
+
+  /** The job is no longer the one that was checked. */
+  changed() {
+    this.check.clear();
+    this.confirmation.ask(null);
+    this.submission.error = this.scheduling.error = "";
   }
 }

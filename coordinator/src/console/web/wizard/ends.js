@@ -1,183 +1,151 @@
-// Step 1: the source and the target.
+// Step 1: the kind of job, its source and its target.
 
-/** @import {Draft, End} from "./draft.js" */
+/** @import {Draft, Kind} from "./draft.js" */
+/** @import {End} from "./end.js" */
+/** @import {Phrase} from "../language.js" */
 import { h } from "../dom.js";
-import { t } from "../language.js";
-import { button, card, datum, field, icon, input, notice, select, table } from "../parts.js";
-import { known } from "./draft.js";
-import { substitute, variableFields } from "./variables.js";
+import { t, whole } from "../language.js";
+import { button, card, field, icon, input, select } from "../parts.js";
+import { known } from "./end.js";
+import { checkedField, marked, onEnter, problem } from "./fields.js";
+import { fileFields } from "./files.js";
+import { describe, preview, previewCard, sourceFields, tableObstacle, targetFields } from "./one_table.js";
+
+/** @type {[Kind, Phrase, Phrase][]} */
+const KINDS = [
+  ["table", "One table", "With a mapping of its columns, and SQL before and after."],
+  ["tables", "Several tables, or files", "Each with a mode of its own. Missing tables are made."],
+  ["database", "A whole database", "A migration, with its indexes and constraints."],
+];
 
 /** @type {import("./page.js").Step} */
 export const endsStep = {
-  title: "Source and target",
-  view: (draft) => [h("div", { class: "columns" }, sourceCard(draft), targetCard(draft)), previewCard(draft)],
-  obstacle: ({ source, target }) =>
-    source.description.value && target.description.value ? "" : t("Choose a source table and a target table."),
-};
-
-/** @param {Draft} draft */
-function sourceCard(draft) {
-  const { source } = draft;
-  const suggested = source.description.value?.splitKey;
-  const keys = [
-    ["", t("None")],
-    ["auto", t("Let Drover choose")],
-    ...source.columns.map(({ name, sql }) => [sql, sql === suggested ? t("{0} (suggested)", name) : name]),
-  ];
-  const described = () => {
-    draft.splitKey = source.description.value?.splitKey ?? "";
-    return preview(draft);
-  };
-  const filter = {
-    id: "filter",
-    class: "code",
-    placeholder: "created_at >= '${day}'",
-    onkeydown: onEnter(() => preview(draft)),
-  };
-  return card(
-    { title: t("Source") },
-    ...tableFields("source", source, described),
-    field(
-      t("Filter"),
-      input(draft, "filter", { ...filter, onchange: () => preview(draft) }),
-      t("An SQL condition, without WHERE. Leave it empty to copy every row."),
-    ),
-    variableFields(draft.filter, draft.variables, () => {}),
-    field(
-      t("Split key"),
-      select(draft, "splitKey", { id: "split-key", disabled: !source.description.value }, keys),
-      t("Ranges of this column are copied side by side. An indexed column is best."),
-    ),
-  );
-}
-
-/** @param {Draft} draft */
-function targetCard(draft) {
-  const modes = [
-    ["insert", t("Count the new row as dirty")],
-    ["update", t("Update the existing row")],
-  ];
-  return card(
-    { title: t("Target") },
-    ...tableFields("target", draft.target, () => {}),
-    field(
-      t("If a key already exists"),
-      select(draft, "writeMode", { id: "write-mode" }, modes),
-      t("By the table's primary key or unique index."),
-    ),
-    h(
-      "div",
-      { class: "fields" },
-      field(
-        t("SQL before the copy"),
-        input(draft, "preSql", { id: "pre-sql", class: "code" }),
-        t("Optional, such as: truncate table @table"),
-      ),
-      field(t("SQL after the copy"), input(draft, "postSql", { id: "post-sql", class: "code" }), t("Optional.")),
-    ),
-  );
-}
-
-/**
- * Enter would otherwise go on to the next step.
- * @param {() => unknown} act
- * @returns {(event: KeyboardEvent) => unknown}
- */
-const onEnter = (act) => (event) => {
-  if (event.key !== "Enter" || event.isComposing) return;
-  event.preventDefault();
-  return act();
+  title: () => t("Source and target"),
+  enter: (draft) => draft.kind === "table" && !draft.source.lacksPassword && preview(draft),
+  obstacle(draft) {
+    const obstacle = endObstacle(draft, draft.source) || endObstacle(draft, draft.target);
+    return obstacle || (draft.kind === "table" ? tableObstacle(draft) : "");
+  },
+  view(draft) {
+    const isOneTable = draft.kind === "table";
+    const source = card({ title: t("Source") }, ...endFields(draft, draft.source), isOneTable && sourceFields(draft));
+    const target = card({ title: t("Target") }, ...endFields(draft, draft.target), isOneTable && targetFields(draft));
+    return [kinds(draft), h("div", { class: "columns" }, source, target), isOneTable && previewCard(draft)];
+  },
 };
 
 /**
- * @param {string} side
+ * @param {Draft} draft
  * @param {End} end
- * @param {() => unknown} described
  */
-function tableFields(side, end, described) {
-  const { datasources, systems } = known.value ?? { datasources: [], systems: [] };
-  const choices = [
-    ["", t("Choose…")],
-    ...datasources.map(({ name, system }) => [
-      `datasource:${name}`,
-      `${name} (${systems.find((known) => known.name === system)?.title})`,
-    ]),
-    ...systems.map(({ name, title }) => [`system:${name}`, t("{0}, by URL and login", title)]),
-  ];
-  const disconnect = () => [end.tables, end.description].forEach((lookup) => lookup.clear());
-  const describe = async () => {
-    if (end.description.value || end.description.busy || !end.table.trim()) return;
-    if (await end.description.load({ database: end.database, table: end.table.trim() })) await described();
+function endObstacle(draft, end) {
+  if (!choices(draft, end).some(([value]) => value === end.choice)) return t("Choose a source and a target.");
+  if (end.lacksPassword) return t("Type the password again: a reload does not keep it.");
+  if (end.isFiles) return end.path.trim() ? "" : t("Give the path of the files.");
+  if (end.tables.busy) return t("Connecting…");
+  if (end.tables.error) return t("Mend what is marked in red.");
+  return end.tables.value ? "" : t("Connect to both databases.");
+}
+
+/** @param {Draft} draft */
+function kinds(draft) {
+  /** @param {Kind} kind */
+  const choose = (kind) => {
+    [draft.kind, draft.problems] = [kind, []];
+    for (const end of [draft.source, draft.target]) {
+      if (!choices(draft, end).some(([value]) => value === end.choice)) reset(Object.assign(end, { choice: "" }));
+    }
+    return kind === "table" && Promise.all([draft.source, draft.target].map((end) => describe(draft, end)));
   };
-  const connect = async () => (await end.tables.load({ database: end.database })) && describe();
-  const chosen = () => {
-    disconnect();
-    end.table = "";
-    return end.datasource && connect();
-  };
-  const typed = () => {
-    end.description.clear();
-    return end.tables.value?.tables.includes(end.table) && describe();
-  };
-  const tables = end.tables.value?.tables;
-  const placeholder = end.tables.busy
-    ? t("Connecting…")
-    : tables && t("Type to search. Tables: {0}", String(tables.length));
-  const props = {
-    id: `${side}-table`,
-    list: `${side}-tables`,
-    disabled: !tables,
-    placeholder,
-    onchange: describe,
-    onkeydown: onEnter(describe),
-  };
+  const buttons = KINDS.map(([kind, title, text]) => {
+    const props = { type: "button", id: `kind-${kind}`, "aria-pressed": kind === draft.kind };
+    return h("button", { ...props, onclick: () => choose(kind) }, h("strong", {}, t(title)), h("small", {}, t(text)));
+  });
+  return h("div", { class: "kinds", role: "group", "aria-label": t("What to copy") }, buttons);
+}
+
+/**
+ * What the connectors allow at this end of this kind of job.
+ * @param {Draft} draft
+ * @param {End} end
+ */
+function choices({ kind }, { side }) {
+  const { datasources = [], systems = [] } = known.value ?? {};
+  const able = systems.filter(({ sourceOf, targetOf }) => (side === "source" ? sourceOf : targetOf).includes(kind));
+  const titles = new Map(able.map(({ name, title }) => [name, title]));
+  const named = datasources.filter(({ system }) => titles.has(system));
   return [
-    field(t("Datasource"), select(end, "choice", { id: `${side}-choice` }, choices, chosen)),
-    end.system && !end.datasource && loginFields(side, end, connect, disconnect),
-    notice("bad", end.tables.error),
-    field(t("Table"), input(end, "table", props, typed)),
-    h("datalist", { id: `${side}-tables` }, tables?.map((name) => h("option", { value: name })) ?? []),
-    notice("bad", end.description.error),
+    ...named.map(({ name, system }) => [`datasource:${name}`, `${name} (${titles.get(system)})`]),
+    ...able.map(({ name, title }) => [`system:${name}`, t("{0}, by its URL", title)]),
+    ...(kind === "tables" ? [["files", t("Files")]] : []),
+    ...(kind === "database" && side === "target" ? [["files", t("A folder of Parquet files")]] : []),
   ];
 }
 
 /**
- * @param {string} side
+ * One server's password must not be sent to the next.
  * @param {End} end
- * @param {() => unknown} connect
- * @param {() => unknown} disconnect
  */
-function loginFields(side, end, connect, disconnect) {
-  const onkeydown = onEnter(connect);
+function reset(end) {
+  Object.assign(end, { table: "", isNew: false, password: "", hadPassword: false }).disconnect();
+}
+
+/**
+ * @param {Draft} draft
+ * @param {End} end
+ */
+async function connect(draft, end) {
+  end.hadPassword = false;
+  if ((await end.tables.load({ database: end.database })) && draft.kind === "table") await describe(draft, end);
+}
+
+/**
+ * @param {Draft} draft
+ * @param {End} end
+ */
+function endFields(draft, end) {
+  const { side, datasource, tables } = end;
+  const chosen = () => {
+    reset(end);
+    return end.datasource && connect(draft, end);
+  };
+  const list = select(end, "choice", { id: `${side}-choice` }, [["", t("Choose…")], ...choices(draft, end)], chosen);
+  const again = button(
+    { id: `${side}-retry`, onclick: () => connect(draft, end) },
+    tables.busy && icon("busy"),
+    t("Try again"),
+  );
+  const hint = draft.kind !== "table" && tables.value ? t("Tables: {0}", whole(tables.value.tables.length)) : "";
+  return [
+    checkedField(draft, t("Datasource"), list, { hint, error: datasource ? tables.error : "" }),
+    datasource && !tables.value && (tables.error !== "" || !tables.busy) && h("div", { class: "actions" }, again),
+    end.system && !datasource && loginFields(draft, end),
+    end.isFiles && h("div", { class: "stack" }, fileFields(draft, end)),
+  ];
+}
+
+/**
+ * @param {Draft} draft
+ * @param {End} end
+ */
+function loginFields(draft, end) {
+  const { side, tables } = end;
+  const [onclick, edited] = [() => connect(draft, end), () => end.disconnect()];
+  const onkeydown = onEnter(onclick);
   const url = { id: `${side}-url`, class: "code", placeholder: end.system?.exampleUrl, onkeydown };
   const password = { id: `${side}-password`, type: "password", autocomplete: "new-password", onkeydown };
-  const status = end.tables.busy ? icon("busy") : end.tables.value && icon("good");
+  const isOfLogin = end.takesLogin && /password|access denied|login|authenticat/i.test(tables.error);
+  const loginError = end.lacksPassword ? t("Type the password again: a reload does not keep it.") : "";
+  const error = loginError || (isOfLogin ? tables.error : "");
+  const isConnected = tables.value && !end.lacksPassword;
+  const status = tables.busy ? icon("busy") : isConnected && icon("good");
   return h(
     "div",
     { class: "login" },
-    field(t("JDBC URL"), input(end, "jdbcUrl", url, disconnect)),
-    field(t("User"), input(end, "username", { id: `${side}-user`, onkeydown }, disconnect)),
-    field(t("Password"), input(end, "password", password, disconnect)),
-    button({ id: `${side}-connect`, onclick: connect }, status, end.tables.value ? t("Connected") : t("Connect")),
-  );
-}
-
-/** @param {Draft} draft */
-function preview({ source, preview, filter, variables }) {
-  const request = { database: source.database, table: source.table.trim(), filter: substitute(filter, variables) };
-  return source.description.value && preview.load(request);
-}
-
-/** @param {Draft} draft */
-function previewCard(draft) {
-  if (!draft.source.description.value) return null;
-  const { value, error, busy } = draft.preview;
-  const rows = value?.rows.map(({ values }) => values.map(({ text }) => datum(text))) ?? [];
-  const again = button({ id: "refresh-preview", onclick: () => preview(draft) }, busy && icon("busy"), t("Refresh"));
-  return card(
-    { title: t("Preview"), id: "preview", tools: [again] },
-    notice("bad", error),
-    value &&
-      (rows.length > 0 ? table(t("Preview"), value.columns, rows) : h("p", { class: "muted" }, t("No row matches."))),
+    checkedField(draft, t("JDBC URL"), input(end, "jdbcUrl", url, edited), { error: isOfLogin ? "" : tables.error }),
+    end.takesLogin && checkedField(draft, t("User"), input(end, "username", { id: `${side}-user`, onkeydown }, edited)),
+    end.takesLogin && field(t("Password"), marked(draft, input(end, "password", password, edited), error)),
+    button({ id: `${side}-connect`, onclick }, status, isConnected ? t("Connected") : t("Connect")),
+    problem(error),
   );
 }

@@ -5,7 +5,10 @@
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { button, card, icon, input, notice, select, table } from "../parts.js";
+import { problem, problemAt } from "./fields.js";
 import { fitOf, verdict } from "./fit.js";
+import { variablesIn } from "./spelling.js";
+import { substitute, variableFields } from "./variables.js";
 
 const TYPING_PAUSE_MILLIS = 350;
 /** With more columns, only the list in use holds them all: the options would grow as their square. */
@@ -17,25 +20,27 @@ let inUse = null;
 
 /** @type {import("./page.js").Step} */
 export const mappingStep = {
-  title: "Field mapping",
+  title: () => t("Field mapping"),
 
   enter(draft) {
-    const columns = JSON.stringify([draft.source.columns, draft.target.columns]);
-    if (draft.mappedFor === columns) return match(draft);
-    draft.mappedFor = columns;
+    if (draft.mappedFor === columnsOf(draft)) return match(draft);
+    draft.mappedFor = columnsOf(draft);
     draft.match.clear();
-    return byName(draft);
+    return refill(draft);
   },
 
-  obstacle({ filled, match }) {
+  obstacle(draft) {
+    const { filled, match, variables } = draft;
+    if (draft.mappedFor !== columnsOf(draft) || match.busy) return t("Checking…");
     if (filled.length === 0) return t("Map at least one column.");
-    if (match.busy) return t("Checking…");
+    if (filled.some((filling) => lacksValues(filling, variables)))
+      return t("Give each variable a value to check it with.");
     return match.value?.pairs.every(({ fit }) => fit !== "FIT_IMPOSSIBLE") ? "" : t("Mend what is marked in red.");
   },
 
   view(draft) {
     const tools = [
-      button({ id: "by-name", onclick: () => byName(draft) }, t("Map by name")),
+      button({ id: "by-name", onclick: () => fill(draft, byName(draft)) }, t("Map by name")),
       button(
         { id: "by-position", onclick: () => fill(draft, (_, place) => draft.source.columns[place]) },
         t("Map by position"),
@@ -46,11 +51,14 @@ export const mappingStep = {
     const rows = draft.fillings.map((filling) => row(draft, filling, pairs.get(filling.target.name)));
     const used = new Set(draft.fillings.map(({ choice }) => choice));
     const unused = draft.source.columns.filter(({ sql }) => !used.has(`column:${sql}`)).map(({ name }) => name);
+    const expressions = draft.filled.flatMap(({ choice, text }) => (choice === "expression" ? text : []));
     return [
       card(
         { title: `${draft.source.table} → ${draft.target.table}`, id: "mapping", tools },
-        notice("bad", draft.match.error),
+        notice("bad", draft.match.error, button({ onclick: () => match(draft) }, t("Try again"))),
+        problem(problemAt(draft, "mapping")),
         table(t("Field mapping"), [t("Source"), t("Type"), "", t("Target"), t("Type"), t("Fit")], rows),
+        variableFields(draft, expressions.join(" "), () => matchAfterPause(draft)),
         unused.length > 0 &&
           h("p", { class: "muted" }, t("Source columns that are not mapped: {0}", unused.join(", "))),
       ),
@@ -58,33 +66,78 @@ export const mappingStep = {
   },
 };
 
+/** @param {Draft} draft */
+const columnsOf = ({ source, target }) => JSON.stringify([source.columns, target.columns]);
+
+/**
+ * @param {Filling} filling
+ * @param {Record<string, string>} variables
+ */
+const lacksValues = ({ choice, text }, variables) =>
+  choice === "expression" && variablesIn(text).some((name) => !variables[name]);
+
+/** @typedef {(target: TableColumn, place: number) => TableColumn | undefined} Rule */
+
 /**
  * The same name, or else one that differs only in case and underscores.
  * @param {Draft} draft
+ * @returns {Rule}
  */
-function byName(draft) {
+function byName({ source }) {
   /** @param {string} name */
   const loosely = (name) => name.toLowerCase().replaceAll("_", "");
-  const exact = new Map(draft.source.columns.map((column) => [column.name, column]));
-  const loose = new Map(draft.source.columns.map((column) => [loosely(column.name), column]));
-  return fill(draft, ({ name }) => exact.get(name) ?? loose.get(loosely(name)));
+  const exact = new Map(source.columns.map((column) => [column.name, column]));
+  const loose = new Map(source.columns.map((column) => [loosely(column.name), column]));
+  return ({ name }) => exact.get(name) ?? loose.get(loosely(name));
 }
 
 /**
  * @param {Draft} draft
- * @param {(target: TableColumn, place: number) => TableColumn | undefined} sourceOf
+ * @param {Rule} sourceOf
+ * @returns {Filling[]}
+ */
+function fillings(draft, sourceOf) {
+  return draft.target.columns.map((target, place) => {
+    const source = target.generated ? undefined : sourceOf(target, place);
+    return { target, choice: source ? `column:${source.sql}` : "", text: "", isOwn: false };
+  });
+}
+
+/**
+ * @param {Draft} draft
+ * @param {Rule} sourceOf
  */
 function fill(draft, sourceOf) {
-  draft.fillings = draft.target.columns.map((target, place) => {
-    const source = target.generated ? undefined : sourceOf(target, place);
-    return { target, choice: source ? `column:${source.sql}` : "", text: "" };
-  });
+  draft.fillings = fillings(draft, sourceOf);
+  return match(draft);
+}
+
+/**
+ * For other tables than before. What the user chose for a column stays, if the new tables allow it.
+ * @param {Draft} draft
+ */
+function refill(draft) {
+  const possible = new Set(["", "constant", "expression", ...draft.source.columns.map(({ sql }) => `column:${sql}`)]);
+  const kept = draft.fillings.filter(({ isOwn, choice }) => isOwn && possible.has(choice));
+  const own = new Map(kept.map((filling) => [filling.target.name, filling]));
+  draft.fillings = fillings(draft, byName(draft)).map(({ target, ...matched }) => ({
+    ...((!target.generated && own.get(target.name)) || matched),
+    target,
+  }));
   return match(draft);
 }
 
 /** @param {Draft} draft */
-function match({ match, source, target, mappings }) {
+function match({ match, source, target, filled, variables }) {
   clearTimeout(typingTimer);
+  /** @param {Filling} filling */
+  const sourceOf = ({ choice, text }) =>
+    ({ constant: text, expression: substitute(text, variables) })[choice] ?? choice.slice("column:".length);
+  const mappings = filled.map((one) => ({
+    target: one.target.name,
+    source: sourceOf(one),
+    constant: one.choice === "constant",
+  }));
   const tables = { sourceTable: source.table.trim(), targetTable: target.table.trim() };
   return match.load({ source: source.database, target: target.database, ...tables, mappings });
 }
@@ -117,7 +170,17 @@ function row(draft, filling, pair) {
     ...columns.map(({ name, sql }) => [`column:${sql}`, name]),
   ];
   const use = () => (inUse = filling);
-  const common = { "data-target": target.name, "aria-label": t("Source of {0}", target.name) };
+  const waitsForValues = lacksValues(filling, draft.variables);
+  const isInvalid = choice !== "" && !waitsForValues && pair?.fit === "FIT_IMPOSSIBLE";
+  const common = {
+    "data-target": target.name,
+    "aria-label": t("Source of {0}", target.name),
+    "aria-invalid": isInvalid,
+  };
+  const chosen = () => {
+    filling.isOwn = true;
+    return match(draft);
+  };
   const props = {
     ...common,
     class: choice ? "" : "unset",
@@ -129,17 +192,16 @@ function row(draft, filling, pair) {
   const text = input(filling, "text", { ...common, class: "code", placeholder }, () => matchAfterPause(draft));
   const isTyped = choice === "constant" || choice === "expression";
   return [
-    h(
-      "div",
-      { class: "filling" },
-      select(filling, "choice", props, choices, () => match(draft)),
-      isTyped && text,
-    ),
+    h("div", { class: "filling" }, select(filling, "choice", props, choices, chosen), isTyped && text),
     h("code", {}, choice && pair?.sourceType),
     choice && icon("arrow"),
     h("bdi", { class: "name" }, target.name),
     h("code", {}, target.type),
-    choice ? pair && fitOf(pair) : unfilled(target),
+    waitsForValues
+      ? verdict("warning", t("Give each variable a value to check it with."))
+      : choice
+        ? pair && fitOf(pair)
+        : unfilled(target),
   ];
 }
 

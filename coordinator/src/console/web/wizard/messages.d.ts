@@ -11,15 +11,23 @@ export type ColumnPair = Texts<"source" | "sourceType" | "target" | "targetType"
 };
 export type Excerpt = { first: string[]; total: number };
 
+export type System = Texts<"name" | "title" | "exampleUrl"> &
+  Record<"sourceOf" | "targetOf", string[]> & { hasLogins: boolean; createsTables: boolean };
+export type Report = Texts<"reader" | "writer"> &
+  Counted<"channels" | "estimatedRows"> &
+  Record<"before" | "splits" | "after" | "notes", Excerpt> &
+  Record<"preSql" | "postSql" | "ddlBefore" | "ddlAfter", Excerpt | null> &
+  Record<"emptied" | "replaced" | "reduced" | "atRisk" | "dropped", Excerpt | null> & {
+    warnings: string[];
+    columns: ColumnPair[];
+  };
+
 type JobText = { jobText: string; params: Record<string, string> };
 
 export interface WizardCalls {
   SubmitJob: [JobText & Texts<"name" | "requestId">, OfJob];
-  AddSchedule: [JobText & Texts<"name" | "cron" | "zone">, Schedule];
-  ListDatasources: [
-    Nothing,
-    { datasources: Texts<"name" | "system">[]; systems: Texts<"name" | "title" | "exampleUrl">[] },
-  ];
+  AddSchedule: [JobText & Texts<"name" | "cron" | "zone"> & { after: string[]; skipMissed: boolean }, Schedule];
+  ListDatasources: [Nothing, { datasources: Texts<"name" | "system">[]; systems: System[] }];
   ListTables: [{ database: Database }, { tables: string[] }];
   DescribeTable: [{ database: Database; table: string }, { columns: TableColumn[]; splitKey: string }];
   PreviewRows: [
@@ -30,10 +38,5 @@ export interface WizardCalls {
     { source: Database; target: Database; mappings: Mapping[] } & Texts<"sourceTable" | "targetTable">,
     { pairs: ColumnPair[] },
   ];
-  CheckJob: [
-    JobText,
-    Texts<"reader" | "writer"> &
-      Counted<"channels" | "estimatedRows"> &
-      Record<"before" | "splits" | "after" | "notes", Excerpt> & { warnings: string[]; columns: ColumnPair[] },
-  ];
+  CheckJob: [JobText & Texts<"cron" | "zone">, Report];
 }

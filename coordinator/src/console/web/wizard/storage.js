@@ -2,39 +2,44 @@
 
 import { Lookup } from "../api.js";
 import { Draft } from "./draft.js";
-import { liftPasswords, secretVariables } from "./variables.js";
+import { liftPasswords, secretVariables } from "./passwords.js";
+
+/** Rows are not kept either, and a check is of the moment. */
+const UNKEPT = ["preview", "check", "problems", "focus", "confirmation", "submission", "scheduling", "rival"];
 
 /** @param {string} kind */
 const keyOf = (kind) => `drover.draft.${kind}`;
+
+/** @param {string} url */
+const holdsPassword = (url) => liftPasswords(`{"${url}"`, {}) !== `{"${url}"`;
+
+/** @param {import("./end.js").End} end */
+function withoutPassword(end) {
+  const kept = { ...end, password: "", hadPassword: end.hadPassword || end.password !== "" };
+  const unconnected = { jdbcUrl: "", tables: undefined, description: undefined };
+  return { ...kept, ...(holdsPassword(end.jdbcUrl) && unconnected), ...(holdsPassword(end.path) && { path: "" }) };
+}
 
 /**
  * @param {string} kind
  * @param {Draft} draft
  */
 export function saveDraft(kind, draft) {
-  const secret = secretVariables(draft.text);
-  const variables = Object.fromEntries(Object.entries(draft.variables).filter(([name]) => !secret(name)));
-  /** @param {import("./draft.js").End} end */
-  const safe = ({ choice, jdbcUrl, username, password, hadPassword, table, tables, description }) => {
-    const holdsPassword = liftPasswords(`"${jdbcUrl}"`, {}) !== `"${jdbcUrl}"`;
-    const login = { jdbcUrl: holdsPassword ? "" : jdbcUrl, username, hadPassword: hadPassword || password !== "" };
-    return { choice, ...login, table, tables, description };
-  };
-  const [text, generated] = [draft.text, draft.generated].map((text) => liftPasswords(text, {}));
-  // Rows are not kept either, and a check is of the moment.
-  const unkept = { preview: undefined, check: undefined, submission: undefined, scheduling: undefined };
+  const text = liftPasswords(draft.text, {});
+  const isSecret = secretVariables(text);
+  // A variable that the text no longer has may have stood for a password.
+  const used = JSON.stringify([text, draft.filter, draft.fillings, draft.preSql, draft.postSql, draft.entries]);
+  const isKept = (/** @type {string[]} */ [name, value]) =>
+    used.includes(name) && !isSecret(name) && !holdsPassword(value);
   const kept = {
-    ...draft,
-    ...unkept,
-    source: safe(draft.source),
-    target: safe(draft.target),
+    ...Object.fromEntries(Object.entries(draft).filter(([name]) => !UNKEPT.includes(name))),
+    source: withoutPassword(draft.source),
+    target: withoutPassword(draft.target),
+    variables: Object.fromEntries(Object.entries(draft.variables).filter(isKept)),
     text,
-    generated,
-    variables,
   };
-  const hasEnded = draft.submission.value || draft.scheduling.value;
   try {
-    sessionStorage.setItem(keyOf(kind), hasEnded ? "{}" : JSON.stringify(kept));
+    sessionStorage.setItem(keyOf(kind), draft.hasEnded ? "{}" : JSON.stringify(kept));
   } catch {
     // It is larger than the browser keeps.
     sessionStorage.removeItem(keyOf(kind));

@@ -1,63 +1,98 @@
-// Submitting a job that has passed its check, or giving it to a schedule.
+// Checking a job, and then submitting it or giving it to a schedule.
 
 /** @import {Draft} from "./draft.js" */
-import { newRequestId, saveFile } from "../api.js";
-import { h } from "../dom.js";
+/** @import {Report} from "./messages.js" */
+import { newRequestId } from "../api.js";
 import { t } from "../language.js";
-import { button, field, icon, input } from "../parts.js";
-import { variablesIn } from "./variables.js";
+import { button, icon } from "../parts.js";
+import { losses, ownSql } from "./findings.js";
+import { liftPasswords, secretVariables } from "./passwords.js";
+import { problemsIn } from "./problems.js";
+import { variablesIn } from "./spelling.js";
+import { isDate } from "./variables.js";
 
-/** A schedule gives these their values. One that is typed in is only for the check. */
-const BUILT_IN_DATES = ["bizdate", "bizmonth", "cyctime", "gmtdate"];
+/**
+ * Whether a variable gets its value from the first step or from the schedule.
+ * @param {Draft} draft
+ * @param {string} name
+ */
+export const isGivenElsewhere = (draft, name) =>
+  Object.hasOwn(draft.passwords, name) || (draft.isScheduled && isDate(name));
 
 /** @param {Draft} draft */
-export function request({ text, variables }) {
-  const given = variablesIn(text).filter((name) => variables[name]);
-  return { jobText: text, params: Object.fromEntries(given.map((name) => [name, variables[name]])) };
+function request(draft) {
+  const typed = Object.entries(draft.variables).filter(([name, value]) => value && !isGivenElsewhere(draft, name));
+  const used = variablesIn(draft.text);
+  const given = [...typed, ...Object.entries(draft.passwords)].filter(([name]) => used.includes(name));
+  return { jobText: draft.text, params: Object.fromEntries(given) };
 }
 
 /** @param {Draft} draft */
+const times = ({ cron, zone }) => ({ cron: cron.trim(), zone: zone.trim() });
+
+/** @param {Draft} draft */
+export async function check(draft) {
+  draft.changed();
+  [draft.text, draft.problems] = [liftPasswords(draft.text, draft.variables), []];
+  await draft.check.load({ ...request(draft), ...times(draft) });
+  if (draft.check.error) draft.problems = problemsIn(draft, draft.check.error);
+}
+
+/**
+ * Gives the page to go to.
+ * @param {Draft} draft
+ */
 async function submit(draft) {
-  draft.requestId ||= newRequestId();
-  const reply = await draft.submission.load({ ...request(draft), name: draft.name, requestId: draft.requestId });
-  if (reply) location.hash = `#/jobs/${reply.jobId}`;
+  const { jobText, params } = request(draft);
+  const isSecret = secretVariables(jobText);
+  const job = JSON.stringify([jobText, Object.entries(params).filter(([name]) => !isSecret(name))]);
+  if (draft.sent.job !== job) draft.sent = { job, requestId: newRequestId() };
+  const reply = await draft.submission.load({ jobText, params, name: draft.name, requestId: draft.sent.requestId });
+  return reply && `#/jobs/${reply.jobId}`;
 }
 
 /** @param {Draft} draft */
 async function schedule(draft) {
-  const { jobText, params } = request(draft);
-  BUILT_IN_DATES.forEach((name) => delete params[name]);
-  const [name, cron, zone] = [draft.name.replace(/[^\p{L}\p{N}._-]+/gu, "-"), draft.cron.trim(), draft.zone.trim()];
-  if (await draft.scheduling.load({ name, cron, zone, jobText, params })) location.hash = "#/schedules";
+  const name = draft.name.trim().replace(/[^\p{L}\p{N}._-]+/gu, "-");
+  const rules = { after: draft.after ? [draft.after] : [], skipMissed: draft.skipsMissed };
+  return (await draft.scheduling.load({ name, ...times(draft), ...request(draft), ...rules })) && "#/schedules";
+}
+
+/** @param {Draft} draft */
+async function send(draft) {
+  const [act, lookup] = draft.isScheduled ? [schedule, draft.scheduling] : [submit, draft.submission];
+  draft.problems = [];
+  const page = await act(draft);
+  if (!page) draft.problems = problemsIn(draft, lookup.error);
+  // The user may have left meanwhile.
+  else if (location.hash.startsWith("#/new")) location.hash = page;
+}
+
+/**
+ * @param {Draft} draft
+ * @param {Report} report
+ * @param {string} yes
+ */
+function askAndSend(draft, report, yes) {
+  const effects = [...losses(report), ...ownSql(report).map(([title, list]) => [title, ...list].join("\n    "))];
+  if (effects.length === 0) return send(draft);
+  const question = draft.isScheduled ? t("Add this schedule? In each of its runs:") : t("Start this job now?");
+  draft.confirmation.ask({ text: [question, ...effects].join("\n"), yes, act: () => send(draft) });
 }
 
 /** @param {Draft} draft */
 export function reviewActions(draft) {
-  const { text, check, submission, scheduling } = draft;
-  const download = () => saveFile("job.json", new Blob([`${text.trimEnd()}\n`], { type: "application/json" }));
-  const disabled = !check.value || check.busy || submission.busy || scheduling.busy;
-  const [act, label] = draft.cron.trim() ? [schedule, t("Add schedule")] : [submit, t("Submit job")];
+  const { value: report, busy: isChecking } = draft.check;
+  const isSending = draft.submission.busy || draft.scheduling.busy;
+  const label = draft.isScheduled ? t("Add schedule") : t("Submit job");
+  const cannotCheck = !draft.text || draft.rival !== "" || isChecking || isSending;
+  const onclick = () => report && askAndSend(draft, report, label);
   return [
-    button({ id: "download-job", disabled: !text, onclick: download }, icon("download"), t("Download")),
-    button({ id: "submit", class: "primary", disabled, onclick: () => act(draft) }, label),
-  ];
-}
-
-/** @param {Draft} draft */
-export function scheduleFields(draft) {
-  return h(
-    "div",
-    { class: "fields" },
-    field(
-      t("Schedule"),
-      input(draft, "cron", { id: "cron", class: "code", placeholder: "30 2 * * *" }),
-      t("A cron expression. Leave it empty to run the job once, now."),
+    button({ id: "check", disabled: cannotCheck, onclick: () => check(draft) }, t("Check")),
+    button(
+      { id: "submit", class: "primary", disabled: !report || isSending, onclick },
+      isSending && icon("busy"),
+      label,
     ),
-    draft.cron.trim() !== "" &&
-      field(
-        t("Time zone"),
-        input(draft, "zone", { id: "zone" }),
-        t("Each run gets its own bizdate. The value typed here is only for the check."),
-      ),
-  );
+  ];
 }

@@ -1,10 +1,13 @@
 //! What `drover check` and `CheckJob` tell of a job.
 
+mod effects;
+mod syntax;
+
 use arrow::datatypes::Field;
 use drover_common::work::Stage;
 use drover_common::{Job, Result};
-use drover_connector_api::Moment;
 use drover_connector_api::convert::{fit, source_type, type_name};
+use drover_connector_api::{Moment, Plan};
 use drover_proto::{CheckJobResponse, ColumnPair, Excerpt, Fit};
 
 use crate::{Checked, Route};
@@ -14,19 +17,33 @@ const MOST_LISTED: usize = 20;
 /// Does all that a run does before it changes anything, and makes the plan that the run would make.
 pub async fn inspect(job: &Job, route: &Route) -> Result<CheckJobResponse> {
     let checked = route.check(Moment::BeforePreparing).await?;
+    report(job, route, &checked, &route.plan(&checked).await?)
+}
+
+/// The same with the job's SQL and what it destroys, for someone who is about to start it.
+pub async fn inspect_with_effects(job: &Job, route: &Route) -> Result<CheckJobResponse> {
+    let checked = route.check(Moment::BeforePreparing).await?;
+    syntax::check(job, route).await?;
     let plan = route.plan(&checked).await?;
+    let mut report = report(job, route, &checked, &plan)?;
+    effects::add(&mut report, route, &checked, &plan).await?;
+    Ok(report)
+}
+
+fn report(job: &Job, route: &Route, checked: &Checked, plan: &Plan) -> Result<CheckJobResponse> {
     let steps = |stages: &[Stage]| excerpt(stages.iter().flat_map(|stage| &stage.tasks).map(|task| task.label()));
     Ok(CheckJobResponse {
         reader: job.reader.name.clone(),
         writer: job.writer.name.clone(),
         channels: checked.channels,
         warnings: route.warnings.clone(),
-        columns: columns(route, &checked)?,
+        columns: columns(route, checked)?,
         before: steps(&checked.target.before),
         splits: excerpt(plan.splits.iter().map(|split| split.label.as_str())),
         after: steps(&plan.after),
         notes: excerpt(checked.target.notes.iter().chain(&plan.notes).map(String::as_str)),
         estimated_rows: plan.splits.iter().fold(0, |rows, split| rows.saturating_add(split.estimated_rows)),
+        ..CheckJobResponse::default()
     })
 }
 

@@ -1,11 +1,13 @@
-//! Building a job by clicks and keys.
+//! A job of one table.
 
 use drover_integration_tests::browser::Browser;
 use drover_integration_tests::browser::keys::{ENTER, SELECT_ALL, TAB};
+use drover_integration_tests::servers::mysql::{self, Flavor};
 use drover_integration_tests::servers::postgres::{Database, PASSWORD, USER};
 use serde_json::{Value, json};
 
-use super::{Console, TOKEN};
+use super::{mysql_source, postgres_source, submit};
+use crate::console::{Console, TOKEN};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
@@ -36,7 +38,8 @@ fn a_job_built_in_the_wizard_copies_the_table_and_shows_its_dirty_rows() {
     browser.wait_for_text("#preview", MARKUP);
     assert_eq!((browser.count("main img"), browser.text("#split-key").as_str()), (0, "id"));
     browser.type_into("#filter", &format!("nonsense{TAB}"));
-    browser.wait_for_text("#preview [role=alert]", "\"nonsense\" does not exist");
+    browser.wait_for_text("#filter + [role=alert]", "\"nonsense\" does not exist");
+    assert_eq!(browser.count("#filter[aria-invalid=true]"), 1);
     browser.type_into("#filter", &format!("{SELECT_ALL}id > 5{TAB}"));
     browser.wait_for_text("#preview tbody tr", "name 6");
 
@@ -88,4 +91,86 @@ fn a_job_built_in_the_wizard_copies_the_table_and_shows_its_dirty_rows() {
     let line: Value = serde_json::from_str(&browser.downloaded("dirty-rows.jsonl")).unwrap();
     assert!(line["row"][1].as_str().unwrap().starts_with("=1+1!"));
     assert_eq!((browser.count("main img"), browser.faults()), (0, Vec::new()));
+}
+
+#[test]
+fn odd_names_constants_and_statements_outlive_a_mistake_and_a_reload() {
+    let source = Database::with(
+        r#"create table "t[1-2]" ("$id" int primary key, price int); insert into "t[1-2]" values (1, 10), (2, 20);
+           create table t1 as select 8 "$id", 8 price; create table t2 as table t1"#,
+    );
+    let target = Flavor::Mysql.with(
+        "create table copy (`$id` int primary key, price int, unit text); insert into copy values (9, 9, 'old');
+         create table log (line text)",
+    );
+    let console = Console::start(1, false, &json!({"shop": postgres_source(&source)}));
+    let browser = Browser::open(&format!("{}/#/new", console.url));
+    browser.choose("#source-choice", "datasource:shop");
+    browser.type_into("#source-table", r#""t[1-2]""#);
+    browser.choose("#target-choice", "system:mysql");
+    browser.type_into("#target-url", &[&target.jdbc_url(), TAB, mysql::USER, TAB, mysql::PASSWORD, ENTER].concat());
+    browser.type_into("#target-table", "`copy`");
+    browser.type_into("#pre-sql-0", "insert into log values ('a;b')");
+    browser.click("#add-pre-sql");
+    browser.type_into("#pre-sql-1", "truncat table @table");
+    browser.wait_for_text("#preview", "20");
+    browser.click("#next");
+
+    browser.choose("[data-target=unit]", "constant");
+    browser.type_into("input[data-target=unit]", "$USD");
+    browser.choose("[data-target=price]", "expression");
+    browser.type_into("input[data-target=price]", "price * ${rate}");
+    browser.type_into("input[name=rate]", "3");
+    browser.click("#next");
+    browser.type_into("#channels", ENTER);
+
+    browser.wait_for_text("#findings", "error in your SQL syntax");
+    assert_eq!(browser.count("#submit:disabled"), 1);
+    browser.click("button[name=mend]");
+    browser.type_into("#pre-sql-1[aria-invalid=true]:focus", &format!("{SELECT_ALL}truncate table @table"));
+
+    browser.reload();
+    browser.wait_for_text("footer", "Type the password again");
+    assert!(!browser.evaluate("JSON.stringify(sessionStorage)", "").to_string().contains(mysql::PASSWORD));
+    browser.type_into("#target-password", &format!("{}{ENTER}", mysql::PASSWORD));
+    browser.click("#next");
+    browser.wait_for_text("input[data-target=unit]", "$USD");
+    browser.click("#next");
+    browser.type_into("#channels", ENTER);
+
+    let question = submit(&browser);
+    assert!(question.contains("removes all rows of") && question.contains("truncate table `copy`"), "{question}");
+    assert_eq!(target.sql("select group_concat(`$id`, ' ', price, unit order by 1) from copy"), "1 30$USD,2 60$USD");
+    assert_eq!((target.sql("select line from log").as_str(), browser.faults()), ("a;b", Vec::new()));
+}
+
+#[test]
+fn a_missing_table_is_made_and_edits_to_the_text_are_not_dropped_unasked() {
+    let source = Database::with(
+        "create table people (id int primary key, name text, secret text);
+         insert into people values (1, 'Ann', 'x'), (2, 'Bo', 'y')",
+    );
+    let target = Flavor::MariaDb.with("select 1");
+    let console = Console::start(1, false, &json!({"from": postgres_source(&source), "to": mysql_source(&target)}));
+    let browser = Browser::open(&format!("{}/#/new", console.url));
+    browser.choose("#source-choice", "datasource:from");
+    browser.type_into("#source-table", "people");
+    browser.wait_for_text("#preview", "Ann");
+    browser.choose("#target-choice", "datasource:to");
+    browser.type_into("#target-table", &format!("folk{ENTER}"));
+    browser.click("#create-table");
+    browser.click("#next");
+    browser.click("#column-2");
+    browser.click("#next");
+    browser.type_into("#channels", ENTER);
+    browser.wait_for_text("#findings", "CREATE TABLE");
+
+    let edited = browser.text("#job-text").replace(r#""splitPk""#, r#""where": "id = 2", "splitPk""#);
+    browser.type_into("#job-text", &format!("{SELECT_ALL}{}", edited.split_whitespace().collect::<String>()));
+    browser.evaluate("history.back()", "");
+    browser.type_into("#channels", &format!("{SELECT_ALL}2{ENTER}"));
+    browser.click("#keep-text");
+    browser.click("#submit");
+    browser.wait_for_text("h1", "Succeeded");
+    assert_eq!((target.sql("select * from folk").as_str(), browser.faults()), ("2|Bo", Vec::new()));
 }

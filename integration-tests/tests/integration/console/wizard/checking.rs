@@ -1,0 +1,70 @@
+//! What the last step learns of a job, and keeps of it.
+
+use drover_integration_tests::browser::Browser;
+use drover_integration_tests::browser::keys::TAB;
+use drover_integration_tests::job;
+use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::postgres::Database;
+use serde_json::{Value, json};
+
+use crate::console::Console;
+
+const TABLES: &str =
+    "create table s (id int primary key); create table t (id int primary key); insert into t values (1)";
+
+fn check(console: &Console, reader: Value, writer: Value) -> Result<Value, String> {
+    console.call("CheckJob", json!({"jobText": job(reader, writer, json!({})).to_string()}))
+}
+
+#[test]
+fn each_server_parses_a_jobs_statements_and_runs_none() {
+    let console = Console::start(1, false, &json!({}));
+    let source = Database::with(TABLES);
+    let try_on = |writer: &dyn Fn(Value) -> Value| {
+        let sound = json!(["delete from t;", "create table later (a int)", "insert into later values (1) -- done"]);
+        check(&console, source.reader("s", json!({})), writer(json!({"preSql": sound}))).unwrap();
+        let faulty = json!({"preSql": sound, "postSql": ["drop table later", "delete form t where"]});
+        let refusal = check(&console, source.reader("s", json!({})), writer(faulty)).unwrap_err();
+        assert!(refusal.contains("postSql[1]") && refusal.contains("syntax"), "{refusal}");
+    };
+    try_on(&|keys| source.writer("t", keys));
+    assert_eq!(source.sql("select count(*) from t"), "1");
+    for flavor in [Flavor::MariaDb, Flavor::Mysql] {
+        let target = flavor.with(TABLES);
+        try_on(&|keys| target.writer("t", keys));
+        assert_eq!(target.sql("select count(*) from t"), "1");
+    }
+}
+
+#[test]
+fn a_check_names_the_tables_that_a_cascade_empties_too() {
+    let database =
+        Database::with(&format!("{TABLES}; create table child (id int references t); create table log (a int)"));
+    let console = Console::start(1, false, &json!({}));
+    let keys = json!({"preSql": ["truncate @table cascade"], "postSql": ["delete from log where a < 3"]});
+    let report = check(&console, database.reader("s", json!({})), database.writer("t", keys)).unwrap();
+    let tables = |list: &str| -> Vec<&str> {
+        let places = report[list]["first"].as_array().unwrap();
+        places.iter().filter_map(|place| place.as_str()?.rsplit('/').next()).collect()
+    };
+    assert_eq!([tables("emptied"), tables("reduced"), tables("replaced")], [vec!["child", "t"], vec!["log"], vec![]]);
+    assert_eq!(report["preSql"]["first"], json!(["truncate t cascade"]));
+}
+
+#[test]
+fn no_password_of_a_pasted_sync_file_is_shown_or_kept() {
+    let console = Console::start(1, false, &json!({}));
+    let browser = Browser::open(&format!("{}/#/new/paste", console.url));
+    let file = "source: postgresql://app:s3cret$1@127.0.0.1/a\n\
+                target: {url: mysql://127.0.0.1/b, username: u, password: s3cret2}\n\
+                maskKey: s3cret3, and more # note\n\
+                tables: {t: {mask: {password: hash}, where: \"k > ${start_key}\"}}\n";
+    browser.type_into("#job-text", &format!("{file}{TAB}"));
+    browser.type_into("input[name=start_key]:not([type])", "77");
+    let values = "[...document.querySelectorAll('[type=password]')].map(field => field.value)";
+    assert_eq!(browser.evaluate(values, ""), json!(["s3cret$1", "s3cret2", "s3cret3, and more"]));
+    browser.reload();
+    browser.wait_for_text("input[name=start_key]", "77");
+    assert!(browser.text("#job-text").contains("{password: hash}"));
+    assert!(!browser.evaluate("JSON.stringify(sessionStorage)", "").to_string().contains("s3cret"));
+}
