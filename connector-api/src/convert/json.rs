@@ -1,5 +1,7 @@
 //! Prints the cells of a column as JSON values.
 
+use std::borrow::Cow;
+
 use arrow::array::Array;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field};
@@ -8,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::nested::{self, child_arrays, child_fields};
 use super::printer::PrintCell;
-use super::{BytesFormat, Printer, Reason, Rules, holds_numbers, source_type};
+use super::{BytesFormat, Printer, Reason, Rules, holds_json, holds_numbers};
 
 /// Numbers keep every digit, and are quoted only if JSON has no spelling for them, as for `NaN`. A map's keys are
 /// quoted whatever their type. Bytes are in Base64, unless the rules ask for hex.
@@ -34,15 +36,21 @@ impl<'a> JsonPrinter<'a> {
                 enclosed(b"[]", items, out, |item, out| children[0].print(item, out))
             }),
             (_, Some(starts)) => Box::new(move |row, out| {
+                let mut keys = Vec::new();
                 enclosed(b"{}", starts[row] as usize..starts[row + 1] as usize, out, |entry, out| {
                     let start = out.len();
                     children[0].print(entry, out)?;
                     if out[start] != b'"' {
                         quote(start, out);
                     }
+                    keys.push(start..out.len());
                     out.push(b':');
                     children[1].print(entry, out)
-                })
+                })?;
+                match any_twice(&mut keys.into_iter().map(|key| &out[key]).collect::<Vec<_>>()) {
+                    true => Err("a map has a key twice, and a JSON object keeps only one of its values".into()),
+                    false => Ok(()),
+                }
             }),
             (_, None) => {
                 let label = |name: &str| {
@@ -78,7 +86,7 @@ fn enclosed(
     brackets: &[u8; 2],
     places: std::ops::Range<usize>,
     out: &mut Vec<u8>,
-    print: impl Fn(usize, &mut Vec<u8>) -> Result<(), Reason>,
+    mut print: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Reason>,
 ) -> Result<(), Reason> {
     out.push(brackets[0]);
     for place in places.clone() {
@@ -94,7 +102,7 @@ fn enclosed(
 fn leaf_cells<'a>(field: &Field, array: &'a dyn Array, rules: &Rules) -> Result<PrintCell<'a>> {
     let bytes = if rules.bytes == BytesFormat::Hex { BytesFormat::Hex } else { BytesFormat::Base64 };
     let printer = Printer::new(field, array, &rules.clone().with_bytes(bytes))?;
-    let is_json = source_type(field).is_some_and(|name| ["json", "jsonb"].contains(&name.to_lowercase().as_str()));
+    let is_json = holds_json(field);
     let stands_bare: fn(&[u8]) -> bool = match array.data_type() {
         DataType::Boolean => |_| true,
         number if number.is_numeric() => |text| text.last().is_some_and(u8::is_ascii_digit),
@@ -119,6 +127,44 @@ fn leaf_cells<'a>(field: &Field, array: &'a dyn Array, rules: &Rules) -> Result<
 
 fn is_json_text(text: &[u8]) -> bool {
     serde_json::from_slice::<&RawValue>(text).is_ok()
+}
+
+fn any_twice<T: Ord>(keys: &mut [T]) -> bool {
+    keys.sort_unstable();
+    keys.windows(2).any(|pair| pair[0] == pair[1])
+}
+
+/// Whether any object within valid JSON has a key twice.
+pub fn repeats_a_key(json: &str) -> bool {
+    let (mut keys, mut objects, mut last_text) = (Vec::<Cow<str>>::new(), Vec::new(), "");
+    let mut bytes = json.bytes().enumerate();
+    while let Some((start, byte)) = bytes.next() {
+        match byte {
+            b'"' => {
+                while let Some((end, byte)) = bytes.find(|(_, byte)| matches!(byte, b'"' | b'\\')) {
+                    if byte == b'"' {
+                        last_text = &json[start..=end];
+                        break;
+                    }
+                    bytes.next();
+                }
+            }
+            b':' => {
+                let unescaped = last_text.contains('\\').then(|| serde_json::from_str::<String>(last_text).ok());
+                keys.push(unescaped.flatten().map_or(last_text.into(), |key| format!("\"{key}\"").into()));
+            }
+            b'{' => objects.push(keys.len()),
+            b'}' => {
+                let first = objects.pop().unwrap_or_default();
+                if any_twice(&mut keys[first..]) {
+                    return true;
+                }
+                keys.truncate(first);
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 fn needs_escape(byte: u8) -> bool {

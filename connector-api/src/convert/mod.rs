@@ -53,15 +53,15 @@ mod zone;
 pub use calendar::{civil_from_days, days_from_civil};
 pub use cast::{Caster, can_cast, cast};
 pub use faults::{Faults, dirty_row};
-pub use json::{JsonPrinter, json_string};
+pub use json::{JsonPrinter, json_string, repeats_a_key};
 pub use number::Number;
 pub use parser::Parser;
 pub use printer::{Printer, quote_item};
 pub use rules::{BytesFormat, Rules};
 pub use temporal::Temporal;
 pub use types::{
-    TIME, UUID, WALL_CLOCK, charset, decimal_type, field, holds_numbers, instant_type, number_field, on_server_clock,
-    source_type, type_name, with_charset, with_json_text,
+    TIME, UUID, WALL_CLOCK, charset, decimal_type, field, holds_json, holds_numbers, instant_type, number_field,
+    on_server_clock, source_type, type_name, with_charset, with_json_text,
 };
 pub use widening::widened;
 pub use zone::Zone;

@@ -61,6 +61,10 @@ fn marked(mut field: Field, key: &str, value: &str) -> Field {
     field
 }
 
+pub fn holds_json(field: &Field) -> bool {
+    source_type(field).is_some_and(|name| ["json", "jsonb"].iter().any(|json| name.eq_ignore_ascii_case(json)))
+}
+
 pub fn charset(field: &Field) -> Option<&str> {
     field.metadata().get(CHARSET).map(String::as_str)
 }

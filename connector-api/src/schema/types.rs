@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 
-use crate::convert::{holds_numbers, source_type};
+use crate::convert::{holds_json, holds_numbers, source_type};
 
 /// A time's number is that of its decimals, and is `None` where the source does not limit them to fewer than six.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,6 +60,7 @@ impl Type {
             DataType::Struct(_) | DataType::Map(..) => Self::Json,
             DataType::List(item) if item.data_type().is_nested() => Self::Json,
             DataType::List(item) => Self::List(Box::new(Self::of_field(item))),
+            _ if holds_json(field) => Self::Json,
             _ if holds_numbers(field) => Self::Decimal(None),
             _ => Self::Text(source_type(field).and_then(length_of_text)),
         }

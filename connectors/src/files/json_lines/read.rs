@@ -5,6 +5,7 @@ use std::thread;
 
 use arrow::datatypes::Fields;
 use drover_common::{Error, Params, Result};
+use drover_connector_api::convert::repeats_a_key;
 use drover_connector_api::{BatchLimit, DirtyRow};
 
 use super::object::{self, Keys, Text};
@@ -149,6 +150,7 @@ fn text_of(json: &str, column: Kind) -> Result<Option<Cow<'_, str>>, String> {
         Kind::Text if column != Kind::Json => {
             Some(serde_json::from_str::<Text>(json).map_err(|_| "has an escape that stands for no character")?.0)
         }
+        Kind::Json if repeats_a_key(json) => return Err("has an object in which a key comes twice".to_owned()),
         _ => Some(json.into()),
     })
 }

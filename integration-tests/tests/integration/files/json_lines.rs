@@ -17,7 +17,7 @@ fn a_new_table_has_every_key_and_loses_no_digit() {
     );
     let (drover, database) = (with_files(&[("in.ndjson", lines)]), Database::with(""));
     copy(&drover, from("in.ndjson", json!({})), database.writer("t", json!({"createTable": true}))).succeeded();
-    assert!(columns_of(&database, "t").starts_with("id bigint, code text, price numeric, day date, doc "));
+    assert!(columns_of(&database, "t").starts_with("id bigint, code text, price numeric, day date, doc jsonb"));
     let rows = database.sql("select id, to_json(code), price, day, doc::jsonb, late, none from t order by id");
     let expected =
         "2|\"é\\\"\\n\"|1000||\"text\"|t|\n9007199254740993|\"12\"|0.10000000000000000001|2024-02-29|{\"a\": [1]}||";
@@ -46,6 +46,18 @@ fn a_line_that_is_no_sound_object_is_dirty_and_brings_no_column() {
     let dirty = drover.dirty_rows(&run);
     assert_eq!(printed(run), ["1", "4"]);
     assert_eq!((dirty.len(), &dirty[2]["reason"]), (4, &json!("line 4: the key \"a\" comes twice")));
+}
+
+#[test]
+fn a_nested_value_comes_back_as_json_and_one_that_repeats_a_key_is_dirty() {
+    let sound = r#"{"o":{"a":{"a":"\":}"},"b":[{"a":1},{"a":2}]}}"#;
+    let lines = [sound, r#"{"o":[{"k":{},"k":2}]}"#, r#"{"o":{"k":1,"\u006b":2}}"#].join("\n");
+    let (drover, database) = (with_files(&[("in.jsonl", &lines)]), Database::with(""));
+    let (reader, writer) = (from("in.jsonl", json!({})), database.writer("t", json!({"createTable": true})));
+    let run = drover.run(&job(reader, writer, json!({"errorLimit": {"record": 2}}))).succeeded();
+    assert_eq!(drover.dirty_rows(&run).len(), 2);
+    drover.run(&job(database.reader("t", json!({})), to("out.jsonl", json!({})), json!({}))).succeeded();
+    assert_eq!(text_of(&drover, "out.jsonl").replace(' ', ""), format!("{sound}\n"));
 }
 
 #[test]

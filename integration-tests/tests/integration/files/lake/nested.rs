@@ -108,3 +108,13 @@ fn nanoseconds_within_a_struct_reach_orc_and_are_never_rounded() {
     );
     drover.run(&job(reader, writer("parquetwriter", json!({})), json!({}))).failed_with(&["not nanoseconds"]);
 }
+
+#[test]
+fn a_map_that_repeats_a_key_is_dirty_as_json() {
+    let (drover, database) = (Drover::default(), Database::with("create table t (m jsonb)"));
+    let maps = "pa.array([[('k', 1), ('l', 2), ('k', 3)], [('k', 1), ('l', 2)]], pa.map_(pa.string(), pa.int32()))";
+    python(&drover, &format!("{NESTED}parquet.write_table(pa.table({{'m': {maps}}}), 'in.parquet')"));
+    let copy = job(parquet("in.parquet"), database.writer("t", json!({})), json!({"errorLimit": {"record": 1}}));
+    let run = drover.run(&copy).succeeded();
+    assert_eq!((drover.dirty_rows(&run).len(), database.sql("table t")), (1, r#"{"k": 1, "l": 2}"#.to_owned()));
+}
