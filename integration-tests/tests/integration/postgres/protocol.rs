@@ -184,8 +184,8 @@ fn with_no_timeout_set_a_stalled_socket_is_given_up_and_a_slow_statement_is_not(
 #[test]
 fn rows_of_five_megabytes_keep_memory_bounded() {
     let database = Database::with(
-        "create table s as select g id, repeat(g % 10 || 'abcd', 1000000) v from generate_series(1, 40) g; \
-         create table t (id int, v text compression lz4)",
+        "create table s (id int, v text compression lz4); create table t (like s including all);
+         insert into s select g, repeat(g % 10 || 'abcd', 1000000) from generate_series(1, 100) g",
     );
     let drover = Drover::default();
     let job = job(
@@ -194,9 +194,7 @@ fn rows_of_five_megabytes_keep_memory_bounded() {
         json!({}),
     );
     let mut run = Daemon::start(&mut drover.command(&["run", drover.save(&job)]), &drover.home.join("log"));
-    run.wait_until(|| database.sql("select count(*) from t") == "40");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).unwrap();
-    let peak_kb: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kb < 120_000, "200 MB of rows took {peak_kb} kB");
-    assert_eq!(database.sql("select count(*) from s join t using (id) where s.v = t.v"), "40");
+    run.wait_until(|| database.sql("select count(*) from t") == "100");
+    assert!(run.peak_memory() < 250_000_000, "500 MB of rows took {} bytes", run.peak_memory());
+    assert_eq!(database.sql("select count(*) from s join t using (id) where s.v = t.v"), "100");
 }
