@@ -2,6 +2,7 @@
 
 pub mod certificates;
 pub mod dolphindb;
+pub mod doris;
 pub mod etcd;
 pub mod ftp;
 pub mod gaussdb;

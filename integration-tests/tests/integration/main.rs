@@ -5,6 +5,7 @@ mod cluster;
 mod console;
 mod conversions;
 mod dolphindb;
+mod doris;
 mod files;
 mod first_steps;
 mod gaussdb;

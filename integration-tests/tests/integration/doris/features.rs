@@ -1,0 +1,78 @@
+//! `createTable`, verify, `drover copy` and migrations.
+
+use super::*;
+
+const SHOP: &str = "
+    create table orders (ratio float8, id bigint primary key, total numeric(8, 2) not null, exact numeric, note varchar(5),
+        doc jsonb, paid boolean, born date, placed timestamp(3), tag uuid, opens time);
+    insert into orders values (0.5, 1, 9.99, 1.000000000000000000000000000000000000000001, '数据数据数', '{\"a\": 1}', true,
+        '2024-02-29', '2024-02-29 10:00:00', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', '09:30');
+    insert into orders (id, total) values (2, 0);
+    create table events (ratio float8, what text); insert into events values (1.5, 'twice'), (1.5, 'twice')";
+const ORDERS: &str = "1|0.5|9.99|1.000000000000000000000000000000000000000001|数据数据数|{\"a\": 1}|1|2024-02-29|\
+    a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|09:30:00\n2|NULL|0.00|NULL|NULL|NULL|NULL|NULL|NULL|NULL";
+
+fn orders(target: &Database) -> String {
+    target.sql("SELECT id, ratio, total, exact, note, doc, paid, born, tag, opens FROM orders ORDER BY id")
+}
+
+#[test]
+fn a_job_in_the_flat_form_makes_its_table_and_verifies_it() {
+    let source = Postgres::with(SHOP);
+    for system in System::ALL {
+        let (target, user) = (system.database(), Drover::default());
+        let keys = json!({
+            "connection": null, "jdbcUrl": target.jdbc_url(), "database": target.name, "table": "orders",
+            "createTable": true, "labelPrefix": "shop_", "loadProps": {"format": "csv", "column_separator": "\\x01"},
+        });
+        let copy = job(source.reader("orders", json!({})), target.writer("orders", keys), json!({}));
+        user.run(&copy).succeeded();
+        assert_eq!(orders(&target), ORDERS, "{system:?}");
+        assert_eq!(target.sql("SELECT count(*) FROM information_schema.tables WHERE TABLE_SCHEMA = DATABASE()"), "1");
+        user.call(&["verify", user.save(&copy)]).succeeded();
+        target.sql("TRUNCATE TABLE orders");
+        user.call(&["verify", user.save(&copy)]).failed_with(&[]);
+    }
+}
+
+#[test]
+fn copy_makes_a_table_merges_rows_and_adds_a_column() {
+    for system in System::ALL {
+        let ((source, _), target, user) = (three_rows(), system.database(), Drover::default());
+        let copy =
+            |flags: &[&str]| user.call(&[&["copy", &source.url(), &target.url(), "--table", "t"], flags].concat());
+        copy(&[]).succeeded();
+        assert_eq!(rows(&target, "t"), THREE_ROWS);
+        copy(&[]).failed_with(&["already has rows"]);
+        copy(&["--mode", "overwrite"]).failed_with(&["overwrite"]);
+        source.sql("alter table t add n int; update t set v = 'z', n = 7 where id = 1");
+        copy(&["--mode", "upsert"]).succeeded();
+        assert_eq!(rows(&target, "t"), "1|z|7\n2|b|NULL\n3|NULL|NULL");
+        source.sql("alter table t drop n");
+        copy(&["--mode", "upsert"]).failed_with(&["would erase t.n"]);
+    }
+}
+
+#[test]
+fn a_migration_keeps_every_row_and_replaces_none_unasked() {
+    let source = Postgres::with(SHOP);
+    for system in System::ALL {
+        let (target, user) = (system.database(), Drover::default());
+        let migrate = |flags: &[&str]| user.call(&[&["migrate", &source.url(), &target.url()], flags].concat());
+        migrate(&["--verify"]).succeeded();
+        migrate(&[]).failed_with(&["already has rows"]);
+        migrate(&["--overwrite", "--verify"]).succeeded();
+        assert_eq!(orders(&target), ORDERS);
+        assert_eq!(target.sql("SELECT ratio, what FROM events"), "1.5|twice\n1.5|twice");
+    }
+}
+
+#[test]
+fn a_migration_refuses_bytes_and_a_table_whose_key_would_merge_rows() {
+    let source =
+        Postgres::with("create table t (id int, part int, primary key (id, part)); create table b (data bytea)");
+    let target = System::Doris.database();
+    target.create_table("t", "part int", true);
+    let refused = Drover::default().call(&["migrate", &source.url(), &target.url()]);
+    refused.failed_with(&["data holds bytes", "its key is not the source's primary key"]);
+}
