@@ -1,6 +1,7 @@
 //! One module for each kind of server.
 
 pub mod certificates;
+pub mod clickhouse;
 pub mod dolphindb;
 pub mod doris;
 pub mod etcd;

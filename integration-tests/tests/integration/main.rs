@@ -1,6 +1,7 @@
 //! All tests against real servers, as one binary: they link once and share their servers.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod clickhouse;
 mod cluster;
 mod console;
 mod conversions;
