@@ -1,0 +1,1 @@
+//! Throwaway MongoDB servers, and pymongo as their client.

@@ -1,0 +1,1 @@
+//! seekdb: a real server of OceanBase's engine, for one machine.
