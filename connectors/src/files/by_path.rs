@@ -195,7 +195,7 @@ pub fn sink_at(target: &FileTarget, params: &Params, context: &Context) -> Resul
         _ if file_type == FileType::Delta => delta::sink_at(params, context, location, mode, partition_by),
         _ if is_folder => {
             let file_name = file_name.unwrap_or_else(|| "part".to_owned());
-            Ok(FileSink::in_folder(params, location, form, file_name, mode, partition_by))
+            Ok(Box::new(FileSink::in_folder(params, location, form, file_name, mode, partition_by)))
         }
         _ if !partition_by.is_empty() || file_name.is_some() => {
             refuse("partitions and fileName need a folder; end the path with /")

@@ -24,6 +24,8 @@ const LONGEST_FILE_NAME: usize = 190;
 pub struct FileSink {
     destination: Destination,
     form: Form,
+    /// As in DataX, a table becomes one file unless the job has a `splitPk`.
+    keeps_order: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +46,9 @@ impl FileSink {
         let mode = write_mode(params);
         let (location, file_name) = (location(params, default_fs, context), params.required_text("fileName"));
         let form = form(format, declared, context)?;
-        Ok(Self::in_folder(params, location, form, file_name, mode, params.texts("partitionBy")))
+        let sink = Self::in_folder(params, location, form, file_name, mode, params.texts("partitionBy"));
+        let keeps_order = sink.form.format.is_text() && sink.destination.partition_by.is_empty();
+        Ok(Box::new(Self { keeps_order, ..sink }))
     }
 
     pub fn in_folder(
@@ -54,16 +58,16 @@ impl FileSink {
         file_name: String,
         mode: WriteMode,
         partition_by: Vec<String>,
-    ) -> Box<dyn Sink> {
+    ) -> Self {
         if file_name.contains(['/', '\0']) || file_name.len() > LONGEST_FILE_NAME {
             params.refuse("fileName", format!("must be a name without /, of at most {LONGEST_FILE_NAME} bytes"));
         }
         let extension = extension(params, &form);
-        Box::new(Self::new(Destination { location, file_name, extension, mode, partition_by }, form))
+        Self::new(Destination { location, file_name, extension, mode, partition_by }, form)
     }
 
     pub fn new(destination: Destination, form: Form) -> Self {
-        Self { destination, form }
+        Self { destination, form, keeps_order: false }
     }
 }
 
@@ -129,7 +133,7 @@ impl Sink for FileSink {
             least_scales,
             before: stage(StageKind::Prepare, &FileStep::Prepare)?,
             after: stage(StageKind::Publish, &FileStep::Publish)?,
-            keep_order: self.form.format.is_text() && self.destination.partition_by.is_empty(),
+            keep_order: self.keeps_order,
             columns: tables.first().map(targets).transpose()?.unwrap_or_default(),
             ..Target::default()
         })

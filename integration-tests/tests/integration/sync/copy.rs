@@ -67,6 +67,18 @@ fn each_table_gets_a_folder_and_one_table_the_folder_itself() {
 }
 
 #[test]
+fn a_large_table_goes_to_a_folder_of_text_files_in_several_splits() {
+    let source = Database::with(
+        "create table t as select g id, repeat(md5(g::text), 20) note from generate_series(1, 60000) g; analyze t",
+    );
+    let (target, user) = (Postgres::shared().database(), Drover::default());
+    user.call(&["copy", &source.url(), "out/", "--table", "t", "--format", "csv"]).succeeded();
+    assert!(fs::read_dir(user.home.join("out")).unwrap().count() > 1);
+    user.call(&["copy", "out/", &target.url(), "--to", "t"]).succeeded();
+    assert_eq!(target.checksum("t"), source.checksum("t"));
+}
+
+#[test]
 fn new_rows_are_added_to_a_folder() {
     let (source, target, user) = (Database::with(NOTES), Postgres::shared().database(), Drover::default());
     let copy = ["copy", &source.url(), "new/", "--table", "notes", "--mode", "incremental", "--column", "id"];
