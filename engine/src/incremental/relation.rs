@@ -16,7 +16,7 @@ pub struct Relation {
     pub keys: ReaderKeys<()>,
     /// Why splits could give other rows than one query.
     pub why_unsteady: Option<&'static str>,
-    /// A digest of the table or query and its filter, as the job writes them.
+    /// A digest of the query or the filter, as the job writes it. Another spelling of a table picks the same rows.
     pub selection: String,
     from: String,
 }
@@ -42,7 +42,7 @@ impl Relation {
             0 => input.name.clone(),
             connection => format!("{} of connection[{connection}]", input.name),
         };
-        let selection = digest([keys.select_from("", &from, None)]);
+        let selection = digest([keys.select_from("", if table.is_some() { "" } else { &from }, None)]);
         Self { name, table, keys, why_unsteady, selection, from }
     }
 

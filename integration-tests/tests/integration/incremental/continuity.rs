@@ -123,3 +123,11 @@ fn a_constant_in_column_copies_no_row_again_unless_the_name_holds_it_too() {
         assert_eq!(written, rows);
     }
 }
+
+#[test]
+fn a_table_that_is_spelled_another_way_goes_on_though_its_last_row_is_gone() {
+    let mut sync = Sync::on(json!({"column": "id"}));
+    assert_eq!(sync.after("insert into t values (1), (2)"), 2);
+    sync.reader()["connection"][0]["table"] = json!(["public.t"]);
+    assert_eq!(sync.after("delete from t where id = 2; insert into t values (3)"), 1);
+}
