@@ -13,6 +13,7 @@ use crate::matrix::host::{Blow, Host, Interruption};
 
 const STEPS: usize = 14;
 const NOTHING_DONE: &str = "Nothing was done";
+const ALTERED: &str = "columns have changed since it was planned";
 const ADDED_TWICE: &str = "added a second time";
 /// What a report says of a resumed run, and of a source that shares no snapshot.
 const NOT_ONE_MOMENT: [&str; 2] = ["not from one point in time", "own point in time"];
@@ -111,6 +112,9 @@ impl History<'_> {
             Step::Alter(side, alteration) => self.on(side, |table| table.alter(alteration)),
             Step::MendTarget => self.tables.mend_target(),
         }
+        if matches!(step, Step::Alter(..) | Step::MendTarget) {
+            self.unfinished.iter_mut().for_each(|run| run.saw_alteration = true);
+        }
     }
 
     fn resume_replaced(&mut self) {
@@ -147,6 +151,7 @@ impl History<'_> {
             Some(0) => return self.judge_success(&finished, is_resume, starts_afresh, &after),
             // No later worker can join a snapshot of MySQL.
             Some(1) if interruption.is_some() && finished.stderr.contains("snapshot is gone") => {}
+            Some(1) if finished.stderr.contains(ALTERED) && self.unfinished.iter().any(|run| run.saw_alteration) => {}
             Some(1) => assert!(self.has_cause_to_fail(), "it failed for no cause"),
             None | Some(143) => assert!(interruption.is_some(), "nothing interrupted it"),
             Some(other) => panic!("it ended with status {other}"),
@@ -169,7 +174,8 @@ impl History<'_> {
         let in_doubt = self.unfinished.iter().filter(|_| self.is_in_doubt).flat_map(Run::outcomes);
         let targets = [target.clone()].into_iter().chain(in_doubt).collect();
         let follows_half_done_run = self.unfinished.iter().any(|run| run.targets[0] != *target);
-        self.unfinished.push(Run { kind, targets, sources: vec![source.clone()], follows_half_done_run });
+        let sources = vec![source.clone()];
+        self.unfinished.push(Run { kind, targets, sources, follows_half_done_run, saw_alteration: false });
         true
     }
 

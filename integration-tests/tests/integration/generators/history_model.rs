@@ -58,6 +58,8 @@ pub struct Run {
     pub sources: Vec<Contents>,
     /// Whether rows of an earlier run that never finished were in the target.
     pub follows_half_done_run: bool,
+    /// Whether a table's columns may have changed since its start.
+    pub saw_alteration: bool,
 }
 
 impl Run {

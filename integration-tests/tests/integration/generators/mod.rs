@@ -13,7 +13,7 @@ mod odd_schemas;
 mod pair_job;
 mod pairs;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -49,15 +49,19 @@ fn summary(command: &Finished) -> String {
 
 /// Lets a test go on after a case has failed, so that one long run finds all that it can.
 #[derive(Default)]
-struct Failures(BTreeSet<u64>);
+struct Failures(BTreeMap<u64, String>);
 
 impl Failures {
     /// `case` writes down what it does, which is printed if it panics.
     fn watch(&mut self, seed: u64, case: impl FnOnce(&mut Vec<String>)) {
         let mut story = Vec::new();
-        if catch_unwind(AssertUnwindSafe(|| case(&mut story))).is_err() {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| case(&mut story))) {
             eprintln!("That was DROVER_SEED={seed} DROVER_CASES=1:\n  {}\n", story.join("\n  "));
-            self.0.insert(seed);
+            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            self.0.insert(
+                seed,
+                format!("{:.500}, at: {:.500}", cause.unwrap_or_default(), story.pop().unwrap_or_default()),
+            );
         }
     }
 
