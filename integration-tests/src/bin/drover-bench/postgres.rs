@@ -19,7 +19,7 @@ pub fn usual_shapes(bench: &Bench) {
         let mut race = against_pipes(bench, &shape.title(ROUTE), &shape, &target, Database::clone);
         race.drover_cluster("drover cluster", copy_job(&shape.source, &target, shape.table));
         race.script("pgcopydb", pgcopydb(&shape, &target));
-        if shape.table == "pref_test" {
+        if ["pref_test", "order_lines"].contains(&shape.table) {
             race.datax(job_for_datax(&shape, &target));
         }
         race.run();
@@ -107,10 +107,11 @@ fn copy_job(source: &Database, target: &Database, table: &str) -> Value {
 }
 
 fn job_for_datax(shape: &Shape, target: &Database) -> Value {
-    let columns = shape.source.sql(
-        "select attname from pg_attribute where attrelid = 'pref_test'::regclass and attnum > 0 \
+    let columns = shape.source.sql(&format!(
+        "select attname from pg_attribute where attrelid = '{}'::regclass and attnum > 0 \
          and attname not in ('a_bit', 'a_money') order by attnum",
-    );
+        shape.table
+    ));
     let columns: Vec<&str> = columns.lines().collect();
     let reader = shape.source.reader(shape.table, json!({"column": columns, "splitPk": "id"}));
     job(reader, target.writer(shape.table, json!({"column": columns})), json!({}))

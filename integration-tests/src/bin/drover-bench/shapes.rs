@@ -8,7 +8,7 @@ use drover_integration_tests::tool;
 
 use crate::Bench;
 
-/// A seeded table, whose key is `id`.
+/// A seeded table, whose key starts with `id`.
 pub struct Shape {
     pub table: &'static str,
     pub source: Database,
@@ -17,11 +17,11 @@ pub struct Shape {
 
 #[rustfmt::skip]
 pub const ALL: &[&str] = &[
-    "pref_test", "narrow", "wide",
+    "pref_test", "order_lines", "narrow", "wide",
     "many_columns", "mostly_null", "decimals", "chinese", "megabyte_values", "uuid_key", "skewed_key",
 ];
-pub const USUAL: &[&str] = ALL.split_at(3).0;
-pub const OTHERS: &[&str] = ALL.split_at(3).1;
+pub const USUAL: &[&str] = ALL.split_at(4).0;
+pub const OTHERS: &[&str] = ALL.split_at(4).1;
 
 pub fn seed_pref_test(postgres: &Postgres, rows: u64) -> Database {
     let (database, scratch) = (postgres.database(), Scratch::default());
@@ -63,6 +63,7 @@ impl Shape {
             (0..count).map(|n| format!(", {} c{n}", column(n))).collect::<String>()
         };
         let (rows, columns) = match table {
+            "order_lines" => (bench.rows * 4 / 5, ORDER_LINES.to_owned()),
             "narrow" => (bench.rows * 3, "g id, (g * 7919::bigint) % 1000003 amount, g % 2 = 0 flag".to_owned()),
             "wide" => (bench.rows / 30, WIDE.to_owned()),
             "many_columns" => (bench.rows / 20, format!("g id{}", many(299, mixed_column))),
@@ -93,7 +94,8 @@ impl Shape {
         source.sql(&format!(
             "select setseed(0.42); create table {table} as select {columns} from generate_series(1, {rows}) g"
         ));
-        source.sql(&format!("alter table {table} add primary key (id)"));
+        let key = if table == "order_lines" { "id, line" } else { "id" };
+        source.sql(&format!("alter table {table} add primary key ({key})"));
         source.sql(&format!("vacuum (freeze, analyze) {table}"));
         Self { table, source, rows }
     }
@@ -138,5 +140,14 @@ const WIDE: &str = "g id, md5(g::text) title, \
     (select string_agg(md5((g * 100 + n)::text), ' ') from generate_series(1, 40 + g % 60) n) body, \
     (select jsonb_object_agg('key' || n, jsonb_build_object('n', g + n, 'tag', left(md5((g + n)::text), 12))) \
      from generate_series(1, 12) n) details, timestamptz '2024-01-01 00:00+00' + g * interval '1 second' created_at";
+const ORDER_LINES: &str = "(g / 4)::bigint id, g % 4 line, (random() * 2e5)::int part, (random() * 1e4)::int supplier, \
+    (1 + g % 50)::numeric(15, 2) quantity, (random() * 1e5)::numeric(15, 2) price, \
+    (random() / 10)::numeric(15, 2) discount, (random() / 12)::numeric(15, 2) tax, \
+    substr('ARN', 1 + g % 3, 1)::varchar(1) flag, substr('OF', 1 + g % 2, 1)::varchar(1) status, \
+    date '2020-01-01' + (random() * 2500)::int shipped, date '2020-01-01' + (random() * 2500)::int promised, \
+    date '2020-01-01' + (random() * 2500)::int received, \
+    (array['in person', 'none', 'cash on delivery'])[1 + g % 3]::varchar(25) delivery, \
+    (array['air', 'truck', 'mail', 'ship', 'rail'])[1 + g % 5]::varchar(10) carrier, \
+    left(md5(g::text), 10 + g % 23)::varchar(44) note";
 const MEGABYTE: &str =
     "g id, (select string_agg(md5((g * 100000::bigint + n)::text), '') from generate_series(1, 32768) n) body";
