@@ -1,6 +1,7 @@
 //! Runs a workload's container as a local process, with the arguments and variables that the API server holds.
 //!
-//! Only two things are changed: each address becomes a loopback port, and each mount a folder.
+//! Only two things are changed: each address becomes a loopback port, and each mount a folder. Under `scripts/image`,
+//! Drover's own containers run in the image's root folder, as its user.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use serde_json::Value;
 use super::service::{self, Endpoints};
 use super::{Namespace, items};
 use crate::drover::binary;
-use crate::process::{Daemon, Scratch, Signal, free_port, tool};
+use crate::process::{Daemon, Scratch, Signal, free_port, output_of, tool};
 
 pub struct Node {
     /// What all claims that a pod names are bound to.
@@ -70,6 +71,7 @@ impl Node {
         let variable = |entry: &Value| Some((text(&entry["name"]).to_owned(), self.value(entry, name, &host)?));
         let variables: HashMap<String, String> = items(&container["env"]).iter().filter_map(variable).collect();
 
+        let entrypoint = container["command"].is_null().then(|| self.entrypoint(&root));
         let (reference, address) =
             (Regex::new(r"\$\$|\$\((\w+)\)").unwrap(), Regex::new(r"([\w.-]+\.svc):(\d+)").unwrap());
         let mut localize = |given: &str| {
@@ -87,13 +89,21 @@ impl Node {
         };
         let words = items(&container["command"]).iter().chain(items(&container["args"]));
         let mut words = words.map(|word| localize(text(word))).collect::<Vec<_>>().into_iter();
-        let program = if container["command"].is_null() { binary() } else { tool(&words.next().unwrap()) };
-        let mut command = Command::new(program);
+        let mut command = entrypoint.unwrap_or_else(|| Command::new(tool(&words.next().unwrap())));
         command.args(words).current_dir(&root).env_clear();
         command.envs(variables.iter().map(|(name, value)| (name, localize(value))));
-        let image_path: [PathBuf; 2] = [binary().parent().unwrap().into(), "/usr/bin".into()];
+        let image_path: [PathBuf; 3] = [binary().parent().unwrap().into(), "/usr/local/bin".into(), "/usr/bin".into()];
         command.env("PATH", env::join_paths(image_path).unwrap()).env("TMPDIR", root.join("tmp"));
         Pod { daemon: Daemon::start(&mut command, &root.join("log")), name: name.to_owned(), host, template }
+    }
+
+    fn entrypoint(&self, volumes: &Path) -> Command {
+        let Ok(image) = env::var("DROVER_TEST_IMAGE") else { return Command::new(binary()) };
+        let user = env::var("DROVER_TEST_IMAGE_USER").unwrap();
+        output_of(Command::new(tool("chown")).args(["-R", &user]).args([volumes, &self.shared]));
+        let mut command = Command::new(tool("chroot"));
+        command.args(["--userspec", &user, &image, "drover"]);
+        command
     }
 
     /// `None` for an optional key that its Secret lacks.

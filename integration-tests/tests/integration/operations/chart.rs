@@ -8,7 +8,7 @@ use drover_integration_tests::live_table::{LiveTable, ROWS};
 use drover_integration_tests::process::{Scratch, Signal, output_of};
 use drover_integration_tests::servers::certificates::Certificates;
 use drover_integration_tests::servers::kubernetes::{Namespace, Node, Pod, chart};
-use drover_integration_tests::servers::postgres::{PASSWORD, USER};
+use drover_integration_tests::servers::postgres::{PASSWORD, Postgres, Release, USER};
 
 use super::*;
 
@@ -194,6 +194,31 @@ fn its_containers_run_jobs_and_lose_nothing_in_a_rolling_restart() {
     table.target.sql("update gate set is_open = true");
     assert_eq!(operator.type_in(&format!("drover watch --json {id}")).succeeded().count("rowsWritten"), ROWS);
     table.assert_copied_once();
+}
+
+#[test]
+#[ignore = "scripts/image runs it"]
+fn the_image_migrates_the_newest_postgresql_and_follows_it() {
+    let (namespace, server) =
+        (Namespace::create("image"), Postgres::start_release(Release::V18, &["wal_level=logical"]));
+    let [source, target] = [(); 2].map(|()| server.database().as_superuser());
+    source.sql(
+        "create table t (id serial primary key, v text); insert into t (v) select g from generate_series(1, 50000) g",
+    );
+    let notes = namespace.install(&json!({"etcd": {"replicas": 1}})).succeeded().stdout;
+    let mut node = Node::new(&namespace);
+    let mut etcd = node.start("StatefulSet", "drover-etcd", "drover-etcd-0");
+    node.wait_until_ready(&mut etcd);
+    let _pods = ["coordinator", "worker"].map(|component| start_ready(&mut node, component, component));
+    let operator = Operator::after(&notes, &namespace, &mut node);
+    for flag in ["--catch-up", "--catch-up", "--cutover"] {
+        source.sql("update t set v = v || '!' where id % 7 = 0; delete from t where id = (select min(id) from t)");
+        operator
+            .type_in(&format!("drover migrate '{}' '{}' --on-cluster {flag}", source.url(), target.url()))
+            .succeeded();
+        assert_eq!(target.checksum("t"), source.checksum("t"));
+    }
+    assert_eq!(target.sql("insert into t default values returning id"), "50001");
 }
 
 /// An etcd that asks for a client certificate and a login, and lets the user `drover` only below `/drover/`.
