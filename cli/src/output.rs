@@ -145,7 +145,7 @@ fn table_lines(counts: &Counts) -> Vec<String> {
 }
 
 /// Without the time between a stop and a resume.
-fn seconds(job: &Job) -> f64 {
+pub fn seconds(job: &Job) -> f64 {
     let time = |time: Option<_>| time.and_then(|time| SystemTime::try_from(time).ok()).unwrap_or_else(SystemTime::now);
     let span = time(job.paused_at.or(job.ended_at)).duration_since(time(job.started_at)).unwrap_or_default();
     (span.as_secs_f64() - job.paused_seconds).max(0.0)

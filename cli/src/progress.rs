@@ -6,6 +6,8 @@ use drover_proto::Job;
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// The part of a copy from which its end is foretold.
+const LEAST_TO_GO_BY: f64 = 0.02;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -44,8 +46,10 @@ impl Progress {
         } else if job.stage == "copy" {
             let rate = HumanCount(self.bar.per_sec() as u64);
             message = format!("{} rows, {rate} rows/s", HumanCount(rows));
-            if expected.is_some_and(|expected| expected > rows) && self.bar.per_sec() > 0.0 {
-                message += &format!(", {} left", HumanDuration(self.bar.eta()));
+            // By the whole copy so far, since the rate of a few small tables says nothing of the rest.
+            if (LEAST_TO_GO_BY..1.0).contains(&job.copied) {
+                let left = Duration::from_secs_f64(crate::output::seconds(job) * (1.0 / job.copied - 1.0));
+                message += &format!(", {} left", HumanDuration(left));
             }
             // Last, since a narrow terminal cuts the line.
             message += &format!(", {}/{} splits", splits.done, splits.total);

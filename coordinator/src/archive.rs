@@ -54,7 +54,7 @@ impl PastRun {
             name: record.identity.name.clone(),
             fingerprint: record.identity.fingerprint.clone(),
             origin: record.identity.origin.clone(),
-            tables: searchable_tables(footprint),
+            tables: searchable_tables(record, footprint),
             report: BASE64_STANDARD.encode(report.encode_to_vec()),
         }
     }
@@ -82,15 +82,16 @@ pub fn tables_of(footprint: Option<&Footprint>) -> [Vec<&Location>; 2] {
     [sources.collect(), footprint.iter().flat_map(|footprint| &footprint.targets).collect()]
 }
 
-/// A line for each, in lower case and with `/` for each dot.
-pub fn searchable_tables(footprint: Option<&Footprint>) -> String {
+/// A line for each, in lower case, without quotes and with `/` for each dot.
+pub fn searchable_tables(record: &JobRecord, footprint: Option<&Footprint>) -> String {
     let mut lines: String = tables_of(footprint).iter().flatten().map(|table| table.path.join("/") + "\n").collect();
+    lines += &record.planned_tables;
     lines.truncate(lines.floor_char_boundary(MOST_TABLE_BYTES));
     searchable(&lines)
 }
 
 pub fn searchable(table: &str) -> String {
-    table.to_lowercase().replace('.', "/")
+    table.to_lowercase().replace('.', "/").replace(['"', '`'], "")
 }
 
 pub fn source_key(id: &JobId) -> String {

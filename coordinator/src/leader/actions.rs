@@ -241,6 +241,7 @@ impl Runner {
             rows_stay_put: plan.rows_stay_put,
             checkpoint,
             leftovers: plan.leftovers,
+            tables: plan.made_tables,
             notes: [checked.target.notes, plan.notes].concat(),
         })
     }

@@ -76,7 +76,8 @@ impl Leader {
             if place < search.before
                 && place.0 >= search.since
                 && search.matches(&record.id, &identity.name, record.shown_status(), &identity.origin)
-                && (search.table.is_empty() || searchable_tables(footprint.map(Arc::as_ref)).contains(&search.table))
+                && (search.table.is_empty()
+                    || searchable_tables(record, footprint.map(Arc::as_ref)).contains(&search.table))
             {
                 found.push((place, &record.id));
             }

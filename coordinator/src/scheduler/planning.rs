@@ -15,6 +15,9 @@ use super::Scheduler;
 use super::job::Job;
 use super::records::{Change, Sealed, Section, SnapshotRecord, StageRecord, Status};
 
+/// The job's record is stored whole at each change.
+const MOST_KEPT_TABLES: usize = 1000;
+
 /// Work on a job's servers that the leader does itself, and leases to no worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LeaderAction {
@@ -48,6 +51,8 @@ pub struct PlanReport {
     /// For a job that claims a checkpoint: the value that holds once the job has succeeded.
     pub checkpoint: Option<Checkpoint>,
     pub leftovers: String,
+    /// Those that the job's footprint does not name.
+    pub tables: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -95,6 +100,7 @@ impl Scheduler {
         job.record.staged_splits = report.staged_splits as u32;
         job.record.shape = report.shape;
         job.record.leftovers = report.leftovers;
+        job.record.planned_tables = report.tables[..report.tables.len().min(MOST_KEPT_TABLES)].join("\n");
         job.record.stages_before_copy = report.before.len();
         if let Some(next) = report.checkpoint {
             self.propose_checkpoint(id, next);

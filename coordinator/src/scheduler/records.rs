@@ -100,6 +100,9 @@ pub struct JobRecord {
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub leftovers: String,
+    /// For searches: a line for each of the first tables that only its plan names.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub planned_tables: String,
     /// Rises when the job resumes or gives up its snapshot. Work begun in an earlier run may not commit.
     pub run: u32,
     /// The stages before the copy; known once the job is checked.
@@ -162,6 +165,7 @@ impl JobRecord {
             error: None,
             notes: Vec::new(),
             leftovers: String::new(),
+            planned_tables: String::new(),
             run: 0,
             preparation: None,
             plan: None,

@@ -1,6 +1,6 @@
 //! The scheduler's state as the API shows it.
 
-use drover_common::work::JobId;
+use drover_common::work::{JobId, StageKind};
 use drover_proto::{self as api, Counts, JobState, SplitCounts};
 use jiff::Timestamp;
 
@@ -75,7 +75,7 @@ impl Scheduler {
             job_id: record.id.0.clone(),
             name: record.identity.name.clone(),
             state: JobState::from(record.shown_status()).into(),
-            stage: stage_name(job).to_owned(),
+            stage: self.failed_comparison(job).map_or(stage_name(job), |_| StageKind::Verify.name()).to_owned(),
             waiting_for: self.waiting_for(job).unwrap_or_default(),
             error: record.error.clone().unwrap_or_default(),
             notes: record.notes.clone(),

@@ -61,7 +61,11 @@ export function jobsPage() {
     const dirty =
       job.counts.rowsDirty > 0 && h("small", { class: "warning" }, t("{0} dirty", whole(job.counts.rowsDirty)));
     return [
-      [h("a", { href: `#/jobs/${job.jobId}`, class: "name" }, job.name || job.jobId), h("small", {}, routeOf(job))],
+      [
+        h("a", { href: `#/jobs/${job.jobId}`, class: "name" }, job.name || job.jobId),
+        h("small", {}, routeOf(job)),
+        job.scheduledFor && h("small", {}, t("Scheduled for {0}", moment(job.scheduledFor))),
+      ],
       stateBadge(job),
       h("div", { class: "gauge" }, bar(toneOf(job), fraction, t("Progress")), h("span", {}, progressText(job))),
       [whole(job.counts.rowsWritten), dirty],

@@ -96,7 +96,7 @@ export interface Calls extends WizardCalls {
     Page & { jobs: Job[] },
   ];
   RerunJob: [OfJob & { requestId: string }, OfJob];
-  GetJobText: [OfJob, { text: string; params: Record<string, string> }];
+  GetJobText: [OfJob | { schedule: string }, { text: string; params: Record<string, string> }];
   GetAccess: [Nothing, { isReadOnly: boolean }];
   ListSchedules: [Nothing, { schedules: Schedule[] }];
   PauseSchedule: [{ name: string }, Schedule];

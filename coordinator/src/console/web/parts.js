@@ -105,10 +105,10 @@ export function bar(tone, fraction, label) {
  * @param {string[]} [keys] One for each row, if rows come and go while one may have the focus.
  */
 export function table(label, columns, rows, keys) {
-  const props = columns.map((column) => ({ class: typeof column === "string" ? null : "number" }));
-  const titles = columns.map((column, place) =>
-    h("th", props[place], typeof column === "string" ? column : column.number),
+  const props = columns.map((column) =>
+    typeof column === "string" ? { "data-title": column } : { "data-title": column.number, class: "number" },
   );
+  const titles = props.map((own) => h("th", own, own["data-title"]));
   const body = rows.map((cells, row) =>
     h(
       "tr",

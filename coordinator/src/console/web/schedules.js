@@ -4,7 +4,7 @@
 import { call, newRequestId, session } from "./api.js";
 import { Confirmation } from "./confirm.js";
 import { h } from "./dom.js";
-import { effectsOf } from "./job/effects.js";
+import { effectsOf, statementsOf } from "./job/effects.js";
 import { stateBadge } from "./job/status.js";
 import { search } from "./jobs.js";
 import { moment, t, whole } from "./language.js";
@@ -32,8 +32,12 @@ export function schedulesPage() {
     const which = runs.length > 1 ? t("{0} runs, from {1} to {2}", whole(runs.length), first, last) : first;
     const jobId = schedules?.find(({ name }) => name === asked.name)?.runs[0]?.jobId;
     const lastRun = jobId ? await call("GetJob", { jobId }).catch(() => null) : null;
+    // A date may be part of a table's name.
+    const effects = [...(lastRun?.writes.length ? [t("Judging by its last run:")] : []), ...effectsOf(lastRun)];
+    const statements = statementsOf((await call("GetJobText", { schedule: asked.name })).text);
+    if (asked.from && statements.length > 0) statements.unshift(t("With the dates of a run now, its job has:"));
     confirmation.ask({
-      text: [t("Run {0} for {1}?", asked.name, which), ...effectsOf(lastRun)].join("\n"),
+      text: [t("Run {0} for {1}?", asked.name, which), ...effects, ...statements].join("\n"),
       yes: t("Run"),
       act: () => call("RunSchedule", request).then(() => Object.assign(days, { name: "" })),
     });
@@ -109,7 +113,7 @@ export function schedulesPage() {
   }
 
   function view() {
-    const head = heading(t("Schedules"), t("Jobs that run at set times."));
+    const head = heading(t("Schedules"), t("Jobs that run at set times, which are shown on your browser's clock."));
     if (!schedules) return [head];
     if (schedules.length === 0) {
       return [head, empty(t("No schedules"), t("Add one at the last step of a new job, or with drover schedule add."))];

@@ -176,6 +176,7 @@ impl JobModel {
             shape: None,
             staged_splits: 0,
             leftovers: String::new(),
+            tables: Vec::new(),
             checkpoint: start.map(|start| next(start).unwrap()),
             notes: Vec::new(),
         }

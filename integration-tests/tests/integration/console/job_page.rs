@@ -41,9 +41,13 @@ fn a_migration_shows_its_tables_stages_and_differing_rows_on_a_phone_and_in_chin
 
     target.sql("update orders set note = 'b' where id = 77");
     let differing = migrate("--verify-only").failed_with(&["differs"]).report();
+    assert_eq!(differing["stage"], "verify");
+    let found = |table| console.call("ListJobs", json!({"table": table})).unwrap()["jobs"].as_array().unwrap().len();
+    assert_eq!([found("public.People"), found("persons")], [2, 0]);
     browser.visit(&format!("{}/#/jobs/{}", console.url, id_of(&differing)));
     browser.wait_for_text("#dirty-rows .values", "id\n77");
     assert_eq!((browser.text("#stages").trim(), browser.count("#stages li.bad")), ("verify", 1));
+    assert!(browser.text("#summary").contains("Rows that differ\n1") && !browser.text("#summary").contains("Dirty rows"));
     browser.set_width(390);
     browser.click("#language");
     browser.wait_for_text("#verification", "数据不一致");
@@ -52,6 +56,7 @@ fn a_migration_shows_its_tables_stages_and_differing_rows_on_a_phone_and_in_chin
     browser.click("nav a[href='#/jobs']");
     browser.wait_for_text("tbody", "失败");
     assert!(browser.fits_its_width());
+    assert_eq!(browser.evaluate("(list => list.scrollWidth <= list.clientWidth)(document.querySelector('.table'))", ""), true);
     browser.evaluate("document.querySelector('tbody a').focus()", "");
     migrate("--verify-only").failed_with(&["differs"]);
     wait_for("the new job's row", || (browser.count("tbody tr") == 3).then_some(()));

@@ -51,7 +51,7 @@ export function breakdown(jobId) {
     ];
     return card(
       { title: t("Tables"), id: "tables", tools: tools || [] },
-      table(t("Tables"), [t("Table"), t("State"), ...numbers], rows),
+      h("div", { class: "stacked" }, table(t("Tables"), [t("Table"), t("State"), ...numbers], rows)),
       rows.length < allTables &&
         h("p", { class: "muted" }, t("Showing {0} of {1}.", whole(rows.length), whole(allTables))),
     );

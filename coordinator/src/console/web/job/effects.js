@@ -4,10 +4,16 @@
 import { t } from "../language.js";
 
 const MOST_STATEMENTS = 10;
+/** The coordinator names no more of a job's tables. */
+const MOST_TABLES = 20;
+const REPLACING_MODES = /^(overwrite|mirror|truncate|replace|update|upsert)/i;
+
+/** @param {string[]} tables */
+const listOf = (tables) => tables.join(", ") + (tables.length < MOST_TABLES ? "" : ", …");
 
 /** @param {Job} job */
 export const erasureOf = ({ erases }) =>
-  erases.length > 0 ? [t("It removes or replaces rows that are now in {0}.", erases.join(", "))] : [];
+  erases.length > 0 ? [t("It removes or replaces rows that are now in {0}.", listOf(erases))] : [];
 
 /**
  * Nothing is known of a job that never got as far as its servers.
@@ -17,7 +23,7 @@ export function effectsOf(job) {
   if (!job || job.writes.length === 0) {
     return [t("If it empties its target, those rows are lost. If it appends, rows that it loaded before come twice.")];
   }
-  const targets = job.writes.join(", ");
+  const targets = listOf(job.writes);
   const writing = job.appends
     ? t("It adds its rows to {0}, also those that it has added before.", targets)
     : t("Its target is {0}.", targets);
@@ -25,7 +31,7 @@ export function effectsOf(job) {
 }
 
 /**
- * The job's own statements.
+ * The job's own statements, and the modes by which it replaces rows.
  * @param {string} text A job as JSON, or nothing.
  */
 export function statementsOf(text) {
@@ -33,6 +39,8 @@ export function statementsOf(text) {
   const lines = [];
   JSON.parse(text || "{}", (key, value) => {
     if (key === "preSql" || key === "postSql") lines.push(...[value ?? []].flat().map((sql) => `${key}: ${sql}`));
+    const mode = value?.mode ?? value?.writeMode;
+    if (REPLACING_MODES.test(mode)) lines.push(`${value.mode ? key : "writeMode"}: ${mode}`);
     return value;
   });
   const more = lines.length - MOST_STATEMENTS;

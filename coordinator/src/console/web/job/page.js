@@ -10,7 +10,7 @@ import { throughputChart, timeShares } from "./charts.js";
 import { jobControls } from "./controls.js";
 import { definition } from "./definition.js";
 import { dirtyRows } from "./dirty_rows.js";
-import { changeLog, verification } from "./results.js";
+import { changeLog, differences, verification } from "./results.js";
 import { splitMap } from "./split_map.js";
 import {
   elapsed,
@@ -68,7 +68,9 @@ export function jobPage(jobId) {
       !job.hasExpired && dirty.view(job),
       parts.tables(job),
       job.hasExpired ? notice("neutral", t("This job's splits and dirty rows have expired.")) : map.view(job),
-      !job.hasExpired && h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
+      !job.hasExpired &&
+        copies(job) &&
+        h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
       details(job),
       source.view(job.name),
     ];
@@ -76,6 +78,12 @@ export function jobPage(jobId) {
 
   return { section: "jobs", title: () => job?.name || jobId, refresh, view };
 }
+
+/**
+ * One that only verifies does not.
+ * @param {Job} job
+ */
+const copies = (job) => !job.verification || job.splits.total > 0;
 
 /**
  * @param {Job} job
@@ -89,12 +97,14 @@ function summary(job, readings, stages) {
   const expected = !job.endedAt && estimatedRows > counts.rowsRead && t("of about {0}", short(estimatedRows));
   const figures = [
     figure(t("Progress"), progressText(job), job.stage && t("Stage: {0}", stageName(job.stage))),
-    figure(t("Rows written"), whole(counts.rowsWritten), expected || size(counts.bytes)),
-    figure(job.endedAt ? t("Average rate") : t("Rate"), t("{0} rows/s", short(pace.rows)), `${size(pace.bytes)}/s`),
-    job.endedAt
+    copies(job) && figure(t("Rows written"), whole(counts.rowsWritten), expected || size(counts.bytes)),
+    copies(job) &&
+      figure(job.endedAt ? t("Average rate") : t("Rate"), t("{0} rows/s", short(pace.rows)), `${size(pace.bytes)}/s`),
+    job.endedAt || !copies(job) || job.following
       ? figure(t("Duration"), duration(elapsed(job)))
       : figure(t("Copy time left"), left === null ? "–" : duration(left), t("{0} so far", duration(elapsed(job)))),
-    figure(t("Dirty rows"), whole(counts.rowsDirty), t("of {0} read", whole(counts.rowsRead))),
+    copies(job) && figure(t("Dirty rows"), whole(counts.rowsDirty), t("of {0} read", whole(counts.rowsRead))),
+    differences(job) > 0 && figure(t("Rows that differ"), whole(differences(job))),
   ];
   return h(
     "div",

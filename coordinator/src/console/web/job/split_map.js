@@ -155,10 +155,14 @@ export function splitMap(jobId) {
       legend(),
       notice("bad", listed.error),
       listed.value &&
-        table(
-          t("Splits"),
-          columns,
-          listed.value.splits.map((split) => splitRow(split, hasEnded)),
+        h(
+          "div",
+          { class: "stacked" },
+          table(
+            t("Splits"),
+            columns,
+            listed.value.splits.map((split) => splitRow(split, hasEnded)),
+          ),
         ),
     );
   }

@@ -57,7 +57,8 @@ export const stateNames = () => Object.values(STATES).map(([, name], place) => [
 /** @param {Job} job */
 export function routeOf({ reader, writer, reads, writes }) {
   /** @type {(system: string, tables: string[]) => string} */
-  const end = (system, tables) => `${system} ${tables[0] ?? ""}${tables.length > 1 ? ", …" : ""}`.trim();
+  const end = (system, tables) =>
+    `${system === "sync" && tables.length > 0 ? "" : system} ${tables[0] ?? ""}${tables.length > 1 ? ", …" : ""}`.trim();
   return `${end(reader.replace(/reader$/, ""), reads)} → ${end(writer.replace(/writer$/, ""), writes)}`;
 }
 
