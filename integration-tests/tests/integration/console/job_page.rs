@@ -47,7 +47,9 @@ fn a_migration_shows_its_tables_stages_and_differing_rows_on_a_phone_and_in_chin
     browser.visit(&format!("{}/#/jobs/{}", console.url, id_of(&differing)));
     browser.wait_for_text("#dirty-rows .values", "id\n77");
     assert_eq!((browser.text("#stages").trim(), browser.count("#stages li.bad")), ("verify", 1));
-    assert!(browser.text("#summary").contains("Rows that differ\n1") && !browser.text("#summary").contains("Dirty rows"));
+    assert!(
+        browser.text("#summary").contains("Rows that differ\n1") && !browser.text("#summary").contains("Dirty rows")
+    );
     browser.set_width(390);
     browser.click("#language");
     browser.wait_for_text("#verification", "数据不一致");
@@ -56,7 +58,10 @@ fn a_migration_shows_its_tables_stages_and_differing_rows_on_a_phone_and_in_chin
     browser.click("nav a[href='#/jobs']");
     browser.wait_for_text("tbody", "失败");
     assert!(browser.fits_its_width());
-    assert_eq!(browser.evaluate("(list => list.scrollWidth <= list.clientWidth)(document.querySelector('.table'))", ""), true);
+    assert_eq!(
+        browser.evaluate("(list => list.scrollWidth <= list.clientWidth)(document.querySelector('.table'))", ""),
+        true
+    );
     browser.evaluate("document.querySelector('tbody a').focus()", "");
     migrate("--verify-only").failed_with(&["differs"]);
     wait_for("the new job's row", || (browser.count("tbody tr") == 3).then_some(()));
