@@ -65,8 +65,8 @@ impl LoadOptions {
 pub fn in_usual_form(system: System, given: &Map<String, Value>) -> Option<Map<String, Value>> {
     let mut connection = match given.get("connection") {
         Some(Value::Array(connections)) if connections.len() == 1 => connections[0].as_object()?.clone(),
+        None | Some(Value::Null) => Map::new(),
         Some(lone) => lone.as_object()?.clone(),
-        None => Map::new(),
     };
     for key in ["jdbcUrl", "table"] {
         if let Some(value) = given.get(key) {

@@ -62,7 +62,7 @@ fn a_bad_job_is_refused_before_its_pre_sql_empties_the_table() {
             (json!({"labelPrefix": "a b"}), "labelPrefix"),
             (json!({"loadUrl": ["ftp://a"]}), "loadUrl must list"),
             (json!({"writeMode": "update"}), "has no UNIQUE KEY or PRIMARY KEY"),
-            (json!({"writeMode": "overwrite"}), "overwrite"),
+            (json!({"writeMode": "overwrite"}), "cannot be overwritten"),
             (json!({"password": "wrong"}), "Access denied"),
         ] {
             run(&reader, emptying(extra)).failed_with(&[phrase]);

@@ -44,7 +44,7 @@ fn copy_makes_a_table_merges_rows_and_adds_a_column() {
         copy(&[]).succeeded();
         assert_eq!(rows(&target, "t"), THREE_ROWS);
         copy(&[]).failed_with(&["already has rows"]);
-        copy(&["--mode", "overwrite"]).failed_with(&["overwrite"]);
+        copy(&["--mode", "overwrite"]).failed_with(&["cannot be overwritten"]);
         source.sql("alter table t add n int; update t set v = 'z', n = 7 where id = 1");
         copy(&["--mode", "upsert"]).succeeded();
         assert_eq!(rows(&target, "t"), "1|z|7\n2|b|NULL\n3|NULL|NULL");
