@@ -76,3 +76,39 @@ fn a_migration_refuses_bytes_and_a_table_whose_key_would_merge_rows() {
     let refused = Drover::default().call(&["migrate", &source.url(), &target.url()]);
     refused.failed_with(&["data holds bytes", "its key is not the source's primary key"]);
 }
+
+#[test]
+fn an_incremental_sync_replaces_the_rows_that_changed() {
+    for system in System::ALL {
+        let (target, user) = (system.database(), Drover::default());
+        let source =
+            Postgres::with("create table t (id int primary key, version int); insert into t values (1, 1), (2, 2)");
+        let (from, to) = (source.url(), target.url());
+        let file = format!("source: {from}\ntarget: {to}\ntables:\n  t: {{mode: incremental, column: version}}\n");
+        std::fs::write(user.home.join("sync.yaml"), file).unwrap();
+        user.call(&["run", "sync.yaml"]).succeeded();
+        source.sql("update t set version = 3 where id = 1; insert into t values (3, 4)");
+        user.call(&["run", "sync.yaml"]).succeeded();
+        assert_eq!(rows(&target, "t"), "1|3\n2|2\n3|4");
+    }
+}
+
+#[tokio::test]
+async fn the_browser_shows_tables_and_rows_and_runs_no_second_statement() {
+    for system in System::ALL {
+        let ((_source, reader), target) = (three_rows(), system.database());
+        target.create_table("t", "v string", true);
+        run(&reader, target.writer("t", json!({}))).succeeded();
+        let mut keys = target.writer("t", json!({"jdbcUrl": target.url()}));
+        let (keys, findings) = (keys["parameter"].take(), drover_common::job::Findings::default());
+        let browsing = drover_connectors::ALL.of_url(&target.url()).unwrap().browser.unwrap();
+        let opening = (browsing.open)(&findings.params("", keys.as_object().unwrap()), &Default::default());
+        let mut browser = opening.unwrap().await.unwrap();
+        assert_eq!(browser.tables().await.unwrap(), ["`t`"]);
+        let columns = browser.columns("`t`").await.unwrap();
+        assert_eq!(browser.sample("`t`", &columns, "id = 2").await.unwrap(), [[Some("2".into()), Some("b".into())]]);
+        assert_eq!(browser.expression("`t`", "v").await.unwrap().name(), "v");
+        let refusal = browser.sample("`t`", &columns, "true); TRUNCATE TABLE t; SELECT (1").await.unwrap_err();
+        assert!(refusal.to_string().contains("one query"), "{refusal}");
+    }
+}
