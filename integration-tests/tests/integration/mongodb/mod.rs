@@ -1,0 +1,1 @@
+//! MongoDB, on the real server, with pymongo as the judge.
