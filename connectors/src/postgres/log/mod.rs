@@ -20,6 +20,7 @@ mod site;
 mod slot;
 mod stream;
 mod tables;
+mod tail;
 
 use std::sync::Arc;
 

@@ -53,7 +53,9 @@ impl Site {
             }
         })?;
         let encoding = if connection.has_raw_text() { "SQL_ASCII" } else { "UTF8" };
-        connection.query(&self.settings.clone().with("client_encoding", encoding).sql(false)).await?;
+        // openGauss keeps its warnings from a reader of its log that has not asked for them.
+        let settings = self.settings.clone().with("client_encoding", encoding).with("client_min_messages", "warning");
+        connection.query(&settings.sql(false)).await?;
         Ok(connection)
     }
 

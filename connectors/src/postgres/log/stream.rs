@@ -19,6 +19,8 @@ pub enum Frame {
     Data(Bytes),
     /// Every transaction that was committed before this place has been sent.
     Keepalive(Lsn),
+    /// The fields of one of openGauss's warnings.
+    Warning(Bytes),
 }
 
 pub struct Stream {
@@ -64,6 +66,9 @@ impl Stream {
         // openGauss then gives each transaction's commit sequence number.
         let numbered = if is_gauss(&connection) { ", usesnapshot 'true'" } else { "" };
         let options = format!("proto_version '1', publication_names '{slot}'{numbered}");
+        if is_gauss(&connection) {
+            connection.stream_notices();
+        }
         connection.start_stream(&format!("START_REPLICATION SLOT {slot} LOGICAL {lsn} ({options})"));
         Self { connection, received: lsn, last_heard: Instant::now(), has_begun: false }
     }
@@ -93,6 +98,7 @@ impl Stream {
             // Data comes after its start, the log's end and the time.
             frames.push(match messages.bytes[start] {
                 b'w' if end - start > 25 => Frame::Data(messages.bytes.slice(start + 25..end)),
+                b'N' => Frame::Warning(messages.bytes.slice(start + 1..end)),
                 b'k' => {
                     let number = (&messages.bytes[start + 1..end]).try_get_u64().map_err(malformed)?;
                     let lsn = Lsn(if is_gauss(&self.connection) { number.swap_bytes() } else { number });

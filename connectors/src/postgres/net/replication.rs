@@ -24,6 +24,11 @@ impl Connection {
         self.link.is_streaming = true;
     }
 
+    /// For openGauss: has each notice come in its place among the stream's messages, as `N` and its fields.
+    pub fn stream_notices(&mut self) {
+        self.link.wire.lock().streams_notices = true;
+    }
+
     /// Whole messages, or `None` if none comes for so long.
     pub async fn stream_messages(&mut self, patience: Duration) -> Result<Option<Rows>, Fault> {
         let until = |is_enough: fn(&Link) -> bool| {

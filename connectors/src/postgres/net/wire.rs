@@ -16,8 +16,8 @@ use drover_connector_api::BatchLimit;
 use drover_connector_api::sql::socket::Stream;
 use postgres_protocol::message::backend::{
     AUTHENTICATION_TAG, BACKEND_KEY_DATA_TAG, COPY_DATA_TAG, COPY_DONE_TAG, COPY_IN_RESPONSE_TAG,
-    COPY_OUT_RESPONSE_TAG, NO_DATA_TAG, PARAMETER_DESCRIPTION_TAG, PARSE_COMPLETE_TAG, READY_FOR_QUERY_TAG,
-    ROW_DESCRIPTION_TAG,
+    COPY_OUT_RESPONSE_TAG, NO_DATA_TAG, NOTICE_RESPONSE_TAG, PARAMETER_DESCRIPTION_TAG, PARSE_COMPLETE_TAG,
+    READY_FOR_QUERY_TAG, ROW_DESCRIPTION_TAG,
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -73,6 +73,10 @@ pub struct Wire {
     pub backend_id: Option<i64>,
     /// Set once a COPY is ours. One in a user's SQL reaches the driver, which refuses it.
     pub carries_copy: bool,
+    /// Notices go among the rows.
+    pub streams_notices: bool,
+    /// The last message was such a notice. openGauss follows it with a "ready", though the stream goes on.
+    expects_false_ready: bool,
     pub rows: Gatherer,
     /// The session's process id and secret, as a cancel request quotes them.
     pub cancel_key: Vec<u8>,
@@ -98,6 +102,8 @@ impl Wire {
             is_served: false,
             outbox: VecDeque::new(),
             carries_copy: false,
+            streams_notices: false,
+            expects_false_ready: false,
             rows: Gatherer::default(),
             cancel_key: Vec::new(),
             traffic: 0,
@@ -180,8 +186,15 @@ impl Wire {
                     let Some((head @ &[tag, a, b, c, d], rest)) = input.split_first_chunk::<HEAD>() else { break };
                     let length = u32::from_be_bytes([a, b, c, d]).checked_sub(4).filter(|length| *length <= 1 << 30);
                     let length = length.ok_or_else(|| io::Error::other("the reply is not in PostgreSQL's protocol"))?;
+                    let is_after_notice = mem::take(&mut self.expects_false_ready);
                     let route = match tag {
                         COPY_DATA_TAG if self.carries_copy => Route::Rows,
+                        NOTICE_RESPONSE_TAG if self.streams_notices => {
+                            self.rows.push(&[tag], length as usize);
+                            self.expects_false_ready = true;
+                            Route::Rows
+                        }
+                        READY_FOR_QUERY_TAG if is_after_notice => Route::Nowhere,
                         COPY_IN_RESPONSE_TAG | COPY_OUT_RESPONSE_TAG | COPY_BOTH_RESPONSE_TAG | COPY_DONE_TAG
                             if self.carries_copy =>
                         {

@@ -84,10 +84,29 @@ fn changes_truncations_and_new_columns_arrive_once_in_each_mode() {
 
 #[test]
 #[ignore = "needs a real openGauss"]
-fn a_cutover_finds_the_rows_that_the_log_leaves_out_after_ddl() {
+fn the_writes_that_the_log_leaves_out_after_ddl_arrive_too() {
     let pair = Pair::new(Mode::A);
     pair.run("--catch-up").succeeded();
-    pair.source.sql("begin; create temp table scratch (n int); insert into bare values (5, 'not logged'); commit");
+    for (number, ddl) in ["create temp table scratch (n int); drop table scratch", "analyze keyed"].iter().enumerate() {
+        pair.follows(&format!(
+            "begin; insert into bare values (4, 'logged'); {ddl}; insert into bare values (5, 'not logged');
+             delete from keyed where id = {number} + 1; update keyed set body = '{number}' where id = 3; commit;
+             update bare set n = 6 where n = 5"
+        ));
+    }
+    pair.source.sql("insert into parted values (1)");
+    let plain = pair.run("--catch-up").succeeded();
+    assert!(!plain.stderr.contains("copying all tables"), "{plain:?}");
+
+    let mut follow = pair.user.command(&["migrate", &pair.source.url(), &pair.target.url(), "--follow"]);
+    let mut follower = Daemon::start(&mut follow, &pair.user.home.join("log"));
+    for sql in ["insert into parted values (2)", "begin; analyze bare; delete from parted; commit", "delete from bare"]
+    {
+        pair.source.sql(sql);
+        follower.wait_until(|| pair.target.sql(ROWS) == pair.source.sql(ROWS));
+    }
+    drop(follower);
+    pair.target.sql("insert into bare values (7, 'only here')");
     let refused = pair.run("--cutover");
     assert!(refused.code != Some(0) && refused.stderr.contains("The cutover has not begun"), "{refused:?}");
     pair.run("--release").succeeded();

@@ -2,8 +2,9 @@
 //!
 //! - The snapshot that a slot exports is only near its start. So tables are copied under an ordinary snapshot, taken
 //!   later, and the log's transactions that it already has are told by their commit sequence numbers.
-//! - The log has no TRUNCATE. A table whose files or columns have changed is copied again.
-//! - The log lacks what a transaction writes after any DDL in it. So a cutover compares all rows.
+//! - The log has no TRUNCATE, so the catalog is asked before each batch.
+//! - The log lacks what a transaction writes after any DDL in it. The server warns of such a transaction, but does not
+//!   say what it wrote. So all tables are then copied again.
 
 mod reader;
 mod resync;
@@ -35,6 +36,9 @@ pub struct GaussLog;
 struct Start {
     slot: Slot,
     tables: Tables,
+    /// The id of a transaction with DDL at the log's start. A server that does not warn of it would warn of none.
+    #[serde(default)]
+    probe: Option<u64>,
 }
 
 const FACTS: &str = "SELECT current_setting('wal_level'), pg_is_in_recovery(), \
@@ -122,6 +126,8 @@ async fn start(site: &Site, connection: &mut Connection, migration: &Migration<'
     site.write(connection, &format!("CREATE PUBLICATION {slot}")).await?;
     slot.publish(site, connection, listed.tables.values()).await?;
     let lsn = slot::create(site, connection, slot).await?;
+    let probe = format!("ALTER PUBLICATION {slot} SET (publish = 'insert, update, delete'); SELECT txid_current()");
+    let probe = Some(site.write(connection, &probe).await?.last()?.number(0));
 
     let (mut inventory, mut whole) = inventory(migration).await?;
     let Survey { mut tables, problems } = Survey::read(whole.connection(), migration.patterns, slot).await?;
@@ -132,12 +138,13 @@ async fn start(site: &Site, connection: &mut Connection, migration: &Migration<'
     tables.values_mut().for_each(|table| table.copied_before = copied_before);
     tables::name_for_target(&mut tables, &inventory.tables);
     inventory.notes.push(format!("the source keeps its log in the slot {slot} until --cutover or --release"));
-    inventory
-        .notes
-        .push("openGauss does not log what a transaction writes after DDL, so --cutover compares all rows".to_owned());
+    inventory.notes.push(
+        "openGauss does not log what follows DDL or ANALYZE in a transaction, so each has all tables copied again"
+            .to_owned(),
+    );
     Ok(LogStart {
         inventory,
-        spec: Spec::new(&Start { slot: slot.clone(), tables })?,
+        spec: Spec::new(&Start { slot: slot.clone(), tables, probe })?,
         position: Position::at(lsn, 0).text()?,
     })
 }

@@ -1,47 +1,61 @@
 //! Reads a slot of openGauss from a position on.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Buf;
 use drover_common::{Error, Result};
-use drover_connector_api::changes::{Backlog, Commit, Counter, Event, LogReader};
-use drover_connector_api::migration::Migration;
+use drover_connector_api::changes::{Backlog, Counter, Event, LogReader};
+use drover_connector_api::database::Access;
+use drover_connector_api::migration::{Destination, Migration};
+use jiff::Timestamp;
 
 use super::resync::{self, Resync};
 use super::{Start, slot, survey};
-use crate::postgres::log::copies::Copies;
 use crate::postgres::log::decoder::Caster;
-use crate::postgres::log::finale;
 use crate::postgres::log::pgoutput::{self, Message, malformed};
 use crate::postgres::log::position::{Lsn, Position};
-use crate::postgres::log::reader::GRACE_FOR_NEW_TABLES;
 use crate::postgres::log::resync::refuse_changed;
 use crate::postgres::log::routing::{Fit, Router};
 use crate::postgres::log::site::Site;
 use crate::postgres::log::slot::START_OVER;
-use crate::postgres::log::stream::{Frame, Stream};
-use crate::postgres::net::Connection;
+use crate::postgres::log::stream::Frame;
+use crate::postgres::log::tables::Tables;
+use crate::postgres::log::tail::Tail;
+
+/// In the warning that the rest of a transaction is left out.
+const GAP_WARNING: &[u8] = b"SKIP_START_LSN";
 
 pub struct Reader {
-    site: Arc<Site>,
-    connection: Connection,
+    tail: Tail,
+    source: Access,
     start: Start,
-    router: Router,
-    position: Position,
-    /// They come before all else, and the copies next.
-    alterations: Vec<Event>,
-    copies: Option<Copies>,
-    /// Before this place, the copied tables are ahead of the others. So no batch may end there.
-    splice: Lsn,
-    stream: Option<Stream>,
-    /// The commit sequence number of the transaction that is being read.
-    transaction: Option<u64>,
-    mark: Option<Lsn>,
+    transaction: Option<Transaction>,
     /// Of the catalog, when it was last found to have the known tables.
     fingerprint: Option<[String; 3]>,
-    left_out_since: Option<Instant>,
+}
+
+/// The one that is being read.
+#[derive(Clone, Copy)]
+struct Transaction {
+    id: u64,
+    sequence_number: u64,
+    has_gap: bool,
+}
+
+/// What some frames of the log come to.
+enum Reading {
+    /// With the last place among them at which a batch may end.
+    Events(Vec<Event>, Option<(usize, Option<Timestamp>)>),
+    /// A change does not fit its table.
+    Misfit,
+    /// The server has left out changes that the target may lack.
+    Gap,
+}
+
+fn router(site: &Arc<Site>, tables: Tables, migration: &Migration<'_>) -> Router {
+    let (scope, caster) = (resync::scope(migration.patterns), Arc::new(Caster::new(site.clone())));
+    Router::new(tables, scope, Lsn::default(), Default::default(), caster)
 }
 
 impl Reader {
@@ -55,73 +69,102 @@ impl Reader {
         slot::claim(&mut connection, &start.slot, position.lsn).await?;
         let known = position.tables(&start.tables)?;
         let Resync { tables, alterations, copies } =
-            resync::run(&site, &mut connection, migration, &start.slot, &known).await?;
+            resync::run(&site, &mut connection, migration, &start.slot, &known, false).await?;
         position.amend(&start.tables, &tables)?;
-        let (scope, caster) = (resync::scope(migration.patterns), Arc::new(Caster::new(site.clone())));
-        Ok(Self {
-            router: Router::new(tables, scope, Lsn::default(), Default::default(), caster),
-            alterations: alterations.into_iter().map(|alteration| Event::Alter(Box::new(alteration))).collect(),
-            splice: copies.as_ref().map(|copies| copies.splice).unwrap_or_default(),
-            site,
-            connection,
-            start,
-            position,
-            copies,
-            stream: None,
-            transaction: None,
-            mark: None,
-            fingerprint: None,
-            left_out_since: None,
-        })
+        let router = router(&site, tables, migration);
+        let mut tail = Tail::new(site, connection, start.slot.clone(), router, position);
+        tail.put_first(alterations, copies);
+        Ok(Self { tail, source: migration.source.clone(), start, transaction: None, fingerprint: None })
+    }
+
+    /// Copies all tables in the open batch, which undoes whatever that has. Then the log is read from the last boundary.
+    async fn bridge_gap(&mut self) -> Result<Vec<Event>> {
+        tracing::warn!(
+            "the source ran DDL or ANALYZE, and logs nothing after that in a transaction; copying all tables"
+        );
+        (self.tail.stream, self.transaction) = (None, None);
+        let Tail { site, connection, slot, router: old, position, .. } = &mut self.tail;
+        slot::wait_until_free(connection, slot).await?;
+        let patterns = old.scope.patterns.clone();
+        let migration = Migration {
+            source: &self.source,
+            destination: Destination::OtherSystem,
+            shares_dialect: false,
+            patterns: &patterns,
+            makes_tables: false,
+            overwrite: false,
+            keep_owners: false,
+        };
+        let Resync { tables, alterations, copies } =
+            resync::run(site, connection, &migration, slot, &old.tables, true).await?;
+        if !alterations.is_empty() {
+            return Ok(vec![Event::Restart]);
+        }
+        position.amend(&self.start.tables, &tables)?;
+        *old = router(site, tables, &migration);
+        self.tail.put_first(alterations, copies);
+        Ok(Vec::new())
     }
 
     /// Whether the tables are no longer the known ones. Changes that were read before it says no, came before any DDL.
     async fn is_outdated(&mut self) -> Result<bool> {
-        let answer = self.connection.query(survey::FINGERPRINT).await?;
+        let Tail { site, connection, slot, router, left_out_since, mark, .. } = &mut self.tail;
+        let answer = connection.query(survey::FINGERPRINT).await?;
         let row = answer.last()?;
         let fingerprint = Some([0, 1, 2].map(|place| row.text(place).to_owned()));
-        if fingerprint == self.fingerprint && self.left_out_since.is_none() && self.mark.is_none() {
+        if fingerprint == self.fingerprint && left_out_since.is_none() && mark.is_none() {
             return Ok(false);
         }
-        let Router { tables, scope, .. } = &mut self.router;
-        let mut survey = resync::look(&self.site, &mut self.connection, &self.start.slot, scope, tables).await?;
-        if survey.problems.is_empty() {
-            self.left_out_since = None;
-        } else if self.mark.is_some()
-            || self.left_out_since.get_or_insert_with(Instant::now).elapsed() > GRACE_FOR_NEW_TABLES
-        {
+        let mut survey = resync::look(site, connection, slot, &router.scope, &router.tables).await?;
+        if self.tail.is_out_of_patience(!survey.problems.is_empty()) {
             refuse_changed(&survey.problems)?;
         }
         self.fingerprint = fingerprint;
-        Ok(!resync::compare(tables, &mut survey, scope).is_empty())
+        Ok(!resync::compare(&self.tail.router.tables, &mut survey, &self.tail.router.scope).is_empty())
     }
 
-    /// Also says whether all the changes fit the known tables.
-    fn interpret(&mut self, frames: Vec<Frame>) -> Result<(Vec<Event>, Fit)> {
+    fn interpret(&mut self, frames: Vec<Frame>) -> Result<Reading> {
         let (mut events, mut boundary, mut at) = (Vec::new(), None, None);
         for frame in frames {
+            let router = &mut self.tail.router;
             let reached = match (frame, self.transaction) {
                 (Frame::Keepalive(lsn), transaction) => transaction.is_none().then_some(lsn),
-                // It ends with the transaction's sequence number.
+                (Frame::Warning(fields), Some(open)) if memchr::memmem::find(&fields, GAP_WARNING).is_some() => {
+                    if router.tables.values().any(|table| open.sequence_number >= table.copied_before) {
+                        return Ok(Reading::Gap);
+                    }
+                    self.transaction = Some(Transaction { has_gap: true, ..open });
+                    None
+                }
+                (Frame::Warning(_), _) => None,
+                // A beginning has a place and a time, and then these two.
                 (Frame::Data(bytes), None) if bytes[0] == b'B' && bytes.len() == 33 => {
-                    self.transaction = Some((&bytes[25..]).get_u64());
+                    let [id, sequence_number] = [17, 25].map(|start| (&bytes[start..]).get_u64());
+                    self.transaction = Some(Transaction { id, sequence_number, has_gap: false });
                     None
                 }
                 // The addresses of the server's standbys.
                 (Frame::Data(bytes), _) if bytes[0] == b'S' => None,
                 (Frame::Data(bytes), transaction) => match (pgoutput::parse(bytes)?, transaction) {
+                    (Message::Commit(..), Some(open)) if self.start.probe == Some(open.id) && !open.has_gap => {
+                        return Err(Error::user(
+                            "this server does not say when its log leaves out the writes that follow DDL, as openGauss \
+                             5.0.3 does, so it cannot be followed. Use --release, and migrate without following",
+                        ));
+                    }
                     (Message::Commit(end, time), Some(_)) => {
                         (self.transaction, at) = (None, time);
                         Some(end)
                     }
                     (Message::Relation(oid, relation), _) => {
-                        self.router.note_relation(oid, relation);
+                        router.note_relation(oid, relation);
                         None
                     }
-                    (Message::Change(oid, change), Some(number)) => {
-                        let is_news = self.router.tables.get(&oid).is_some_and(|table| number >= table.copied_before);
-                        if is_news && self.router.change(oid, change, Lsn::default(), &mut events)? == Fit::Altered {
-                            return Ok((Vec::new(), Fit::Altered));
+                    (Message::Change(oid, change), Some(open)) => {
+                        let table = router.tables.get(&oid);
+                        let is_news = table.is_some_and(|table| open.sequence_number >= table.copied_before);
+                        if is_news && router.change(oid, change, Lsn::default(), &mut events)? == Fit::Altered {
+                            return Ok(Reading::Misfit);
                         }
                         None
                     }
@@ -129,84 +172,62 @@ impl Reader {
                     _ => return Err(malformed("a message is out of its place")),
                 },
             };
-            if let Some(lsn) = reached.filter(|lsn| *lsn > self.position.lsn && *lsn >= self.splice) {
-                (self.position.lsn, boundary) = (lsn, Some(events.len()));
+            if reached.is_some_and(|lsn| self.tail.reach(lsn)) {
+                boundary = Some((events.len(), at));
             }
         }
-        let lsn = self.position.lsn;
-        if let Some(place) = boundary {
-            let is_at_mark = self.mark.is_some_and(|mark| mark <= lsn);
-            events.insert(place, Event::Commit(Commit { position: self.position.text()?, at, is_at_mark }));
-        }
-        Ok((events, Fit::Known))
+        Ok(Reading::Events(events, boundary))
     }
 }
 
 #[async_trait]
 impl LogReader for Reader {
     async fn next(&mut self) -> Result<Vec<Event>> {
-        if !self.alterations.is_empty() {
-            return Ok(std::mem::take(&mut self.alterations));
-        }
-        if let Some(copies) = &mut self.copies {
-            match copies.next(&mut self.router).await? {
-                Some(events) => return Ok(events),
-                None => self.copies = None,
-            }
-        }
-        let stream = match &mut self.stream {
-            Some(stream) => stream,
-            none => none.insert(Stream::start(
-                self.site.replicate(&mut self.connection).await?,
-                &self.start.slot,
-                self.position.lsn,
-            )),
-        };
-        let frames = stream.frames().await?;
-        let (events, fit) = self.interpret(frames)?;
-        if events.is_empty() && fit == Fit::Known {
+        if let Some(events) = self.tail.first_events().await? {
             return Ok(events);
+        }
+        let frames = self.tail.frames().await?;
+        let reading = self.interpret(frames)?;
+        if matches!(&reading, Reading::Events(events, None) if events.is_empty()) {
+            return Ok(Vec::new());
         }
         // The log does not say where among these events a TRUNCATE was, so none may pass before the catalog is asked.
         if self.is_outdated().await? {
             return Ok(vec![Event::Restart]);
         }
-        if fit == Fit::Altered {
-            return Err(Error::user(format!("a table had another replica identity for a while. {START_OVER}")));
+        match reading {
+            Reading::Events(mut events, boundary) => {
+                if let Some((place, at)) = boundary {
+                    events.insert(place, self.tail.commit(at, true)?);
+                }
+                Ok(events)
+            }
+            Reading::Misfit => {
+                Err(Error::user(format!("a table had another replica identity for a while. {START_OVER}")))
+            }
+            Reading::Gap => self.bridge_gap().await,
         }
-        let lsn = self.position.lsn;
-        if events.iter().any(|event| matches!(event, Event::Commit(_))) {
-            self.mark.take_if(|mark| *mark <= lsn);
-        }
-        Ok(events)
     }
 
     async fn confirm(&mut self, position: &str) -> Result<()> {
-        match &mut self.stream {
-            Some(stream) => stream.confirm(Position::read(position)?.lsn).await,
-            None => Ok(()),
-        }
+        self.tail.confirm(position).await
     }
 
     async fn mark_end(&mut self) -> Result<()> {
-        self.mark = Some(slot::mark(&self.site, &mut self.connection).await?);
+        self.tail.mark = Some(slot::mark(&self.tail.site, &mut self.tail.connection).await?);
         Ok(())
     }
 
     async fn backlog(&mut self, position: &str) -> Result<Backlog> {
-        let (backlog, is_read) =
-            slot::backlog(&mut self.connection, &self.start.slot, Position::read(position)?.lsn).await?;
-        match is_read || !self.stream.as_ref().is_some_and(Stream::has_begun) {
-            true => Ok(backlog),
-            false => Err(Error::transient(format!("{} has ended the stream of its log", self.connection.endpoint()))),
-        }
+        let found = slot::backlog(&mut self.tail.connection, &self.tail.slot, Position::read(position)?.lsn).await?;
+        self.tail.unless_dropped(found)
     }
 
     async fn open_writers(&mut self) -> Result<Vec<String>> {
-        finale::open_writers(&self.site, &mut self.connection, &self.router.tables).await
+        self.tail.open_writers().await
     }
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {
-        survey::counters(&self.site, &mut self.connection, &self.router.tables).await
+        survey::counters(&self.tail.site, &mut self.tail.connection, &self.tail.router.tables).await
     }
 }

@@ -55,17 +55,20 @@ pub async fn look(
     refuse_changed(&broken).map(|()| survey)
 }
 
+/// Any change of a table was DDL, which may have hidden writes to the others. So it copies all tables or none, and all
+/// if the log `has_gap`.
 pub async fn run(
     site: &Site,
     connection: &mut Connection,
     migration: &Migration<'_>,
     slot: &Slot,
     known: &Tables,
+    has_gap: bool,
 ) -> Result<Resync> {
     let scope = scope(migration.patterns);
     let mut first = look(site, connection, slot, &scope, known).await?;
     let found = compare(known, &mut first, &scope);
-    if found.is_empty() {
+    if found.is_empty() && !has_gap {
         return Ok(Resync { tables: first.tables, alterations: Vec::new(), copies: None });
     }
     for table in first.tables.values().filter(|table| table.lacks_publishing()) {
@@ -83,10 +86,9 @@ pub async fn run(
     let (mut differences, copied_before) = (compare(known, &mut survey, &scope), sequence_number(&mut whole).await?);
     let mut tables = survey.tables;
     tables::name_for_target(&mut tables, &described);
-    tables
-        .iter_mut()
-        .filter(|(oid, _)| differences.copied.contains(oid))
-        .for_each(|(_, table)| table.copied_before = copied_before);
+    tables.values_mut().for_each(|table| table.copied_before = copied_before);
+    differences.copied = tables.keys().copied().collect();
+    differences.emptied.clone_from(&differences.copied);
     let describe = |(oid, kind): (u32, AlterationKind)| {
         let table = match &kind {
             AlterationKind::DroppedTable | AlterationKind::DroppedColumn(_) => {

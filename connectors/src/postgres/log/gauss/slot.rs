@@ -42,7 +42,7 @@ pub async fn claim(connection: &mut Connection, slot: &Slot, lsn: Lsn) -> Result
     Err(Error::user(format!("the replication slot {slot} {loss}. So the target cannot catch up. {START_OVER}")))
 }
 
-async fn wait_until_free(connection: &mut Connection, slot: &Slot) -> Result<()> {
+pub async fn wait_until_free(connection: &mut Connection, slot: &Slot) -> Result<()> {
     let sql = format!("SELECT 1 FROM pg_replication_slots WHERE slot_name = '{slot}' AND active");
     let mut pauses = Pauses::within(retry::FAST, READER_PATIENCE);
     while !connection.query(&sql).await?.rows.is_empty() {

@@ -72,10 +72,11 @@ impl Survey {
 }
 
 fn problem(table: &Table, facts: &Record) -> Option<String> {
-    let [is_full, is_unlogged, is_by_rows, is_owned] = [6, 7, 8, 9].map(|place| facts.flag(place));
+    let [is_full, is_unlogged, is_by_rows, is_owned, is_private] = [6, 7, 8, 9, 10].map(|place| facts.flag(place));
     Some(match () {
         () if is_unlogged => "is UNLOGGED, so its changes are in no log".to_owned(),
         () if !is_by_rows => "is stored by columns, and the log has only tables that are stored by rows".to_owned(),
+        () if is_private => "belongs to an INDEPENDENT role, whose tables the log leaves out".to_owned(),
         () if !is_owned => {
             "is another role's, and only its owner may publish it. Grant that role to this user".to_owned()
         }
@@ -103,7 +104,7 @@ fn tables_query(slot: &Slot) -> String {
            relnatts, (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid \
              WHERE prrelid = c.oid AND pubname = '{slot}'), \
            relreplident = 'f', relpersistence = 'u', NOT coalesce('orientation=column' = ANY (reloptions), false), \
-           pg_has_role(relowner, 'usage') \
+           pg_has_role(relowner, 'usage'), relowner IN (SELECT oid FROM pg_roles WHERE rolkind = 'i') \
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
          WHERE (nspname::text, relname::text) IN (SELECT listed.nspname, listed.relname FROM ({}) AS listed)",
         GAUSS_TABLES.tables
