@@ -1,13 +1,15 @@
 //! Adds or widens one column of a table that was made for another system's.
 
+use std::sync::LazyLock;
+
 use drover_common::{Error, Result};
 use drover_connector_api::database::Access;
 use drover_connector_api::schema::{Column, DefaultValue, Type};
-use drover_connector_api::sql::unquote;
+use regex::Regex;
 
 use super::shown::Unquoted;
 use super::types::type_sql;
-use super::{Shown, connect};
+use super::{connect, rows};
 use crate::mysql::quote;
 
 /// `table` is SQL. The table's rows take the default.
@@ -29,23 +31,44 @@ pub fn add_column(table: &str, column: &Column) -> String {
     format!("ALTER TABLE {table} ADD COLUMN {} {type_} {null}{default}", quote::name(&column.name))
 }
 
-/// `MODIFY` takes a whole definition, so all but the type is kept from the old one.
+/// For a follower, which knows the column only as it is in the source.
 pub async fn widen_column(target: &Access, table: &str, column: &Column) -> Result<String> {
-    let (shown, name) = (Shown::read(&mut connect(target).await?, &unquote(table)).await?, quote::name(&column.name));
-    let old = shown.columns.iter().find_map(|definition| definition.strip_prefix(&format!("{name} ")));
-    let old = old.ok_or_else(|| Error::user(format!("{table} in the target has no column {name}")))?;
-    let (old_type, rest) = old.split_once(' ').unwrap_or((old, ""));
-    let (new_type, rest) = match (old_type.split('(').next().unwrap_or_default(), &column.type_) {
-        ("longtext" | "longblob" | "json" | "enum", _) | ("varbinary", Type::Bytes) => (old_type.to_owned(), rest),
-        ("varbinary", _) => {
-            return Err(Error::user(format!(
-                "{name} of {table} is kept as bytes in the target, and cannot be widened there"
-            )));
-        }
+    let mut connection = connect(target).await?;
+    let columns = rows(&mut connection, &format!("SHOW COLUMNS FROM {table}")).await?;
+    let old = columns.iter().find(|row| row.text(0).to_lowercase() == column.name.to_lowercase());
+    let old = old.ok_or_else(|| Error::user(format!("{table} in the target has no column {}", column.name)))?;
+    let old = Column { name: old.text(0), declared: old.text(1), is_nullable: column.is_nullable, ..Column::default() };
+    let type_ = match (old.declared.split('(').next().unwrap_or_default(), &column.type_) {
+        ("longtext" | "longblob" | "json" | "enum", _) | ("varbinary", Type::Bytes) => old.declared.clone(),
+        ("varbinary", _) => return Err(cannot_widen(&old, "the target keeps it as bytes")),
         // One that an index may hold stays a `varchar`.
-        (_, type_) => (type_sql(type_, matches!(type_, Type::Text(Some(_)))), rest.trim_start_matches("unsigned")),
+        (_, type_) => type_sql(type_, matches!(type_, Type::Text(Some(_)))),
     };
-    let null = if column.is_nullable { "NULL" } else { "NOT NULL" };
-    let rest = Unquoted::new("NOT NULL").replace(rest, |_| null.to_owned());
-    Ok(format!("ALTER TABLE {table} MODIFY COLUMN {name} {new_type} {rest}"))
+    let shown = rows(&mut connection, &format!("SHOW CREATE TABLE {table}")).await?;
+    let definition = shown.first().map(|row| row.text(1)).unwrap_or_default();
+    Ok(format!("ALTER TABLE {table} {}", retyping(&definition, &old, &type_)?))
+}
+
+/// The action that gives a column another type. `MODIFY` drops all that it does not repeat, so this repeats the
+/// column's line of the table's `definition`, but for a `NOT NULL` if `column` is nullable.
+pub(super) fn retyping(definition: &str, column: &Column, type_: &str) -> Result<String> {
+    static NOW: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)(DEFAULT|ON UPDATE) current_timestamp(\(\d?\))?").expect("the pattern is a constant")
+    });
+    let name = quote::name(&column.name);
+    let start = format!("{name} {}", column.declared);
+    let rest = definition.lines().find_map(|line| line.trim_start().strip_prefix(&start));
+    let rest = rest.ok_or_else(|| cannot_widen(column, "its definition is not understood"))?;
+    let mut rest = rest.trim_end_matches(',').to_owned();
+    if ["timestamp(6)", "datetime(6)"].contains(&type_) {
+        rest = NOW.replace_all(&rest, "$1 CURRENT_TIMESTAMP(6)").into_owned();
+    }
+    if column.is_nullable {
+        rest = Unquoted::new("NOT NULL").replace(&rest, |_| "NULL".to_owned());
+    }
+    Ok(format!("MODIFY {name} {type_}{rest}"))
+}
+
+pub(super) fn cannot_widen(column: &Column, why: &str) -> Error {
+    Error::user(format!("{} cannot be widened, since {why}; alter it yourself", column.name))
 }

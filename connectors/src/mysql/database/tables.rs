@@ -1,7 +1,6 @@
 //! Lists, describes and alters many tables at once.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use drover_common::{Error, Result};
@@ -9,8 +8,8 @@ use drover_connector_api::database::tables::{Changes, Description, ListedTable, 
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, TableSchema, Type};
 use drover_connector_api::sql::Size;
-use regex::Regex;
 
+use super::alter::{cannot_widen, retyping};
 use super::types::{DIALECT, neutral_type, type_sql};
 use super::{LEAST_ROW_BYTES, connect, rows};
 use crate::mysql::{Mysql, quote};
@@ -140,16 +139,9 @@ impl TableCatalog for Mysql {
     }
 }
 
-/// `MODIFY` drops all that it does not repeat, so it repeats the column's line of the table's `definition`.
+/// `None` if the column is better left as it is. `definition` is its table's.
 fn modification(definition: &str, old: &Column, mut type_: String) -> Result<Option<String>> {
-    static NOW: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(DEFAULT|ON UPDATE) current_timestamp(\(\d?\))?").expect("the pattern is a constant")
-    });
     let name = quote::name(&old.name);
-    let refuse = |why: &str| Error::user(format!("{} cannot be widened, since {why}; alter it yourself", old.name));
-    let start = format!("{name} {}", old.declared);
-    let rest = definition.lines().find_map(|line| line.trim_start().strip_prefix(&start));
-    let mut rest = rest.ok_or_else(|| refuse("its definition is not understood"))?.trim_end_matches(',').to_owned();
     match (&old.type_, neutral_type(&type_)) {
         (Type::Text(_), Type::Text(None)) if type_.ends_with("text") => {
             // Such a type cannot be indexed. A value that is too long makes a dirty row.
@@ -159,12 +151,11 @@ fn modification(definition: &str, old: &Column, mut type_: String) -> Result<Opt
             }
         }
         (Type::Text(_), _) => {}
-        (_, Type::Text(_)) => return Err(refuse("MySQL has no number that holds every value of the source's")),
+        (_, Type::Text(_)) => return Err(cannot_widen(old, "MySQL has no number that holds every value of the source's")),
         (Type::Timestamp(_) | Type::Instant(_), _) => {
             type_ = if old.declared.starts_with("timestamp") { "timestamp(6)" } else { "datetime(6)" }.to_owned();
-            rest = NOW.replace_all(&rest, "$1 CURRENT_TIMESTAMP(6)").into_owned();
         }
         _ => {}
     }
-    Ok(Some(format!("MODIFY {name} {type_}{rest}")))
+    retyping(definition, old, &type_).map(Some)
 }

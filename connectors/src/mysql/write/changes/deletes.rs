@@ -1,6 +1,7 @@
 //! Deletes rows by their keys, or by all their values.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use drover_common::Result;
 use drover_connector_api::Rejects;
@@ -10,11 +11,14 @@ use super::literals::{Constants, Literals, Operand, all_equal};
 use super::missing_rows;
 use crate::mysql::wire::Client;
 use crate::mysql::write::Shared;
+use crate::mysql::write::column::Kind;
 use crate::mysql::write::link::Link;
 use crate::mysql::write::table::Table;
 
 /// The server takes longer to plan a longer list than to get another.
 const KEYS_AT_ONCE: usize = 2000;
+/// A shorter one is not worth a statement of its own.
+const SHORTEST_RUN: usize = 200;
 const AND: &[u8] = b" AND ";
 
 pub async fn run(
@@ -45,13 +49,41 @@ fn list<T: std::borrow::Borrow<[u8]>>(items: impl Iterator<Item = T>) -> Vec<u8>
     [&b"("[..], &items.collect::<Vec<T>>().join(&b","[..])[..], &b")"[..]].concat()
 }
 
+/// Parts keys into long runs of whole numbers, and the rest. The server reads a run in one pass, and a list by a search
+/// for each key.
+fn runs_of<'a>(columns: &[Operand], keys: &'a [Constants]) -> (Vec<RangeInclusive<i128>>, Vec<&'a Constants>) {
+    let is_integer =
+        matches!(columns, [only] if matches!(&only.column.kind, Kind::Number(type_) if type_.is_integer()));
+    let number = |key: &Constants| -> Option<i128> {
+        str::from_utf8(key.first().filter(|_| is_integer)?.as_ref()?).ok()?.parse().ok()
+    };
+    let mut numbered: Vec<(Option<i128>, &Constants)> = keys.iter().map(|key| (number(key), key)).collect();
+    numbered.sort_by_key(|(number, _)| *number);
+    let (mut runs, mut rest) = (Vec::new(), Vec::new());
+    for run in numbered.chunk_by(|(one, _), (next, _)| one.is_some_and(|one| Some(one + 1) == *next)) {
+        match run {
+            [(Some(first), _), .., (Some(last), _)] if run.len() >= SHORTEST_RUN => runs.push(*first..=*last),
+            _ => rest.extend(run.iter().map(|(_, key)| *key)),
+        }
+    }
+    (runs, rest)
+}
+
 async fn by_keys(client: &mut Client, table: &Table, columns: &[Operand], keys: &[Constants]) -> Result<()> {
+    let (runs, keys) = runs_of(columns, keys);
+    for run in runs {
+        let condition = format!("{} BETWEEN {} AND {}", columns[0].name(), run.start(), run.end());
+        if delete(client, table, condition.as_bytes()).await? != run.count() {
+            return Err(missing_rows(table));
+        }
+    }
     for keys in keys.chunks(KEYS_AT_ONCE) {
         let condition = match columns {
-            [only] => {
-                [format!("{} IN ", only.name()).into_bytes(), list(keys.iter().flatten().flatten().map(Vec::as_slice))]
-                    .concat()
-            }
+            [only] => [
+                format!("{} IN ", only.name()).into_bytes(),
+                list(keys.iter().copied().flatten().flatten().map(Vec::as_slice)),
+            ]
+            .concat(),
             // A list of rows would be compared without regard to the columns' character sets.
             _ => keys.iter().map(|key| all_equal(columns, key)).collect::<Vec<_>>().join(&b" OR "[..]),
         };
