@@ -137,6 +137,9 @@ impl Route {
                     if let Some(sync) = &self.sync {
                         sync.complete(&mut located.footprint).await?;
                     }
+                    if let Some(follower) = &self.follower {
+                        follower.narrow(&mut located.footprint).await?;
+                    }
                     return Ok(located);
                 }
                 (Err(source), Err(sink)) => [Some(source), Some(sink)],

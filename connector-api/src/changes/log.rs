@@ -22,6 +22,12 @@ pub trait ChangeLog: Send + Sync {
         true
     }
 
+    /// For the foreign keys whose cascades the log leaves to the target: each column, and the one that it refers to.
+    /// Both are the name of a table and of its column.
+    async fn unlogged_cascades(&self, _migration: &Migration<'_>) -> Result<Vec<[(String, String); 2]>> {
+        Ok(Vec::new())
+    }
+
     /// Has the source keep its log, and takes the inventory under the snapshot at which that log starts.
     /// After an error, it keeps nothing.
     async fn start(&self, migration: &Migration<'_>, name: &str) -> Result<LogStart>;
@@ -149,6 +155,8 @@ pub enum AlterationKind {
     NewColumn(String),
     /// The column takes more values than before.
     WiderColumn(String),
+    /// The same for a column of bytes, whose values have all been filled with zeros to this length.
+    PaddedColumn(String, u32),
     /// It is gone, or has another name. The job stops while the target has it with rows.
     DroppedTable,
     /// The same. The job stops while the target has it.

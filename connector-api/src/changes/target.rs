@@ -27,6 +27,11 @@ pub trait ChangeTarget: Send + Sync {
     /// For a source of another system: the statements that add a column, or else widen it. `table` is SQL.
     async fn alter_column(&self, target: &Access, table: &str, column: &Column, is_new: bool) -> Result<Vec<String>>;
 
+    /// For a source of another system: the statement that fills a column's shorter values with zeros to `length` bytes.
+    fn pad_bytes(&self, _table: &str, _column: &str, _length: u32) -> Result<String> {
+        Err(Error::user("this target cannot fill its values with zeros, as the source has; copy the tables again"))
+    }
+
     /// The statements that make a column's counter give no number below `next`, and none that a row has.
     /// `table` is SQL, and `column` a name. They do nothing to a column without a counter.
     fn advance_counter(&self, table: &str, column: &str, next: i128) -> Vec<String>;

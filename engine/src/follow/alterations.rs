@@ -18,7 +18,9 @@ impl Run<'_> {
         let what = match (&alteration.kind, &alteration.table.name) {
             (AlterationKind::NewTable, table) => format!("making the new table {table}"),
             (AlterationKind::NewColumn(column), table) => format!("adding the column {column} to {table}"),
-            (AlterationKind::WiderColumn(column), table) => format!("widening the column {column} of {table}"),
+            (AlterationKind::WiderColumn(column) | AlterationKind::PaddedColumn(column, _), table) => {
+                format!("widening the column {column} of {table}")
+            }
             (AlterationKind::DroppedTable, table) => {
                 format!("the source has dropped, renamed or moved the table {table}")
             }
@@ -26,6 +28,7 @@ impl Run<'_> {
                 format!("the source has dropped or renamed the column {column} of {table}")
             }
         };
+        self.follower.ends.masks.check_alteration(&alteration).map_err(|error| error.context(&what))?;
         let altered = async { self.run_scripts(self.scripts_for(alteration).await?).await };
         altered.await.map_err(|error| {
             let advice = "The position is kept: mend that, and run the same command again";
@@ -59,7 +62,7 @@ impl Run<'_> {
         let (name, is_new) = match &kind {
             AlterationKind::NewColumn(name) if has_column(name) => return Ok(Vec::new()),
             AlterationKind::NewColumn(name) => (name, true),
-            AlterationKind::WiderColumn(name) => (name, false),
+            AlterationKind::WiderColumn(name) | AlterationKind::PaddedColumn(name, _) => (name, false),
             AlterationKind::DroppedColumn(name) if has_column(name) => {
                 return Err(Error::user("the target still has it; drop or rename it there too"));
             }
@@ -80,15 +83,20 @@ impl Run<'_> {
         };
         let column = table.schema.column(name).ok_or_else(|| Error::internal("the table lacks the altered column"))?;
         let column = Column { name: ends.target_column(&table, column), ..column.clone() };
-        Ok(vec![Script::new(match ends.is_within_one_system() {
-            true => statements,
-            false => self.follower.change_target.alter_column(target, &sql, &column, is_new).await?,
-        })])
+        if ends.is_within_one_system() {
+            return Ok(vec![Script::new(statements)]);
+        }
+        let mut statements = self.follower.change_target.alter_column(target, &sql, &column, is_new).await?;
+        if let AlterationKind::PaddedColumn(_, length) = kind {
+            statements.push(self.follower.change_target.pad_bytes(&sql, &column.name, length)?);
+        }
+        Ok(vec![Script::new(statements)])
     }
 
     /// What a migration of only this table would run. It replaces a table that is empty.
     async fn translated(self, table: SourceTable) -> Result<Vec<Script>> {
-        let (follower, mut inventory) = (self.follower, Inventory { tables: vec![table], ..Inventory::default() });
+        let (follower, mut inventory) =
+            (self.follower, Inventory { tables: vec![table], is_followed: true, ..Inventory::default() });
         follower.ends.reshaping.apply(&mut inventory, follower.ends.schema_target())?;
         follower.target.schema_target()?.add_stages(&follower.target, false, &mut inventory).await?;
         inventory.losses.notes().for_each(|note| tracing::warn!("{note}"));

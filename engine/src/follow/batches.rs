@@ -21,6 +21,8 @@ const READ_AHEAD: usize = 32;
 /// Changes past this go to the target, where they stay hidden until their batch ends. So a transaction of any size
 /// takes the same memory.
 const MOST_PENDING_BYTES: usize = 32 << 20;
+/// So many go early, if there is nothing else to do.
+const LEAST_PART_BYTES: usize = 4 << 20;
 /// What a pending change takes beside its values.
 const BYTES_PER_CHANGE: usize = 256;
 /// Each batch costs the store a write and the target a commit.
@@ -154,10 +156,23 @@ impl Batches<'_> {
             if is_at_mark {
                 return Ok(true);
             }
-            if self.has_open_grant && self.chunks.is_empty() {
-                tokio::time::sleep(SHORTEST_BATCH.saturating_sub(self.last_grant.elapsed())).await;
+            if self.has_idle_target() {
+                self.flush().await?;
+            }
+            if self.has_open_grant && self.boundary.is_some() && self.chunks.is_empty() {
+                let interval = self.run.follower.change_target.batch_interval().unwrap_or(SHORTEST_BATCH);
+                tokio::time::sleep(interval.saturating_sub(self.last_grant.elapsed())).await;
             }
         }
+    }
+
+    /// In a large transaction, the target can work while the source decodes the rest. But each part costs a table
+    /// without a key a scan, and a warehouse a write.
+    fn has_idle_target(&self) -> bool {
+        self.batch.pending_bytes >= LEAST_PART_BYTES
+            && self.chunks.is_empty()
+            && self.tables.all_pending_have_keys()
+            && self.run.follower.change_target.batch_interval().is_none()
     }
 
     fn is_due(&self) -> bool {

@@ -12,12 +12,13 @@ mod alterations;
 mod batches;
 mod compaction;
 mod cutover;
+mod footprint;
 mod plan;
 mod reading;
 mod tables;
 
 use async_trait::async_trait;
-use drover_common::job::{ErrorLimit, Settings, Verify};
+use drover_common::job::{ErrorLimit, Settings};
 use drover_common::work::{Attempt, Receipt, Spec, Stream};
 use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::Connectors;
@@ -125,9 +126,6 @@ impl Follower {
         let log = log.ok_or_else(|| connectors.lacking(from, "be followed", |other| other.change_log.is_some()))?;
         let no_changes = || connectors.lacking(to, "take changes", |other| other.change_target.is_some());
         let change_target = to.change_target.ok_or_else(no_changes)?;
-        if settings.verify == Verify::Only {
-            return Err(Error::user("a job that only verifies cannot follow"));
-        }
         if settings.error_limit != ErrorLimit::Records(0) {
             return Err(Error::user("a job that follows takes no errorLimit: a later change may need any row"));
         }

@@ -51,6 +51,12 @@ impl Follower {
     }
 
     async fn plan_from(&self, LogStart { inventory, spec, position }: LogStart, channels: u32) -> Result<Plan> {
+        // The log's tables go by the source's names, which the plan may change.
+        self.ends.masks.check(&self.ends.source, &inventory.tables).await?;
+        if !self.ends.masks.is_empty() {
+            let cascades = self.log.unlogged_cascades(&self.ends.migration()).await?;
+            cascades.iter().try_for_each(|ends| self.ends.masks.check_cascade(ends))?;
+        }
         let mut plan = self.ends.plan_from(Inventory { is_followed: true, ..inventory }, channels).await?;
         let mut held_back: Vec<Stage> = plan.after.extract_if(.., |stage| stage.kind == StageKind::Sequences).collect();
         held_back.extend(self.change_target.hold_back(&self.target, &mut plan.after).await?);

@@ -10,6 +10,7 @@ use drover_connector_api::changes::{
 };
 
 use super::compaction::{Compactor, Shape};
+use crate::mask::{self, Hasher, Masks};
 use crate::migrate::Ends;
 
 #[derive(Default)]
@@ -25,12 +26,18 @@ struct Table {
     /// The target's name for each of the log's columns.
     names: Vec<String>,
     shape: Shape,
+    masks: Masks,
+    hasher: Option<Hasher>,
     pending: Option<Compactor>,
 }
 
 impl Tables {
     pub fn has_pending(&self, id: TableId) -> bool {
         self.known.get(&id).is_some_and(|table| table.pending.is_some())
+    }
+
+    pub fn all_pending_have_keys(&self) -> bool {
+        self.changed.iter().filter_map(|id| self.known.get(id)).all(|table| !table.shape.key.is_empty())
     }
 
     /// The table must have no pending changes.
@@ -48,7 +55,8 @@ impl Tables {
         let names: Vec<String> = columns.iter().map(|column| ends.target_column(table, column)).collect();
         let key = shape.key.iter().map(|place| names[*place].clone()).collect();
         let target = ChangedTable { sql: ends.target_table(table), key };
-        self.known.insert(id, Table { logged, target, names, shape, pending: None });
+        let (masks, hasher) = (ends.masks.of_columns(table, columns.iter()), ends.masks.hasher.clone());
+        self.known.insert(id, Table { logged, target, names, shape, masks, hasher, pending: None });
         Ok(())
     }
 
@@ -132,7 +140,10 @@ impl Table {
             return Ok(None);
         }
         let (columns, count) = (places.iter().map(|place| self.names[*place].clone()).collect(), rows.len());
-        Ok(Some(ChangedRows { columns, count, reader: self.logged.decoder.reader(places, rows).await? }))
+        let reader = self.logged.decoder.reader(places, rows).await?;
+        // A mask depends on nothing but the value, so a masked key finds the row that the copy wrote.
+        let masks = mask::resolve(&self.masks, &reader.layout().schema, &self.logged.table.schema.key)?;
+        Ok(Some(ChangedRows { columns, count, reader: mask::apply(reader, masks, self.hasher.as_ref())? }))
     }
 }
 

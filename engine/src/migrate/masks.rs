@@ -2,6 +2,7 @@
 
 use drover_common::job::sync::Mask;
 use drover_common::{Error, Params, Result};
+use drover_connector_api::changes::{Alteration, AlterationKind};
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::migration::SourceTable;
 use drover_connector_api::schema::Column;
@@ -25,11 +26,19 @@ struct Rule {
 }
 
 impl Rule {
+    /// A log may name a table only with its schema.
+    fn takes(&self, table: &SourceTable) -> bool {
+        let without_schema = table.name.split_once('.').map(|(_, name)| name);
+        let mut names = [table.name.as_str(), table.schema.name.as_str()].into_iter().chain(without_schema);
+        self.table.as_ref().is_none_or(|pattern| names.any(|name| pattern.is_match(name)))
+    }
+
+    fn has_wildcard(&self) -> bool {
+        self.table.as_ref().is_some_and(|pattern| pattern.glob().glob().contains(['*', '?']))
+    }
+
     fn columns<'a>(&'a self, table: &'a SourceTable) -> impl Iterator<Item = &'a String> {
-        let is_taken = self
-            .table
-            .as_ref()
-            .is_none_or(|pattern| pattern.is_match(&table.name) || pattern.is_match(&table.schema.name));
+        let is_taken = self.takes(table);
         let names = table.schema.columns.iter().map(|column| &column.name);
         names.filter(move |name| is_taken && names_column(&self.column, name))
     }
@@ -70,6 +79,46 @@ impl MigrationMasks {
 
     fn of(&self, table: &SourceTable) -> Masks {
         self.rules.iter().flat_map(|rule| rule.columns(table).map(|name| (name.clone(), rule.mask.clone()))).collect()
+    }
+
+    /// For a target that repeats a foreign key's cascades by itself, and so must find the same rows.
+    pub fn check_cascade(&self, ends: &[(String, String); 2]) -> Result<()> {
+        let [own, parents] = ends.each_ref().map(|(table, column)| {
+            let table = SourceTable { name: table.clone(), ..SourceTable::default() };
+            self.rules
+                .iter()
+                .rfind(|rule| rule.takes(&table) && names_column(&rule.column, column))
+                .map(|rule| &rule.mask)
+        });
+        match (own, parents) {
+            (None, None) | (Some(Mask::Hash), Some(Mask::Hash)) => Ok(()),
+            _ => {
+                let [own, parents] = ends.each_ref().map(|(table, column)| format!("{table}.{column}"));
+                Err(Error::user(format!("changes of {parents} cascade to {own}, so mask both with hash, or neither")))
+            }
+        }
+    }
+
+    /// For a follower: refuses a change of the schema after which a secret could get through, or rows that were masked
+    /// before it would differ from those masked after it. A log tells of a new name as a drop and an addition.
+    pub fn check_alteration(&self, Alteration { table, kind, .. }: &Alteration) -> Result<()> {
+        let has_column =
+            |rule: &Rule| table.schema.columns.iter().any(|column| names_column(&rule.column, &column.name));
+        let is_upset = |rule: &&Rule| match kind {
+            AlterationKind::NewTable => rule.has_wildcard() && !rule.takes(table) && has_column(rule),
+            AlterationKind::DroppedTable => rule.table.is_some() && !rule.has_wildcard() && rule.takes(table),
+            AlterationKind::NewColumn(name)
+            | AlterationKind::WiderColumn(name)
+            | AlterationKind::PaddedColumn(name, _)
+            | AlterationKind::DroppedColumn(name) => rule.takes(table) && names_column(&rule.column, name),
+        };
+        self.rules.iter().find(is_upset).map_or(Ok(()), |rule| {
+            Err(Error::user(format!(
+                "the mask of {} may no longer hide what it did. Use --release, and migrate again with --overwrite and \
+                 masks that suit the new schema",
+                rule.written
+            )))
+        })
     }
 
     /// Refuses a mask that names no column, or does not suit one.

@@ -13,7 +13,7 @@ mod plan;
 mod sink;
 mod source;
 
-use drover_common::job::{Findings, Plugin};
+use drover_common::job::{Findings, Plugin, Verify};
 use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::database::Access;
 use drover_connector_api::migration::{Patterns, Reshaping};
@@ -72,13 +72,10 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
         }
     };
     let database = if let MigrationTarget::Database(to) = &target { Some(to.clone()) } else { None };
-    let (goal, mut follower) = (Goal::read(&reader), None);
+    let (goal, mut follower) = (Goal::read(&reader).filter(|_| verify != Verify::Only), None);
     let reshaping = Reshaping::read(&writer);
     let reshaping = if goal.is_some() { reshaping.for_following()? } else { reshaping };
     let masks = MigrationMasks::read(&reader);
-    if goal.is_some() && !masks.is_empty() {
-        return Err(Error::user("a change log's rows cannot be masked; leave out --mask, or copy without following"));
-    }
     let is_plain = goal.is_none() && !reshaping.is_asked_for() && masks.is_empty();
     let source: Box<dyn Source> = match (source.connector.schema_source, source.connector.table_list, target) {
         (_, Some(list), MigrationTarget::Folders(folders)) if is_plain => {

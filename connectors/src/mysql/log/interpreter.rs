@@ -10,7 +10,7 @@ use drover_connector_api::convert::Faults;
 use drover_connector_api::database::Script;
 
 use super::Origin;
-use super::ddl::{Context, Effect, Stop};
+use super::ddl::{Context, Effect, Stop, possible_instants};
 use super::decoder::TableDecoder;
 use super::definitions::{Definition, Definitions, Redefinition};
 use super::events::{kinds, unreadable};
@@ -111,7 +111,9 @@ impl Interpreter {
         let query = Query::parse(kind, body).ok_or_else(|| unreadable("a statement"))?;
         let session = query.session().ok_or_else(|| unreadable("a statement"))?;
         let sql = self.decoded(&query.text, session.client_collation).await?;
+        let instants = self.instants(&sql, session.time_zone).await?;
         let context = Context {
+            instants: &instants,
             scope: &self.origin.scope,
             facts: &self.origin.facts,
             definitions: &self.definitions,
@@ -150,6 +152,18 @@ impl Interpreter {
         Ok(())
     }
 
+    /// Only the source knows its zones' rules, and which zone its `SYSTEM` is.
+    async fn instants(&mut self, sql: &str, zone: Option<String>) -> Result<HashMap<String, String>> {
+        let mut instants = HashMap::new();
+        let Some(zone) = zone else { return Ok(instants) };
+        for local in possible_instants(sql) {
+            let question = format!("SELECT CONVERT_TZ({}, {}, '+00:00')", quote::text(&local), quote::text(&zone));
+            let answer = optional(self.origin.connection.client.query(&question).await)?;
+            instants.extend(answer.and_then(|answer| answer.value::<String>()).map(|utc| (local, utc)));
+        }
+        Ok(instants)
+    }
+
     async fn decoded(&mut self, text: &[u8], collation: Option<u16>) -> Result<String> {
         const BINARY: u16 = 63;
         let Some(collation) = collation.filter(|collation| *collation != BINARY && !text.is_ascii()) else {
@@ -183,16 +197,18 @@ impl Interpreter {
 
 fn refusal(stop: Stop, sql: &str) -> Error {
     const KEPT: &str = "The target has all that came before it";
+    const COPY_AGAIN: &str = "Only a new table, a new column, a wider type and TRUNCATE are followed, so the tables must \
+        be copied again: use --release, and then --overwrite";
     let statement = Script::excerpt(sql);
     Error::user(match stop {
         Stop::Harmless => format!(
             "the source ran a statement that is not followed: {statement}. {KEPT}. It changes no row, so make the same \
              change in the target if you want it there, and go on with skipHarmlessDdl=true in the source's URL"
         ),
-        Stop::ChangesRows(what) => format!(
-            "the source ran a statement that {what}: {statement}. {KEPT}. Only a new table, a new column, a wider type \
-             and TRUNCATE are followed, so the tables must be copied again: use --release, and then --overwrite"
-        ),
+        Stop::ChangesRows(what) => format!("the source ran a statement that {what}: {statement}. {KEPT}. {COPY_AGAIN}"),
+        Stop::ChangesColumn(column, what) => {
+            format!("the source ran a statement on the column {column} that {what}: {statement}. {KEPT}. {COPY_AGAIN}")
+        }
         // The statement holds the user's values.
         Stop::Write => format!(
             "a session of the source logged a write as a statement, and not as rows. {KEPT}. Have all sessions keep \

@@ -94,6 +94,20 @@ impl ChangeLog for Mysql {
         Error::join(problems)
     }
 
+    async fn unlogged_cascades(&self, migration: &Migration<'_>) -> Result<Vec<[(String, String); 2]>> {
+        let mut origin = Origin::connect(migration).await?;
+        let ((_, tables), mut pairs) = (origin.definitions(migration).await?, Vec::new());
+        for (name, table) in tables.iter().filter(|_| !origin.facts.logs_cascades) {
+            for key in table.shown.foreign_keys.iter().filter(|key| definitions::cascades(&key.rules)) {
+                let parent = key.local_parent().cloned().unwrap_or_default();
+                let pair =
+                    |(own, other): (&String, &String)| [(name.clone(), own.clone()), (parent.clone(), other.clone())];
+                pairs.extend(key.columns.iter().zip(&key.parent_columns).map(pair));
+            }
+        }
+        Ok(pairs)
+    }
+
     async fn start(&self, migration: &Migration<'_>, _name: &str) -> Result<LogStart> {
         let mut inventory = self.inventory(migration).await?;
         let token = inventory.snapshot.as_ref().map(|snapshot| snapshot.token()).unwrap_or_default();

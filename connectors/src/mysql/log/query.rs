@@ -22,6 +22,8 @@ pub struct Session {
     pub sql_mode: u64,
     /// The number of a collation of the client's character set.
     pub client_collation: Option<u16>,
+    /// It is logged only if the statement has used it.
+    pub time_zone: Option<String>,
 }
 
 impl<'a> Query<'a> {
@@ -45,7 +47,9 @@ impl<'a> Query<'a> {
                 Some(0 | 3) => _ = variables.checked_eat(4)?,
                 Some(6) => _ = variables.checked_eat_u8_str()?,
                 Some(1) => session.sql_mode = little_endian(&mut variables, 8)?,
-                Some(4) => return Some(Session { client_collation: variables.checked_eat_u16_le(), ..session }),
+                // The collations of the connection and of the server follow the client's.
+                Some(4) => (session.client_collation, _) = (variables.checked_eat_u16_le(), variables.checked_eat(4)?),
+                Some(5) => session.time_zone = Some(String::from_utf8_lossy(variables.checked_eat_u8_str()?).into()),
                 _ => return Some(session),
             }
         }

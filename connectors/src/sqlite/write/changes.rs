@@ -41,6 +41,14 @@ impl ChangeTarget for Sqlite {
         find(&mut open(target).await?, table).await?.alter_column(column, is_new)
     }
 
+    fn pad_bytes(&self, table: &str, column: &str, length: u32) -> Result<String> {
+        let column = quote::name(column);
+        Ok(format!(
+            "UPDATE {table} SET {column} = unhex(hex({column}) || hex(zeroblob({length} - length({column})))) \
+             WHERE length({column}) < {length}"
+        ))
+    }
+
     fn advance_counter(&self, table: &str, _column: &str, next: i128) -> Vec<String> {
         let (name, last) =
             (quote::text(&quote::table_name(table).unwrap_or_default()), (next - 1).min(i64::MAX.into()));

@@ -93,7 +93,6 @@ fn a_migration_masks_its_rows_and_keeps_their_foreign_keys() {
     };
     migrate(&["--mask", "visits.name=null"]).failed_with(&["mask names visits.name"]);
     migrate(&["--mask", "id=null"]).failed_with(&["NOT NULL"]);
-    migrate(&["--mask", "email=hash", "--catch-up"]).failed_with(&["cannot be masked"]);
     let masks = ["email=hash", "people.id=hash", "vis*.person=hash", "name=value:someone"].map(|mask| ["--mask", mask]);
     migrate(&[masks.as_flattened(), &["--verify"]].concat()).succeeded();
     let joined =

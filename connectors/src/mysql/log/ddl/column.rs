@@ -1,7 +1,8 @@
 //! Reads a column's definition in a `CREATE TABLE` or an `ALTER TABLE`, into what the catalog would say of it.
 
-use drover_connector_api::convert::{Number, parse};
-use drover_connector_api::schema::{Column, DefaultValue, Type};
+use std::collections::HashMap;
+
+use drover_connector_api::convert::Number;
 
 use super::words::Words;
 use crate::mysql::log::definitions::{LoggedColumn, charset_of};
@@ -52,6 +53,8 @@ pub struct Parsed {
     pub says_null: bool,
     /// Without `FIRST` or `AFTER`.
     pub sql: String,
+    /// The part of that from `DEFAULT` to the end of its value.
+    default_sql: String,
 }
 
 /// A column's default.
@@ -60,9 +63,16 @@ pub enum Given {
     #[default]
     None,
     Null,
-    /// A number or a string, as it was written.
     Text(String),
-    /// Such as `b'101'`.
+    /// As it was written.
+    Number(String),
+    /// A string, such as `x'41'`.
+    Bytes(Vec<u8>),
+    /// A number or a string, as its column needs: `0x41` or `b'101'`.
+    Bits(Vec<u8>),
+    /// That of a `TIMESTAMP`, in UTC.
+    Instant(String),
+    /// Text in a character set of its own.
     OtherConstant,
     Clock,
     Expression,
@@ -94,8 +104,11 @@ pub fn read(words: &mut Words, table_collation: &str, facts: &Facts) -> Option<P
             column.is_nullable = false;
         } else if words.eat("null") {
             parsed.says_null = true;
-        } else if words.eat("default") {
+        } else if words.is_at("default") {
+            let keyword = *words;
+            words.take();
             parsed.default = default(words)?;
+            parsed.default_sql = keyword.before(*words).sql();
         } else if words.eat_phrase("on update") {
             default(words)?;
         } else if words.eat("auto_increment") {
@@ -174,71 +187,53 @@ fn default(words: &mut Words) -> Option<Given> {
     let (written, is_call) = (start.before(*words).sql(), words.group().is_some());
     Some(match written.to_lowercase().as_str() {
         "null" => Given::Null,
-        "true" | "false" => Given::Text(u8::from(first.is("true")).to_string()),
+        "true" | "false" => Given::Number(u8::from(first.is("true")).to_string()),
         "current_timestamp" | "now" | "localtime" | "localtimestamp" => Given::Clock,
         _ if is_call => Given::Expression,
-        _ if Number::scan(written.as_bytes()).is_some() => Given::Text(written),
-        other if other.starts_with("0x") || other.starts_with("0b") || other.ends_with('\'') => Given::OtherConstant,
-        // After an introducer such as `_utf8mb4`.
-        _ if words.text().is_some() => Given::OtherConstant,
+        _ if Number::scan(written.as_bytes()).is_some() => Given::Number(written),
+        other if let Some(constant) = binary_constant(other) => constant,
+        _ if first.is("n") || first.text.starts_with('_') => {
+            // An introducer, such as `_utf8mb4`, with its string next to it or after a space.
+            *words = Words(&start.0[1..]);
+            let is_utf8 = first.is("n _utf8 _utf8mb3 _utf8mb4");
+            match default(words)? {
+                Given::Text(text) if is_utf8 || text.is_ascii() && first.is("_binary _latin1 _ascii") => {
+                    Given::Text(text)
+                }
+                Given::Bytes(bytes) | Given::Bits(bytes) if first.is("_binary") => Given::Bytes(bytes),
+                Given::Text(_) | Given::Bytes(_) | Given::Bits(_) => Given::OtherConstant,
+                _ => Given::Expression,
+            }
+        }
         _ => Given::Expression,
     })
 }
 
+/// `0x41`, `b'1'`, or what follows an introducer such as `_binary`. The servers differ in whether `x'41'` is a number.
+fn binary_constant(written: &str) -> Option<Given> {
+    let (radix, digits) = match written.as_bytes() {
+        [b'0', radix, digits @ ..] | [radix, b'\'', digits @ .., b'\''] => (radix, digits),
+        _ => return None,
+    };
+    let (bits_per_digit, digits) = (if *radix == b'x' { 4 } else { 1 }, str::from_utf8(digits).ok()?);
+    let digits_per_byte = 8 / bits_per_digit;
+    let padded = format!("{digits:0>width$}", width = digits.len().next_multiple_of(digits_per_byte));
+    let byte = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 1 << bits_per_digit).ok();
+    let bytes = padded.as_bytes().chunks(digits_per_byte).map(byte).collect::<Option<_>>()?;
+    match radix {
+        b'x' if written.starts_with('x') => Some(Given::Bytes(bytes)),
+        b'x' | b'b' => Some(Given::Bits(bytes)),
+        _ => None,
+    }
+}
+
 impl Parsed {
-    /// Whether any server would give the table's rows the same value for it, at any time and in any zone.
-    pub fn has_fixed_value(&self) -> bool {
-        let is_null = self.says_null && matches!(self.default, Given::None | Given::Null);
-        let varies = self.column.is_counter || matches!(self.default, Given::Clock | Given::Expression);
-        !varies && (self.column.type_name() != "timestamp" || is_null || self.default == Given::Null)
-    }
-
-    /// With the default, where another system is sure to read it alike.
-    pub fn neutral(&self) -> Column {
-        let default = match &self.default {
-            Given::Text(text) => self.neutral_value(text),
-            Given::Clock => Some(DefaultValue::CurrentTimestamp),
-            _ => None,
-        };
-        Column { default, ..self.column.neutral() }
-    }
-
-    /// The same for a new column, whose default fills the table's rows. `None` if no default says what they get.
-    pub fn neutral_with_filling(&self) -> Option<Column> {
-        let column = self.column.neutral();
-        let default = match (&self.default, &column.type_) {
-            _ if column.is_generated => return None,
-            (Given::None | Given::Null, _) if column.is_nullable => None,
-            (Given::Text(text), _) => Some(self.neutral_value(text)?),
-            (Given::None, Type::Text(_)) if self.column.type_name() == "enum" => {
-                Some(self.neutral_value(self.column.labels.first()?)?)
-            }
-            (Given::None, Type::Text(_)) => Some(self.neutral_value("")?),
-            (Given::None, _) => Some(self.neutral_value("0")?),
-            _ => return None,
-        };
-        Some(Column { default, ..column })
-    }
-
-    fn neutral_value(&self, text: &str) -> Option<DefaultValue> {
-        let (column, bytes) = (&self.column, text.as_bytes());
-        let is_alike = match (column.type_name(), column.neutral().type_) {
-            ("enum" | "set", _) => column.labels.iter().any(|label| label == text) || text.is_empty(),
-            ("char", _) => !text.ends_with(' '),
-            ("year" | "bit" | "inet4" | "inet6", _) => false,
-            (_, Type::Text(_)) => true,
-            (_, Type::Decimal(Some((_, scale)))) => {
-                Number::scan(bytes).is_some()
-                    && !text.contains(['e', 'E'])
-                    && text.split_once('.').is_none_or(|(_, decimals)| decimals.len() <= scale as usize)
-            }
-            (_, Type::Float32 | Type::Float64) => Number::scan(bytes).is_some() && column.size(1).is_none(),
-            (_, Type::Date | Type::Timestamp(_)) => {
-                let length = if column.type_name() == "date" { 10 } else { 19 };
-                text.len() == length && text.parse::<jiff::civil::DateTime>().is_ok()
-            }
-            (_, type_) => type_.is_integer() && parse::int::<i64>(bytes).is_some(),
-        };
-        is_alike.then(|| DefaultValue::Text(text.to_owned()))
+    /// Puts a `TIMESTAMP`'s default in UTC, if it is among the statement's `instants`. Returns the old [`Self::sql`].
+    pub fn put_in_utc(&mut self, instants: &HashMap<String, String>) -> Option<String> {
+        let Given::Text(local) = &self.default else { return None };
+        let utc = instants.get(local).filter(|_| self.column.type_name() == "timestamp")?;
+        let sql = self.sql.replacen(&self.default_sql, &format!("DEFAULT '{utc}'"), 1);
+        self.default = Given::Instant(utc.clone());
+        Some(std::mem::replace(&mut self.sql, sql))
     }
 }

@@ -1,9 +1,12 @@
 //! What a statement in the log means for the followed tables.
 
 mod column;
+mod filling;
 mod tables;
 mod widening;
 mod words;
+
+use std::collections::HashMap;
 
 use drover_connector_api::changes::{Alteration, AlterationKind};
 use drover_connector_api::sql::{Syntax, Token, unquote};
@@ -31,12 +34,13 @@ pub enum Effect {
 }
 
 /// Why a statement is not followed.
-#[derive(Clone, Copy)]
 pub enum Stop {
     /// It leaves rows and columns as they are, so the user may have it skipped.
     Harmless,
     /// With what it does.
     ChangesRows(&'static str),
+    /// The same, of one column.
+    ChangesColumn(String, &'static str),
     /// It is a write that was not logged as rows.
     Write,
 }
@@ -50,6 +54,21 @@ pub struct Context<'a> {
     /// Those of the statement's session.
     pub database: &'a str,
     pub sql_mode: u64,
+    /// Each of the statement's [`possible_instants`], with the time in UTC that it stood for in that session.
+    pub instants: &'a HashMap<String, String>,
+}
+
+/// The strings in a statement that may be the default of a `TIMESTAMP`.
+pub fn possible_instants(sql: &str) -> Vec<String> {
+    let tokens = Syntax::Mysql.tokens(sql);
+    if !(Words(&tokens).is_at("create alter set") && Words(&tokens).has("timestamp")) {
+        return Vec::new();
+    }
+    let defaults = tokens.windows(2).filter(|pair| pair[0].is("default"));
+    // The server would read one with an offset of its own in the asking session's zone.
+    let is_local =
+        |text: &String| text.starts_with(char::is_numeric) && !text.contains('+') && text.matches('-').count() < 3;
+    defaults.filter_map(|pair| Words(&pair[1..]).text()).filter(is_local).collect()
 }
 
 impl Context<'_> {

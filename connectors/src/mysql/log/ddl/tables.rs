@@ -13,6 +13,8 @@ use crate::mysql::quote;
 
 const NO_COLUMN: &str = "primary unique key index fulltext spatial constraint foreign check partition";
 const UNKNOWN: Stop = Stop::ChangesRows("has a definition that Drover cannot read");
+/// For the target's session, since the defaults of `TIMESTAMP`s are passed on in UTC.
+const IN_UTC: &str = "SET time_zone = '+00:00'";
 
 impl Context<'_> {
     /// `words` follow the table's name.
@@ -34,10 +36,13 @@ impl Context<'_> {
         let is_inherited = charset.is_none() && collation.is_none();
         let collation = self.facts.collation(charset, collation, &self.definitions.collation);
         let mut definition = Definition { collation, ..Definition::default() };
-        let (mut columns, mut unique) = (Vec::new(), Vec::new());
+        let (mut columns, mut unique, mut list_sql) = (Vec::new(), Vec::new(), list.sql());
         for mut item in list.items() {
             if !item.is_at(NO_COLUMN) {
-                let parsed = column::read(&mut item, &definition.collation, self.facts).ok_or(UNKNOWN)?;
+                let mut parsed = self.read_column(&mut item, &definition)?;
+                if let Some(local) = parsed.put_in_utc(self.instants) {
+                    list_sql = list_sql.replacen(&local, &parsed.sql, 1);
+                }
                 definition.key.extend(parsed.is_primary_key.then(|| parsed.column.name.clone()));
                 unique.extend(parsed.is_unique.then(|| vec![parsed.column.name.clone()]));
                 definition.hidden_columns += usize::from(parsed.is_unique);
@@ -70,13 +75,23 @@ impl Context<'_> {
         definition.choose_key(unique.iter().cloned());
         unique.retain(|names| *names != definition.key);
         let inherited = if is_inherited { format!("COLLATE={} ", definition.collation) } else { String::new() };
-        let statement =
-            format!("CREATE TABLE {} ({}) {inherited}{}", quote::name(name), self.sql(list), self.sql(options));
+        let statement = format!(
+            "CREATE TABLE {} ({}) {inherited}{}",
+            quote::name(name),
+            self.requoted(&list_sql),
+            self.sql(options)
+        );
         let mut table = definition.source_table(name);
         (table.schema.columns, table.schema.indexes) = (columns, unique.into_iter().map(Index::unique).collect());
         let cascading = list.items().into_iter().filter(|item| !self.facts.logs_cascades && cascades(*item));
         let parents = cascading.map(|key| self.parent(key, (name, &definition))).collect::<Result<_, _>>()?;
         Ok(new_table(table, definition, parents, statement))
+    }
+
+    fn read_column(&self, words: &mut Words, definition: &Definition) -> Result<Parsed, Stop> {
+        let name = { *words }.name().ok_or(UNKNOWN)?;
+        let unreadable = Stop::ChangesColumn(name, "gives it a definition that Drover cannot read");
+        column::read(words, &definition.collation, self.facts).ok_or(unreadable)
     }
 
     /// The table and the columns that a new table's cascading foreign key refers to.
@@ -120,7 +135,8 @@ impl Context<'_> {
             let is_optional = item.eat_phrase("if not exists") || item.eat_phrase("if exists");
             let old_name = if start.is_at("change") { Some(item.name().ok_or(UNKNOWN)?) } else { None };
             for mut part in item.group().map_or(vec![item], Words::items) {
-                let parsed = column::read(&mut part, &definition.collation, self.facts).ok_or(UNKNOWN)?;
+                let mut parsed = self.read_column(&mut part, &definition)?;
+                parsed.put_in_utc(self.instants);
                 if old_name.as_ref().is_some_and(|old_name| !parsed.column.is_named(old_name)) {
                     return Err(Stop::ChangesRows("renames a column"));
                 }
@@ -190,16 +206,20 @@ impl Context<'_> {
         parsed.column.is_nullable &= !definition.key.contains(&name) || parsed.says_null;
         let (verb, kind, neutral) = match old_place.map(|place| definition.columns.remove(place)) {
             _ if parsed.is_primary_key || parsed.is_unique => return Err(Stop::ChangesRows("adds a unique key")),
+            Some(old) if let Some(length) = widening::padded_length(&old, &parsed.column) => {
+                ("MODIFY", AlterationKind::PaddedColumn(name, length), parsed.neutral())
+            }
             Some(old)
                 if widening::keeps_values(&old, &parsed.column)
                     && !(parsed.says_null && definition.key.contains(&name)) =>
             {
                 ("MODIFY", AlterationKind::WiderColumn(name), parsed.neutral())
             }
-            Some(_) => return Err(Stop::ChangesRows("changes a column in a way that may change its values")),
+            Some(_) => return Err(Stop::ChangesColumn(name, "may change its values")),
             None => {
                 let neutral = parsed.neutral_with_filling().or(self.is_within_one_system.then(|| parsed.neutral()));
-                let unknown = Stop::ChangesRows("adds a column whose value in the table's rows is not in the log");
+                let unknown =
+                    Stop::ChangesColumn(name.clone(), "adds it, and its value in the table's rows is not in the log");
                 ("ADD", AlterationKind::NewColumn(name), neutral.filter(|_| parsed.has_fixed_value()).ok_or(unknown)?)
             }
         };
@@ -216,7 +236,7 @@ impl Context<'_> {
         altered.schema.columns[place] = neutral;
         let statement = format!("ALTER TABLE {} {verb} COLUMN {}", quote::name(table), self.requoted(&written));
         let redefinition = Redefinition::Column { table: table.to_owned(), place, column: parsed.column };
-        Ok((redefinition, Alteration { table: altered, kind, statements: vec![statement] }))
+        Ok((redefinition, Alteration { table: altered, kind, statements: vec![IN_UTC.to_owned(), statement] }))
     }
 }
 
@@ -229,7 +249,7 @@ fn new_table(
     let redefinition = Redefinition::Table { table: table.name.clone(), definition, parents };
     Effect::Alter(vec![(
         redefinition,
-        Alteration { table, kind: AlterationKind::NewTable, statements: vec![statement] },
+        Alteration { table, kind: AlterationKind::NewTable, statements: vec![IN_UTC.to_owned(), statement] },
     )])
 }
 

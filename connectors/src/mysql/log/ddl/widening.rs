@@ -6,13 +6,22 @@ const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"
 const LARGE: [&str; 4] = ["tiny", "", "medium", "long"];
 
 pub fn keeps_values(old: &LoggedColumn, new: &LoggedColumn) -> bool {
+    is_alike_but_for_type(old, new) && type_keeps_values(old, new)
+}
+
+/// The new length of a `BINARY` that has grown, to which the server fills all its values with zeros.
+pub fn padded_length(old: &LoggedColumn, new: &LoggedColumn) -> Option<u32> {
+    let are_binary = old.type_name() == "binary" && new.type_name() == "binary";
+    new.size(0).filter(|_| are_binary && new.size(0) > old.size(0) && is_alike_but_for_type(old, new))
+}
+
+fn is_alike_but_for_type(old: &LoggedColumn, new: &LoggedColumn) -> bool {
     let collation = |column: &LoggedColumn| column.collation.replace("utf8_", "utf8mb3_");
     old.name == new.name
         && collation(old) == collation(new)
         && (new.is_nullable || !old.is_nullable)
         && old.is_counter == new.is_counter
         && !(old.is_generated || new.is_generated)
-        && type_keeps_values(old, new)
 }
 
 fn type_keeps_values(old: &LoggedColumn, new: &LoggedColumn) -> bool {
@@ -30,8 +39,10 @@ fn type_keeps_values(old: &LoggedColumn, new: &LoggedColumn) -> bool {
     match (old.type_name(), new.type_name()) {
         _ if old.is_large() && new.is_large() => rank(new) >= rank(old),
         // No `VARCHAR` has more bytes than a `TEXT`.
-        ("char" | "varchar" | "varbinary", _) if new.is_large() => rank(new) > Some(0),
-        ("char", "char" | "varchar") | ("varchar", "varchar") | ("varbinary", "varbinary") => new_size >= old_size,
+        ("char" | "varchar" | "binary" | "varbinary", _) if new.is_large() => rank(new) > Some(0),
+        ("char", "char" | "varchar") | ("varchar", "varchar") | ("binary" | "varbinary", "varbinary") => {
+            new_size >= old_size
+        }
         ("time", "time") | ("datetime", "datetime") | ("timestamp", "timestamp") => new_size >= old_size,
         ("decimal", "decimal") => keeps_sign && new_scale >= old_scale && new_size + old_scale >= old_size + new_scale,
         // One bit is a boolean elsewhere.

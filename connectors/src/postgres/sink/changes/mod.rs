@@ -51,6 +51,14 @@ impl ChangeTarget for Dialect {
         column_statements(target, table, column, is_new).await
     }
 
+    fn pad_bytes(&self, table: &str, column: &str, length: u32) -> Result<String> {
+        let column = identifier(column);
+        Ok(format!(
+            "UPDATE {table} SET {column} = {column} || decode(repeat('00', {length} - octet_length({column})), 'hex') \
+             WHERE octet_length({column}) < {length}"
+        ))
+    }
+
     fn advance_counter(&self, table: &str, column: &str, next: i128) -> Vec<String> {
         let sequence = format!("pg_get_serial_sequence({}, {})", literal(table), literal(column));
         let last =

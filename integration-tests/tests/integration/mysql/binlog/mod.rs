@@ -2,6 +2,7 @@
 
 mod cascades;
 mod checks;
+mod defaults;
 mod events;
 mod faults;
 mod lag;

@@ -56,11 +56,11 @@ fn another_system_gets_new_columns_and_tables_too() {
 fn any_other_change_stops_the_job_just_before_it() {
     for (sql, why) in [
         ("alter table items add unique (price)", "is not one of the changes"),
-        ("alter table items modify name varchar(2)", "may change its values"),
+        ("alter table items modify name varchar(2)", "the column name that may change its values"),
         ("alter table items change name title varchar(5)", "renames a column"),
         (
             "alter table items add made timestamp default current_timestamp",
-            "whose value in the table's rows is not in the log",
+            "the column made that adds it, and its value in the table's rows is not in the log",
         ),
         (
             "create table _items_gho like items; rename table items to _items_del, _items_gho to items",
