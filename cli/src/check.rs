@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use drover_common::job::{ParseOptions, sync};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::FileAccess;
 use drover_connectors::ALL;
@@ -14,15 +15,28 @@ use crate::arguments::Check;
 use crate::output::{print, table};
 
 pub async fn check(arguments: Check) -> Result<ExitCode> {
-    let (job, route) = read(&arguments)?;
+    let text = arguments.file.text()?;
+    let mut options = arguments.file.options(&text, &arguments.datasources)?;
+    let parts = sync::parts(&text, &options.variables);
+    for part in &parts {
+        options.variables.insert(sync::PART.to_owned(), part.name.to_owned());
+        check_job(&text, &options, arguments.offline).await?;
+    }
+    if parts.is_empty() {
+        check_job(&text, &options, arguments.offline).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn check_job(text: &str, options: &ParseOptions, is_offline: bool) -> Result<()> {
+    let (job, route) = read(text, options)?;
     let ends = if job.sync.is_some() {
         "a sync file".to_owned()
     } else {
         format!("{} to {}", job.reader.name, job.writer.name)
     };
-    if arguments.offline {
-        print(format!("The job is valid: {ends}. No server was asked."))?;
-        return Ok(ExitCode::SUCCESS);
+    if is_offline {
+        return print(format!("The job is valid: {ends}. No server was asked."));
     }
     let report = inspect(&job, &route).await?;
     print(format!("The job is valid: {ends}, on at most {} channels.\n", report.channels))?;
@@ -33,14 +47,12 @@ pub async fn check(arguments: Check) -> Result<ExitCode> {
     let estimate = if rows > 0 { format!(", of about {} rows in all", HumanCount(rows)) } else { String::new() };
     print_list(&format!("Splits: {splits}{estimate}"), report.splits)?;
     print_list("After the copy", report.after)?;
-    print_list("Notes", report.notes)?;
-    Ok(ExitCode::SUCCESS)
+    print_list("Notes", report.notes)
 }
 
 /// Prints the warnings. A mistake in the settings does not hide one in a plugin.
-fn read(arguments: &Check) -> Result<(Job, Route)> {
-    let text = arguments.file.text()?;
-    let (job, warnings) = Job::parse_as_far_as_possible(&text, &arguments.file.options(&text, &arguments.datasources)?);
+fn read(text: &str, options: &ParseOptions) -> Result<(Job, Route)> {
+    let (job, warnings) = Job::parse_as_far_as_possible(text, options);
     let route = job.as_ref().map(|job| Route::new(job, ALL, FileAccess::Anywhere)).transpose();
     let route_warnings = route.iter().flatten().flat_map(|route| &route.warnings);
     warnings.iter().flatten().chain(route_warnings).for_each(|warning| eprintln!("warning: {warning}"));

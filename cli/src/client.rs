@@ -154,14 +154,19 @@ pub async fn submit(arguments: Submit) -> Result<ExitCode> {
     if arguments.verify {
         request.set_verify(VerifyMode::AfterCopying);
     }
-    if arguments.wait {
-        return submit_and_wait(&arguments.client, request).await;
-    }
+    let submit = async |request| match arguments.wait {
+        true => submit_and_wait(&arguments.client, request).await,
+        false => submit_and_leave(&api, request, arguments.client.json).await,
+    };
+    crate::follow::each_job(request, submit).await
+}
+
+async fn submit_and_leave(api: &Api, request: SubmitJobRequest, json: bool) -> Result<ExitCode> {
     let SubmitJobResponse { job_id: id, had_succeeded, .. } = api.submit(request).await?;
     if had_succeeded {
         output::conclude_without_work(&api.job(&id).await?, false)?;
     }
-    match arguments.client.json {
+    match json {
         true => output::print_json(&api.job(&id).await?)?,
         false => output::print(id)?,
     }

@@ -1,8 +1,12 @@
-//! The flags by which `drover migrate` follows its source's change log, and how a follower's lag is shown.
+//! How commands follow a source's change log: the flags, the two jobs of a sync file, and how the lag is shown.
+
+use std::process::ExitCode;
 
 use clap::Args;
+use drover_common::Result;
+use drover_common::job::sync::{self, PART};
 use drover_engine::follow::Goal;
-use drover_proto::Following;
+use drover_proto::{Following, SubmitJobRequest, VerifyMode};
 use indicatif::{HumanBytes, HumanCount};
 
 #[derive(Args)]
@@ -32,6 +36,34 @@ impl FollowFlags {
         ];
         flags.into_iter().find_map(|(is_set, goal)| is_set.then_some(goal))
     }
+}
+
+/// Has `run` do each job of a request in turn, until one fails. Only a sync file that follows can have two.
+pub async fn each_job(
+    request: SubmitJobRequest,
+    run: impl AsyncFn(SubmitJobRequest) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let parts = sync::parts(&request.job_text, &request.params);
+    if parts.is_empty() {
+        return run(request).await;
+    }
+    for part in &parts {
+        let mut request = request.clone();
+        request.params.insert(PART.to_owned(), part.name.to_owned());
+        if part.name == sync::FOLLOWED && request.verify() != VerifyMode::Only {
+            request.resume = part.resumes;
+        }
+        if parts.len() > 1 {
+            for name in [&mut request.name, &mut request.request_id].into_iter().filter(|name| !name.is_empty()) {
+                *name += &format!(" ({})", part.name);
+            }
+        }
+        let status = run(request).await?;
+        if status != ExitCode::SUCCESS {
+            return Ok(status);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Only the number of changes is known of a follower that does not run.

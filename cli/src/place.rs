@@ -8,7 +8,7 @@ use drover_common::job::Datasources;
 use drover_proto::SubmitJobRequest;
 
 use crate::arguments::Client;
-use crate::{client, local};
+use crate::{client, follow, local};
 
 /// Where a job runs that is followed to its end.
 #[derive(Args)]
@@ -26,9 +26,10 @@ impl Place {
     }
 
     pub async fn run(&self, request: SubmitJobRequest, datasources: Datasources) -> Result<ExitCode> {
-        match self.on_cluster {
+        let run = async |request| match self.on_cluster {
             true => client::submit_and_wait(&self.client, request).await,
-            false => local::run_request(request, datasources, self.client.json).await,
-        }
+            false => local::run_request(request, datasources.clone(), self.client.json).await,
+        };
+        follow::each_job(request, run).await
     }
 }

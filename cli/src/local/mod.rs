@@ -20,6 +20,7 @@ use drover_proto::{SubmitJobRequest, VerifyMode};
 use self::cluster::{LocalCluster, sealing_key};
 use self::turn::{Applicant, Turn};
 use crate::arguments::Run;
+use crate::follow::each_job;
 use crate::{output, signals};
 
 pub async fn run(arguments: Run) -> Result<ExitCode> {
@@ -27,7 +28,8 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
     if arguments.verify {
         request.set_verify(VerifyMode::AfterCopying);
     }
-    run_request(request, arguments.datasources.load()?, arguments.json).await
+    let datasources = arguments.datasources.load()?;
+    each_job(request, async |request| run_request(request, datasources.clone(), arguments.json).await).await
 }
 
 pub async fn run_request(request: SubmitJobRequest, datasources: Datasources, json: bool) -> Result<ExitCode> {

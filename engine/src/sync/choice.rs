@@ -110,7 +110,9 @@ impl Shared {
             }
         }
         Error::join(problems)?;
-        let mut chosen: Vec<Choice> = chosen.into_values().filter(|one| one.options.skip != Some(true)).collect();
+        // The followed tables are a job of their own.
+        let is_taken = |one: &Choice| one.options.skip != Some(true) && one.mode() != Mode::Follow;
+        let mut chosen: Vec<Choice> = chosen.into_values().filter(is_taken).collect();
         chosen.sort_by_key(|choice| choice.mode() != Mode::Incremental);
         match chosen.len() {
             0 => Err(Error::user("tables: every table is skipped; `skip: false` takes one back from a pattern")),

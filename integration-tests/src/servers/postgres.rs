@@ -14,6 +14,8 @@ use crate::process::{Daemon, Scratch, Signal, free_port, output_of, tool, tools_
 pub const USER: &str = "drover";
 /// Of every account.
 pub const PASSWORD: &str = "pg-s3cret";
+/// The physical slot that a standby streams from.
+pub const STANDBY_SLOT: &str = "standby";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Release {
@@ -89,6 +91,15 @@ impl Postgres {
     /// Starts a server on the `data` folder that `folder` already has.
     pub fn start_in(folder: Scratch, settings: &[&str]) -> Self {
         Self::start_on(Release::V15, folder, settings)
+    }
+
+    /// A standby of this server, which logs in to `database`.
+    pub fn start_standby(&self, database: &Database, settings: &[&str]) -> Self {
+        let folder = Scratch::default();
+        let mut backup = self.release.server_command("pg_basebackup", &folder);
+        backup.args(["-D", "data", "--write-recovery-conf", "--no-sync", "--checkpoint=fast", "--create-slot"]);
+        output_of(backup.args(["--slot", STANDBY_SLOT, "-d", &database.url()]));
+        Self::start_on(self.release, folder, settings)
     }
 
     fn start_on(release: Release, folder: Scratch, settings: &[&str]) -> Self {

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 pub use self::address::{Address, DatabaseUrl};
+pub use self::follow::{FOLLOWED, PART, Part, parts};
 pub use self::masks::{MASK_KEY, Mask};
 pub use self::tables::{Mode, SyncTables, TableEntry, TableOptions};
 use super::settings::{self, positive, set_channels};
@@ -94,8 +95,8 @@ pub(super) fn read(root: &Params, options: &ParseOptions) -> Job {
             reader.parameter.entry("inferTypes").or_insert(true.into());
         }
     }
-    let (sync, settings) =
-        (Some(sync).filter(|sync| !follow::convert(sync, &mut reader, &mut writer, root)), read_settings(root));
+    let is_followed = follow::convert(&sync, [&mut reader, &mut writer], root, &options.variables);
+    let (sync, settings) = ((!is_followed).then_some(sync), read_settings(root));
     Job { reader, writer, transformers: Vec::new(), sync, settings, positions: BTreeMap::new() }
 }
 

@@ -1,7 +1,7 @@
 //! The text of a sync file, as people write it and as they should not.
 
 use drover_common::Job;
-use drover_common::job::ParseOptions;
+use drover_common::job::{ParseOptions, sync};
 use drover_connector_api::FileAccess;
 use drover_engine::Route;
 use drover_integration_tests::Drover;
@@ -10,9 +10,14 @@ use drover_integration_tests::drover::repository;
 const ENDS: &str = "source: postgresql://me:s3cret@127.0.0.1/a\ntarget: mysql://me@127.0.0.1/b\n";
 
 fn parse(text: &str) -> Result<Job, String> {
-    let variables =
-        [("day", "x', y: {z"), ("maskKey", super::MASK_KEY)].map(|(name, value)| (name.into(), value.into()));
-    let options = ParseOptions { variables: variables.into(), ..ParseOptions::default() };
+    parse_part(text, None)
+}
+
+fn parse_part(text: &str, part: Option<&str>) -> Result<Job, String> {
+    let variables = [("day", "x', y: {z"), ("maskKey", super::MASK_KEY)].into_iter();
+    let variables = variables.chain(part.map(|part| (sync::PART, part)));
+    let variables = variables.map(|(name, value)| (name.into(), value.into())).collect();
+    let options = ParseOptions { variables, ..ParseOptions::default() };
     let job = Job::parse(text, &options).map_err(|error| error.to_string())?.job;
     let route = Route::new(&job, drover_connectors::ALL, FileAccess::Anywhere).map_err(|error| error.to_string())?;
     assert_eq!(route.warnings, [""; 0]);
@@ -30,8 +35,11 @@ fn a_mistake_is_told_of_with_its_line_and_column_and_no_password() {
         ("tabels: [t]", "did you mean tables?"),
         ("tables: {t: {where: 'day = ${dya}'}}", "the variable dya has no value"),
         ("tables: {t: {column: at}}", "column belongs to the mode incremental"),
-        ("tables: {t: {mode: follow}, u: }", "tables.u (line 3, column 29): a file that follows"),
-        ("tables: {t: {mode: follow, mask: {a: null}}}", "a file that follows"),
+        ("tables: {t: {mode: follow}, u: }", "choose with -p sync.part=followed"),
+        ("tables: {'*': {exclude: [a]}, t: {mode: follow}}", "so it takes no exclude"),
+        ("tables: {'a*': {mode: follow}, '*z': }", "give it a mode of its own"),
+        ("tables: {'*': {mode: follow}, 'a*': {mode: mirror}, ab: {mode: follow}}", "take a table back from a*"),
+        ("follow: catchUp\ntables: [t]", "needs a table with the mode follow"),
         ("tables: [t]\n---\ntables: [u]", "line 5, column 1: a second document"),
         (&format!("tables: {}{}", "[".repeat(40), "]".repeat(40)), "at most 32 deep"),
         (&format!("a0: &a0 x\n{bomb}"), "larger than 8 MiB"),
@@ -72,7 +80,10 @@ fn the_manuals_sync_files_are_valid_and_the_schema_knows_their_keys() {
     let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     for text in blocks.chain([example.as_str()]) {
         let text = if text.contains("source:") { text.to_owned() } else { format!("{ENDS}{text}") };
-        assert_eq!(parse(&text).err(), None, "{text}");
+        let parts: Vec<&str> = sync::parts(&text, &Default::default()).iter().map(|part| part.name).collect();
+        for part in if parts.is_empty() { vec![None] } else { parts.into_iter().map(Some).collect() } {
+            assert_eq!(parse_part(&text, part).err(), None, "{text}");
+        }
     }
     let schema: serde_json::Value =
         serde_json::from_str(&Drover::default().call(&["schema"]).succeeded().stdout).unwrap();

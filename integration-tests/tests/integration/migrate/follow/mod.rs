@@ -4,9 +4,11 @@ mod changes;
 mod checks;
 mod cluster;
 mod cutover;
+mod failover;
 mod faults;
 mod other_systems;
 mod schema;
+mod sync_files;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
