@@ -93,7 +93,8 @@ impl TableCatalog for Mysql {
 
     async fn refuse_hidden_columns(&self, probe: &mut Probe<'_>, tables: &[&ListedTable]) -> Result<()> {
         const TABLES_PER_QUERY: usize = 100;
-        let all_of = |table: &&ListedTable| format!("SELECT 1 FROM (SELECT * FROM {} LIMIT 0) t", quote::name(&table.name));
+        let all_of =
+            |table: &&ListedTable| format!("SELECT 1 FROM (SELECT * FROM {} LIMIT 0) t", quote::name(&table.name));
         for tables in tables.chunks(TABLES_PER_QUERY) {
             let sql = tables.iter().map(all_of).collect::<Vec<_>>().join(" UNION ALL ");
             let advice = "every column of a table must be readable, unless a `query` says which to copy";
@@ -151,7 +152,9 @@ fn modification(definition: &str, old: &Column, mut type_: String) -> Result<Opt
             }
         }
         (Type::Text(_), _) => {}
-        (_, Type::Text(_)) => return Err(cannot_widen(old, "MySQL has no number that holds every value of the source's")),
+        (_, Type::Text(_)) => {
+            return Err(cannot_widen(old, "MySQL has no number that holds every value of the source's"));
+        }
         (Type::Timestamp(_) | Type::Instant(_), _) => {
             type_ = if old.declared.starts_with("timestamp") { "timestamp(6)" } else { "datetime(6)" }.to_owned();
         }

@@ -87,7 +87,9 @@ fn changes_truncations_and_new_columns_arrive_once_in_each_mode() {
 fn the_writes_that_the_log_leaves_out_after_ddl_arrive_too() {
     let pair = Pair::new(Mode::A);
     pair.run("--catch-up").succeeded();
-    for (number, ddl) in ["create temp table scratch (n int); drop table scratch", "analyze keyed"].iter().enumerate() {
+    for (number, ddl) in
+        ["create temp table scratch (n int); drop table scratch", "comment on table keyed is 'x'"].iter().enumerate()
+    {
         pair.follows(&format!(
             "begin; insert into bare values (4, 'logged'); {ddl}; insert into bare values (5, 'not logged');
              delete from keyed where id = {number} + 1; update keyed set body = '{number}' where id = 3; commit;
@@ -100,8 +102,11 @@ fn the_writes_that_the_log_leaves_out_after_ddl_arrive_too() {
 
     let mut follow = pair.user.command(&["migrate", &pair.source.url(), &pair.target.url(), "--follow"]);
     let mut follower = Daemon::start(&mut follow, &pair.user.home.join("log"));
-    for sql in ["insert into parted values (2)", "begin; analyze bare; delete from parted; commit", "delete from bare"]
-    {
+    for sql in [
+        "insert into parted values (2)",
+        "begin; comment on table bare is 'y'; delete from parted; commit",
+        "delete from bare",
+    ] {
         pair.source.sql(sql);
         follower.wait_until(|| pair.target.sql(ROWS) == pair.source.sql(ROWS));
     }
