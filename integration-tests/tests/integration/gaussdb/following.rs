@@ -12,7 +12,7 @@ const SETUP: &str = "
     create table bare (n int, word text); alter table bare replica identity full; insert into bare values (1, 'a'), (1, 'a'), (2, null);
     create table parted (id int primary key) partition by range (id) (partition low values less than (10), partition high values less than (maxvalue));
     create table undone (id int primary key, n int) with (storage_type = ustore)";
-const ROWS: &str = "select * from (select concat(id, ' ', price, ' ', extract(epoch from at)::numeric(20,1), ' ', \
+const ROWS: &str = "select * from (select concat(id, ' ', price + 1, ' ', extract(epoch from at)::numeric(20,1), ' ', \
       to_char(day, 'YYYYMMDD'), ' ', encode(bytes, 'hex'), ' ', md5(body)) as line from keyed \
     union all select concat('bare', n, coalesce(word, '-')) from bare union all select concat('parted', id) from parted \
     union all select concat('undone', id, n) from undone) as lines order by line collate \"C\"";
