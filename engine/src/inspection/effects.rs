@@ -9,7 +9,7 @@ use drover_common::work::{Stage, Work};
 use drover_connector_api::Plan;
 use drover_connector_api::database::tables::ListedTable;
 use drover_connector_api::database::{Access, Probe, Script};
-use drover_connector_api::locate::{Erasure, Extent, Timing};
+use drover_connector_api::locate::{Erasure, Extent, Timing, Writes};
 use drover_connector_api::sql::{name_parts, unquote};
 use drover_proto::{CheckJobResponse, Excerpt};
 
@@ -34,10 +34,12 @@ pub async fn add(report: &mut CheckJobResponse, route: &Route, checked: &Checked
     report.ddl_before = excerpt(statements(checked.target.before.iter().chain(&plan.before))?);
     report.ddl_after = excerpt(statements(&plan.after)?);
 
-    let mut erasures = route.sink.locate().await?.erasures;
+    let Writes { targets, mut erasures, .. } = route.sink.locate().await?;
     match &route.written {
         Destination::Migrated(Some(target)) => {
-            report.dropped = excerpt(dropped_tables(target, &plan.made_tables).await?);
+            let database = targets.first().map(Location::to_string).unwrap_or_default();
+            let tables = existing_among(&plan.made_tables, &Existing::in_database(target).await?);
+            report.dropped = excerpt(tables.iter().map(|path| format!("{database}/{}", path.join("/"))));
             return Ok(());
         }
         Destination::Migrated(None) if !plan.made_tables.is_empty() => {
@@ -73,13 +75,10 @@ fn statements<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Result<Vec<Str
     Ok(statements)
 }
 
-/// Those of a migration's tables that the target has already. Each is SQL.
-async fn dropped_tables(target: &Access, made: &[String]) -> Result<Vec<String>> {
-    let existing = Existing::in_database(target).await?;
-    let is_there = |table: &&String| {
-        name_parts(table).is_none_or(|parts| existing.may_have(&parts.into_iter().map(unquote).collect::<Vec<_>>()))
-    };
-    Ok(made.iter().filter(is_there).cloned().collect::<BTreeSet<_>>().into_iter().collect())
+/// The parts of the names of those of `tables` that exist. Each is SQL.
+fn existing_among(tables: &[String], existing: &Existing) -> BTreeSet<Vec<String>> {
+    let path = |table: &String| name_parts(table).unwrap_or_else(|| vec![table]).into_iter().map(unquote).collect();
+    tables.iter().map(path).filter(|path: &Vec<String>| existing.may_have(path)).collect()
 }
 
 /// A migration reserves its whole folder, but replaces only the folders of its own tables.

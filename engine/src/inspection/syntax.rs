@@ -12,10 +12,13 @@ pub async fn check(job: &Job, route: &Route) -> Result<()> {
     let (Some(browsing), Some(table)) = (written.access.connector.browser, written.keys.tables.first()) else {
         return Ok(());
     };
-    let statements = [written.keys.pre_sql(table), written.keys.post_sql(table)].concat();
+    let mut statements = [written.keys.pre_sql(table), written.keys.post_sql(table)].concat();
     if statements.is_empty() {
         return Ok(());
     }
+    // These keys were read without their lines.
+    let lines = Findings::new(job.positions.clone());
+    statements.iter_mut().for_each(|statement| statement.place = lines.place(&statement.place));
     let mut keys = job.writer.parameter.clone();
     let url = keys.get("connection").map(|list| list.get(table.connection).unwrap_or(list)["jdbcUrl"].clone());
     keys.insert("jdbcUrl".to_owned(), url.unwrap_or_default());

@@ -118,7 +118,6 @@ export const WIZARD_CHINESE = {
   "Name the table in the target.": "请填写目标表名。",
   "A file takes one table. End the path in / for a folder.": "一个文件只能写入一张表。要写入目录，请以 / 结尾。",
   "{0} needs the column that tells its new rows.": "请为 {0} 指定增量字段。",
-  "Find a table": "搜索表",
   "Give them all a mode…": "批量设置模式…",
   "Chosen: {0} of {1}": "已选 {0} 张表，共 {1} 张",
   "Choose all {0}": "全选（{0}）",
@@ -201,11 +200,14 @@ export const WIZARD_CHINESE = {
   "Some rows are deleted from: {0}": "以下位置的部分数据将被删除：{0}",
   "The job calls a procedure, which may change or delete rows of: {0}":
     "任务会调用存储过程，可能修改或删除以下位置的数据：{0}",
+  "The migration may also replace views, routines and types that have the names of the source's.":
+    "迁移还可能替换目标端与来源端同名的视图、存储过程和类型。",
   "Before the copy, the target runs:": "同步前，目标端将执行：",
   "After the copy, the target runs:": "同步后，目标端将执行：",
   "A check connects to both ends and plans the copy. It changes nothing.":
     "检查会连接两端并生成切分计划，不会修改任何数据。",
   "Result of the check": "检查结果",
+  "It is safe to submit again: the same job starts only once.": "可以再次提交：同一任务只会启动一次。",
   "Go to the field": "前往修改",
   "Go to line {0}": "定位到第 {0} 行",
   "Estimated rows": "预估行数",

@@ -83,6 +83,12 @@ function choices({ kind }, { side }) {
 }
 
 /**
+ * Without the key that it is about, since it stands at that field.
+ * @param {End} end
+ */
+const refusalOf = ({ tables }) => tables.error.replace(/^(jdbcUrl|username): /gm, "");
+
+/**
  * One server's password must not be sent to the next.
  * @param {End} end
  */
@@ -117,7 +123,7 @@ function endFields(draft, end) {
   );
   const hint = draft.kind !== "table" && tables.value ? t("Tables: {0}", whole(tables.value.tables.length)) : "";
   return [
-    checkedField(draft, t("Datasource"), list, { hint, error: datasource ? tables.error : "" }),
+    checkedField(draft, t("Datasource"), list, { hint, error: datasource ? refusalOf(end) : "" }),
     datasource && !tables.value && (tables.error !== "" || !tables.busy) && h("div", { class: "actions" }, again),
     end.system && !datasource && loginFields(draft, end),
     end.isFiles && h("div", { class: "stack" }, fileFields(draft, end)),
@@ -136,13 +142,13 @@ function loginFields(draft, end) {
   const password = { id: `${side}-password`, type: "password", autocomplete: "new-password", onkeydown };
   const isOfLogin = end.takesLogin && /password|access denied|login|authenticat/i.test(tables.error);
   const loginError = end.lacksPassword ? t("Type the password again: a reload does not keep it.") : "";
-  const error = loginError || (isOfLogin ? tables.error : "");
+  const error = loginError || (isOfLogin ? refusalOf(end) : "");
   const isConnected = tables.value && !end.lacksPassword;
   const status = tables.busy ? icon("busy") : isConnected && icon("good");
   return h(
     "div",
     { class: "login" },
-    checkedField(draft, t("JDBC URL"), input(end, "jdbcUrl", url, edited), { error: isOfLogin ? "" : tables.error }),
+    checkedField(draft, t("JDBC URL"), input(end, "jdbcUrl", url, edited), { error: isOfLogin ? "" : refusalOf(end) }),
     end.takesLogin && checkedField(draft, t("User"), input(end, "username", { id: `${side}-user`, onkeydown }, edited)),
     end.takesLogin && field(t("Password"), marked(draft, input(end, "password", password, edited), error)),
     button({ id: `${side}-connect`, onclick }, status, isConnected ? t("Connected") : t("Connect")),

@@ -35,7 +35,10 @@ export function losses({ dropped, emptied, replaced, reduced, atRisk }) {
     [reduced, "Some rows are deleted from: {0}"],
     [atRisk, "The job calls a procedure, which may change or delete rows of: {0}"],
   ];
-  return kinds.flatMap(([list, phrase]) => (list?.total ? t(phrase, listed(list).join(", ")) : []));
+  const named = kinds.flatMap(([list, phrase]) => (list?.total ? t(phrase, listed(list).join(", ")) : []));
+  // Only a migration to a database has that list.
+  const others = t("The migration may also replace views, routines and types that have the names of the source's.");
+  return dropped ? [...named, others] : named;
 }
 
 /**
@@ -62,6 +65,7 @@ export function findings(draft) {
   return card(
     { title: t("Result of the check"), id: "findings" },
     refusal,
+    draft.submission.error && notice("neutral", t("It is safe to submit again: the same job starts only once.")),
     busy ? notice("busy", t("Checking…")) : value ? report(value) : !refusal && h("p", { class: "muted" }, purpose),
   );
 }

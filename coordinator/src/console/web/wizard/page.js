@@ -128,7 +128,7 @@ export function wizardPage(place) {
       { class: "button", href: isPasting ? "#/new" : "#/new/paste" },
       isPasting ? t("Use the wizard") : t("Paste a job file"),
     );
-    const startOver = button({ id: "start-over", class: "quiet", onclick: askToStartOver }, t("Start over"));
+    const startOver = button({ id: "start-over", onclick: askToStartOver }, t("Start over"));
     const purpose = isPasting
       ? t("From a DataX, DataWorks or sync file.")
       : t("Copy tables, files or a whole database.");

@@ -62,15 +62,16 @@ export function problemsIn(draft, refusal) {
 function fieldOf(draft, key, message) {
   if (key.startsWith("tables.")) return entryField(draft, key.slice("tables.".length));
   if (message.startsWith("the target already has")) {
-    return [STEP.contents, draft.kind === "database" ? "overwrite" : "tables"];
+    return [STEP.contents, draft.kind === "database" ? "overwrite" : "entries"];
   }
   const statement = /\.(pre|post)Sql(?:\[(\d+)\])?$/.exec(key);
   if (statement) return [STEP.ends, `${statement[1]}-sql-${statement[2] ?? 0}`];
-  const named = KEY_FIELDS.find(([keys]) => keys.test(key));
-  if (named) return [named[1], named[2]];
+  const ofKey = KEY_FIELDS.find(([keys]) => keys.test(key));
+  if (ofKey) return [ofKey[1], ofKey[2]];
   const side = /^(?:the |job\.content\[0\]\.)?(source|reader|target|writer)\b/.exec(key)?.[1];
-  if (!side) return undefined;
-  const end = side === "source" || side === "reader" ? draft.source : draft.target;
+  const named = [draft.source, draft.target].find(({ isFiles, path }) => isFiles && message.includes(path.trim()));
+  const end = side ? (["source", "reader"].includes(side) ? draft.source : draft.target) : named;
+  if (!end) return undefined;
   const address = end.isFiles ? "path" : end.datasource ? "choice" : "url";
   return [STEP.ends, `${end.side}-${/\.table(\[\d+\])?$/.test(key) ? "table" : address}`];
 }

@@ -70,8 +70,8 @@ function modes(draft, current) {
 /** @param {Draft} draft */
 function filesCard(draft) {
   return card(
-    { title: draft.source.path, id: "tables" },
-    problem(problemAt(draft, "tables")),
+    { title: draft.source.path, id: "entries" },
+    problem(problemAt(draft, "entries")),
     entryFields(draft, draft.fileEntry, targetNames(draft)),
   );
 }
@@ -114,8 +114,8 @@ function tablesCard(draft) {
       button({ id: "take-none", onclick: () => take(found, false) }, t("Choose none")),
       select(all, "mode", allProps, [["", t("Give them all a mode…")], ...modes(draft, "")], setAll),
     ),
-    problem(problemAt(draft, "tables")),
-    h("ul", { id: "tables", class: "entries" }, rows),
+    problem(problemAt(draft, "entries")),
+    h("ul", { id: "entries", class: "entries" }, rows),
     found.length > shown.length &&
       h("p", { class: "muted" }, t("{0} more tables match. Search to see them.", whole(found.length - shown.length))),
   );

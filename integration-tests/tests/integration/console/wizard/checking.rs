@@ -25,7 +25,7 @@ fn each_server_parses_a_jobs_statements_and_runs_none() {
         check(&console, source.reader("s", json!({})), writer(json!({"preSql": sound}))).unwrap();
         let faulty = json!({"preSql": sound, "postSql": ["drop table later", "delete form t where"]});
         let refusal = check(&console, source.reader("s", json!({})), writer(faulty)).unwrap_err();
-        assert!(refusal.contains("postSql[1]") && refusal.contains("syntax"), "{refusal}");
+        assert!(refusal.contains("postSql[1] (line 1") && refusal.contains("syntax"), "{refusal}");
     };
     try_on(&|keys| source.writer("t", keys));
     assert_eq!(source.sql("select count(*) from t"), "1");

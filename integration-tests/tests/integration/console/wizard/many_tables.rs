@@ -124,7 +124,7 @@ fn a_migration_names_the_tables_that_it_drops_and_spares_the_others() {
     browser.click("#next");
 
     let question = submit(&browser);
-    assert!(question.contains("made anew: \"a\"\n"), "{question}");
+    assert!(question.contains("made anew") && question.contains("/a\n") && !question.contains("/b"), "{question}");
     let rows = "select (table a), (table b), (table own), to_regclass('tmp_c') is null";
     assert_eq!((target.sql(rows).as_str(), browser.faults()), ("1|2|8|t", Vec::new()));
 }

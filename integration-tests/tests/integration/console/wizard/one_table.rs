@@ -116,11 +116,15 @@ fn odd_names_constants_and_statements_outlive_a_mistake_and_a_reload() {
     browser.wait_for_text("#preview", "20");
     browser.click("#next");
 
+    browser.set_width(390);
     browser.choose("[data-target=unit]", "constant");
     browser.type_into("input[data-target=unit]", "$USD");
     browser.choose("[data-target=price]", "expression");
     browser.type_into("input[data-target=price]", "price * ${rate}");
     browser.type_into("input[name=rate]", "3");
+    let target_is_in_view = "document.querySelector('#mapping .name').getBoundingClientRect().right < 390";
+    assert!(browser.fits_its_width() && browser.evaluate(target_is_in_view, "") == true);
+    browser.set_width(1280);
     browser.click("#next");
     browser.type_into("#channels", ENTER);
 
