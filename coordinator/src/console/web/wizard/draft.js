@@ -17,7 +17,16 @@ import { End } from "./end.js";
  * One of several tables. `sql` is its name as the source lists it.
  * @param {string} sql
  */
-export const newEntry = (sql) => ({ sql, mode: "none", to: "", column: "", filter: "", key: "", exclude: "" });
+export const newEntry = (sql) => ({
+  sql,
+  mode: "none",
+  to: "",
+  column: "",
+  filter: "",
+  key: "",
+  exclude: "",
+  isUnfolded: false,
+});
 
 /** @typedef {ReturnType<typeof newEntry>} Entry */
 

@@ -142,7 +142,6 @@ function entryFields(draft, entry, existing) {
     !draft.target.isFiles && text(t("Key, if not the primary key"), "key", "shop, number"),
     text(t("Columns to leave out"), "exclude", "password_hash, notes"),
   ];
-  const hasMore = Boolean(entry.filter || entry.key || entry.exclude);
   const onchange = () => (draft.problems = draft.problems.filter(({ field }) => field !== id("mode")));
   return h(
     "div",
@@ -157,7 +156,7 @@ function entryFields(draft, entry, existing) {
     problem(message),
     h(
       "details",
-      { open: hasMore },
+      { open: entry.isUnfolded, ontoggle: ({ target }) => (entry.isUnfolded = target.open) },
       h("summary", {}, t("Filter, key and columns")),
       h("div", { class: "fields" }, more),
     ),
