@@ -29,6 +29,7 @@ mod relatives;
 mod schemas;
 mod sqlite;
 mod sqlserver;
+mod sqlserver_stand_in;
 mod stream;
 mod sync;
 mod verify;
