@@ -5,10 +5,10 @@ Usage: oracle_emulator.py STATEMENT_LOG MIRROR_ARGUMENT...
 
 import re
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from seerdb.server import auth, launcher, session
+from seerdb.server.backend import BackendError
 from seerdb.server.backends import postgres
 
 
@@ -26,7 +26,7 @@ postgres._ORAFCE_SESSION_SETTINGS = postgres._ORAFCE_SESSION_SETTINGS.split(";",
 postgres._HELPER_FUNCTIONS_DDL = re.sub(r"\$1 IS JSON( WITH UNIQUE KEYS)?", "true", postgres._HELPER_FUNCTIONS_DDL)
 
 AS_OF_SCN = r"FROM (SELECT * FROM \1 WHERE ora_xid(xmin) < \3) \2"
-# Columns of ALL_USERS, ALL_TABLES and ALL_TAB_COLS, with their values for a user's ordinary table.
+# Columns of ALL_USERS, ALL_TABLES and ALL_TAB_COLS, with their values for a user's ordinary table, and one view.
 MISSING_FROM_DICTIONARY = {
     "u.oracle_maintained": "'N'",
     "t.temporary": "'N'",
@@ -34,11 +34,17 @@ MISSING_FROM_DICTIONARY = {
     "t.nested": "'NO'",
     "t.dropped": "'NO'",
     "c.user_generated": "'YES'",
+    "all_dependencies": """(
+        SELECT upper(view_schema) AS owner, upper(view_name) AS name, 'VIEW' AS type, 'TABLE' AS referenced_type,
+            upper(table_schema) AS referenced_owner, upper(table_name) AS referenced_name
+        FROM information_schema.view_table_usage) dependencies""",
     "t.num_rows": "CAST(NULL AS NUMBER)",
     "t.avg_row_len": "CAST(NULL AS NUMBER)",
 }
 
-mirror_execute = postgres.PostgresBackend.execute
+# What PostgreSQL would take, though Oracle does not.
+NOT_ORACLES = re.compile(r" LIMIT \d|\) AS drover\b")
+
 mirror_parse_fetch = session.parse_fetch
 
 
@@ -54,7 +60,7 @@ def parse_fetch(body: bytes) -> Any:
     return request
 
 
-def execute(backend: Any, sql: str, binds: Sequence[Any] = ()) -> Any:
+def adapted(sql: str) -> str:
     """Logs a statement, and imitates flashback queries, which the Mirror lacks.
 
     An SCN is a transaction id, and a table as of it has the rows inserted before. Tables whose name
@@ -63,16 +69,25 @@ def execute(backend: Any, sql: str, binds: Sequence[Any] = ()) -> Any:
     log(" ".join(sql.split()))
     sql = sql.replace("DBMS_FLASHBACK.GET_SYSTEM_CHANGE_NUMBER", "txid_snapshot_xmax(txid_current_snapshot())")
     # The Mirror does not know that a quoted name in capitals is the same as a bare one.
-    sql = re.sub(r'"([A-Z_]+)"', r"\1", sql)
+    sql = re.sub(r'"([A-Z_][A-Z0-9_]*)"', r"\1", sql)
+    sql = sql.replace("gv$session", "(SELECT 1 AS inst_id, s.* FROM v$session s) sessions")
     sql = re.sub(r"FROM ((?:\w+\.)?(?!plain)(\w+)) AS OF SCN (\d+)", AS_OF_SCN, sql)
     for column, value in MISSING_FROM_DICTIONARY.items():
         sql = sql.replace(column, value)
-    return mirror_execute(backend, sql, binds)
+    if NOT_ORACLES.search(sql):
+        raise BackendError("SQL command not properly ended", ora_code=933)
+    return sql
+
+
+def adapt(name: str) -> None:
+    method = getattr(postgres.PostgresBackend, name)
+    setattr(postgres.PostgresBackend, name, lambda backend, sql, *rest: method(backend, adapted(sql), *rest))
 
 
 postgres._HELPER_FUNCTIONS_DDL += """;
     CREATE OR REPLACE FUNCTION sys.ora_xid(xid) RETURNS bigint LANGUAGE sql AS 'SELECT $1::text::bigint';
 """
-postgres.PostgresBackend.execute = execute
+for entry in ("execute", "execute_many", "parse"):
+    adapt(entry)
 session.parse_fetch = parse_fetch
 launcher.main(sys.argv[2:])

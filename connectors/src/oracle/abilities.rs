@@ -8,15 +8,20 @@ use drover_connector_api::migration::TableList;
 use drover_connector_api::sql::{ReaderKeys, Syntax, unquote};
 use drover_connector_api::{Connector, Context, Source};
 
+use super::Oracle;
 use super::planner::{date_literal, primary_key_query};
 use super::url::Address;
 
 pub const ORACLE: Connector = Connector {
     schemes: &["oracle"],
     reader: Some(super::source),
+    writer: Some(super::write::sink),
     database: Some(&OracleSql),
     cursors: Some(&OracleSql),
     schema_source: Some(&OracleSql),
+    catalog: Some(&OracleSql),
+    schema_target: Some(&OracleSql),
+    table_catalog: Some(&OracleSql),
     table_list: Some(TABLES),
     ..Connector::named("oracle", "Oracle")
 };
@@ -44,8 +49,18 @@ impl Database for OracleSql {
         true
     }
 
+    fn snapshots_only_splits(&self) -> bool {
+        true
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    /// A name in small letters would have to be quoted for ever.
+    fn usual_name(&self, name: &str) -> String {
+        let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if is_plain { name.to_uppercase() } else { name.to_owned() }
     }
 
     fn literal(&self, text: &str) -> String {
@@ -65,7 +80,7 @@ impl Database for OracleSql {
     }
 
     fn source(&self, keys: ReaderKeys<Url>, context: &Context) -> Result<Box<dyn Source>> {
-        super::source_of(keys.parse(|url| Address::parse(url, &context.files))?, None, context)
+        Ok(Box::new(Oracle::new(keys.parse(|url| Address::parse(url, &context.files))?, None, context)?))
     }
 }
 

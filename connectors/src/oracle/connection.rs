@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use drover_common::{Error, Result};
 use drover_connector_api::convert::Zone;
-use drover_connector_api::sql::Login;
+use drover_connector_api::sql::{Login, Syntax};
 use oracledb::{Config, ErrorKind, Metadata, Row};
 use tokio::sync::oneshot;
 
@@ -20,7 +20,8 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 const NATIVE_ENCRYPTION: (&str, u32) = ("messages/connect.rs", 100);
 
 /// Those that Oracle's own drivers take for a session that is gone, or for a fault that passes. Also too many
-/// sessions (18, 20, 2391), a database that is not open yet (1109), and whatever the listener or the network refuses.
+/// sessions (18, 20, 2391), a database that is not open yet (1109) or is a standby (16000), a deadlock (60), and whatever
+/// the listener or the network refuses.
 fn is_retryable(code: usize) -> bool {
     let is_session_gone = matches!(
         code,
@@ -48,7 +49,7 @@ fn is_retryable(code: usize) -> bool {
             | 56600
     );
     let is_recoverable = matches!(code, 376 | 1033 | 1034 | 1090 | 1115 | 12757 | 16456);
-    is_session_gone || is_recoverable || matches!(code, 18 | 20 | 1109 | 2391 | 12500..=12599)
+    is_session_gone || is_recoverable || matches!(code, 18 | 20 | 60 | 1109 | 2391 | 12500..=12599 | 16000)
 }
 
 type Task = Box<dyn FnOnce(&oracledb::Connection) + Send>;
@@ -72,14 +73,16 @@ impl Connection {
     pub async fn open(
         address: &Address,
         login: &Login,
+        program: &str,
         job_zone: Option<&Zone>,
         socket_timeout: Duration,
     ) -> Result<Self> {
         let (tasks, inbox) = mpsc::channel::<Task>();
         let (opened, opening) = oneshot::channel();
         let (own_address, login, job_zone) = (address.clone(), login.clone(), job_zone.cloned());
+        let program = program.to_owned();
         let serve = move || {
-            let session = panics::catch(|| log_in(&own_address, &login, job_zone, socket_timeout));
+            let session = panics::catch(|| log_in(&own_address, &login, &program, job_zone, socket_timeout));
             match session.unwrap_or_else(|panic| Err(crash_at_login(&panic))) {
                 Ok((connection, zones)) => {
                     let _ = opened.send(Ok((zones, connection.version().is_ok_and(|version| version.0 >= 23))));
@@ -104,13 +107,23 @@ impl Connection {
         self.tasks.send(Box::new(task)).map_err(|_| driver_crash())
     }
 
-    async fn call<T: Send + 'static>(
+    pub async fn call<T: Send + 'static>(
         &self,
         task: impl FnOnce(&oracledb::Connection) -> Result<T, oracledb::Error> + Send + 'static,
     ) -> Result<T> {
         let (done, result) = oneshot::channel();
         self.start(move |connection| drop(done.send(task(connection).map_err(error))))?;
         result.await.map_err(|_| driver_crash())?
+    }
+
+    /// Runs a statement that gives no rows.
+    pub async fn execute(&self, sql: impl Into<String>) -> Result<()> {
+        let sql = sql.into();
+        self.call(move |connection| connection.execute(&sql, &[]).map(drop)).await
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        self.call(oracledb::Connection::commit).await
     }
 
     /// The columns of a query, which is not run.
@@ -143,12 +156,13 @@ impl Connection {
 fn log_in(
     address: &Address,
     login: &Login,
+    program: &str,
     job_zone: Option<Zone>,
     socket_timeout: Duration,
 ) -> Result<(oracledb::Connection, Zones)> {
     let config = Config::default().set_connect_string(&address.0).map_err(error)?;
     let config =
-        config.set_credentials(&login.username, login.password.expose()).set_program("drover").map_err(error)?;
+        config.set_credentials(&login.username, login.password.expose()).set_program(program).map_err(error)?;
     let connection = oracledb::connect(config.set_transport_connect_timeout(Some(LOGIN_TIMEOUT))).map_err(error)?;
     connection.set_call_timeout(Some(socket_timeout)).map_err(error)?;
     let run = |sql: &str| connection.execute(sql, &[]).map(drop).map_err(error);
@@ -161,11 +175,26 @@ fn log_in(
     // Split boundaries must be sorted as they are compared.
     run("ALTER SESSION SET NLS_SORT = BINARY")?;
     for statement in &login.session {
-        let sql = statement.value.trim();
-        let is_block = ["begin", "declare"].iter().any(|word| sql.to_ascii_lowercase().starts_with(word));
-        run(if is_block { sql } else { sql.trim_end_matches(';') }).map_err(|error| error.context(&statement.place))?;
+        run(&runnable(&statement.value)).map_err(|error| error.context(&statement.place))?;
     }
     Ok((connection, zones))
+}
+
+/// PL/SQL needs its last semicolon, and SQL must have none.
+pub fn runnable(sql: &str) -> String {
+    let tokens = Syntax::Oracle.tokens(sql);
+    let starts_with = |words| tokens.first().is_some_and(|first| first.is(words));
+    let mut after_create = tokens.iter().skip(1).skip_while(|token| token.is("or replace editionable noneditionable"));
+    let makes_program = after_create.next().is_some_and(|token| token.is("procedure function package trigger type"));
+    match starts_with("begin declare") || starts_with("create") && makes_program {
+        true => sql.trim().to_owned(),
+        false => Syntax::Oracle.bare(sql),
+    }
+}
+
+/// Whether Oracle refused with the error of this number.
+pub fn has_code(error: &Error, code: u32) -> bool {
+    error.to_string().contains(&format!("ORA-{code:05}"))
 }
 
 fn crash_at_login(panic: &Panic) -> Error {

@@ -155,7 +155,7 @@ impl Decoder {
     }
 }
 
-fn describe(column: &Metadata, kind: Kind, zones: &Zones) -> Field {
+pub fn describe(column: &Metadata, kind: Kind, zones: &Zones) -> Field {
     let (name, source_type) = (column.name(), column.data_type());
     let unit = if column.scale() > 6 { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
     let data_type = match kind {

@@ -1,11 +1,18 @@
-//! Resolves a job's names in its sessions' schema. A synonym counts as a table of its own.
+//! Resolves a job's names in its sessions' schema. A synonym is taken for a view of what it stands for.
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use drover_common::{Result, location};
-use drover_connector_api::sql::{Name, Resolution, Resolved, Resolver, Syntax, name_parts, unquote};
+use drover_connector_api::database::{Database, Probe};
+use drover_connector_api::sql::{Name, NameKind, Resolution, Resolved, Resolver, Syntax, name_parts, reached};
 
-use super::connection::error;
-use super::{Oracle, Scns};
+use super::abilities::OracleSql;
+use super::names::{self, Stored};
+use super::{Oracle, PROGRAM};
+
+const BEHIND_VIEWS: &str = "SELECT owner, name, referenced_owner, referenced_name FROM all_dependencies \
+    WHERE type = 'VIEW' AND referenced_type IN ('TABLE', 'VIEW', 'SYNONYM') AND (owner, name) IN {names}";
 
 #[async_trait]
 impl Resolver for Oracle {
@@ -14,19 +21,38 @@ impl Resolver for Oracle {
     }
 
     async fn resolve(&self, connection: usize, names: &[Name]) -> Result<Resolution> {
-        let mut session = self.session_at(Scns::default());
-        let asked = "SELECT SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual".to_owned();
-        let rows = session.connection(connection).await?.rows(asked).await?;
-        let schema: Option<String> = rows.first().map(|row| row.get(0)).transpose().map_err(error)?.flatten();
-        let stored = |part: &str| if part.starts_with('"') { unquote(part) } else { part.to_uppercase() };
-        let resolved = |name: &Name| {
-            let parts: Vec<String> = name_parts(&name.written).unwrap_or_default().into_iter().map(stored).collect();
-            let owner = schema.clone().filter(|_| parts.len() == 1);
-            Resolved { path: owner.into_iter().chain(parts).collect(), ..Resolved::default() }
+        let mut session = self.connect(connection, PROGRAM).await?;
+        let mut probe = Probe::new(&mut session, 0);
+        let schema = names::current_schema(&mut probe).await?;
+        let tables = names.iter().filter(|name| name.kind == NameKind::Table);
+        let links =
+            links(&mut probe, tables.filter_map(|name| names::stored(&name.written, &schema)).collect()).await?;
+        let resolved = |name: &Name| match names::stored(&name.written, &schema) {
+            Some(stored) => {
+                let bases = reached(&links, &stored).into_iter().map(Vec::from).collect();
+                Resolved { path: stored.into(), bases, ..Resolved::default() }
+            }
+            None => {
+                let parts = name_parts(&name.written).unwrap_or_default();
+                Resolved { path: parts.iter().map(|part| OracleSql.column_name(part)).collect(), ..Resolved::default() }
+            }
         };
         let addresses =
             self.keys.connections[connection].value.iter().filter_map(|address| address.0.split('?').next());
         let server = location::Server::at(addresses);
         Ok(Resolution { server, database: Vec::new(), names: names.iter().map(resolved).collect() })
     }
+}
+
+/// What each synonym and view among the names, or behind them, stands for.
+async fn links(probe: &mut Probe<'_>, mut pending: Vec<Stored>) -> Result<BTreeMap<Stored, Vec<Stored>>> {
+    let mut links = BTreeMap::new();
+    while !pending.is_empty() {
+        let mut found = names::synonyms(probe, &pending).await?;
+        found.extend(names::rows_about(probe, &pending, BEHIND_VIEWS).await?);
+        found.retain(|name, _| !links.contains_key(name));
+        pending = found.values().flatten().cloned().collect();
+        links.extend(found);
+    }
+    Ok(links)
 }

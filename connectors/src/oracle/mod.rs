@@ -1,17 +1,21 @@
-//! `oraclereader`, on Oracle's own Rust driver.
+//! `oraclereader` and `oraclewriter`, on Oracle's own Rust driver.
 //!
 //! A snapshot is a system change number (SCN). Oracle keeps old rows for as long as its undo lasts, whoever is
 //! connected, so holding one takes no session.
 
 mod abilities;
+mod catalog;
 mod connection;
 mod decode;
 mod lobs;
 mod locate;
+mod names;
+mod new_table;
 mod planner;
 mod reader;
 mod schema;
 mod url;
+mod write;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -34,6 +38,7 @@ use self::url::Address;
 
 type Keys = ReaderKeys<Address>;
 
+const PROGRAM: &str = "drover";
 /// A query may sort for long before its first row, and nothing tells that from a stalled connection.
 const USUAL_SOCKET_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -47,12 +52,11 @@ fn source(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
             keys.columns.value = format!("/*+ {hint} */ {}", keys.columns.value);
         }
     }
-    source_of(keys, params.number("socketTimeout").filter(|millis| *millis > 0).map(Duration::from_millis), context)
+    Ok(Box::new(Oracle::new(keys, socket_timeout(params), context)?))
 }
 
-fn source_of(keys: Keys, socket_timeout: Option<Duration>, context: &Context) -> Result<Box<dyn Source>> {
-    let zone = context.settings.column.time_zone.as_deref().map(Zone::new).transpose()?;
-    Ok(Box::new(Oracle { keys: Arc::new(keys), zone, socket_timeout: socket_timeout.unwrap_or(USUAL_SOCKET_TIMEOUT) }))
+fn socket_timeout(params: &Params) -> Option<Duration> {
+    params.number("socketTimeout").filter(|millis| *millis > 0).map(Duration::from_millis)
 }
 
 #[derive(Clone)]
@@ -63,6 +67,19 @@ struct Oracle {
 }
 
 impl Oracle {
+    fn new(keys: Keys, socket_timeout: Option<Duration>, context: &Context) -> Result<Self> {
+        let zone = context.settings.column.time_zone.as_deref().map(Zone::new).transpose()?;
+        Ok(Self { keys: Arc::new(keys), zone, socket_timeout: socket_timeout.unwrap_or(USUAL_SOCKET_TIMEOUT) })
+    }
+
+    /// `index` is the place among the job's connections. The server shows `program` in its list of sessions.
+    async fn connect(&self, index: usize, program: &str) -> Result<Connection> {
+        let addresses = &self.keys.connections[index];
+        let open =
+            |address| Connection::open(address, &self.keys.login, program, self.zone.as_ref(), self.socket_timeout);
+        first_reachable(&addresses.value, open).await.map_err(|error| error.context(&addresses.place))
+    }
+
     fn session_at(&self, scns: Scns) -> Session {
         Session { source: self.clone(), scns, connections: HashMap::new() }
     }
@@ -169,16 +186,9 @@ struct Session {
 
 impl Session {
     async fn connection(&mut self, index: usize) -> Result<&Connection> {
-        let Oracle { keys, zone, socket_timeout } = &self.source;
         Ok(match self.connections.entry(index) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let addresses = &keys.connections[index];
-                let open = |address| Connection::open(address, &keys.login, zone.as_ref(), *socket_timeout);
-                place.insert(
-                    first_reachable(&addresses.value, open).await.map_err(|error| error.context(&addresses.place))?,
-                )
-            }
+            Entry::Vacant(place) => place.insert(self.source.connect(index, PROGRAM).await?),
         })
     }
 }

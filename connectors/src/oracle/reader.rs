@@ -2,8 +2,9 @@
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use drover_common::work::Split;
 use drover_common::{Error, Result};
-use drover_connector_api::{Batch, BatchLimit, Layout, ReadRequest, Reader};
+use drover_connector_api::{Batch, BatchLimit, Layout, Query, ReadRequest, Reader, SourceSession};
 use oracledb::Metadata;
 use tokio::sync::mpsc;
 
@@ -77,6 +78,18 @@ fn usual_fetch_rows(columns: &[Metadata], may_be_large: bool) -> u32 {
         (true, false) => SMALL_FETCH_ROWS_WITH_LOBS,
         (false, true) => (FETCH_BYTES / row_bytes).clamp(FETCH_ROWS_WITH_LOBS, FETCH_ROWS),
         (false, false) => (SMALL_FETCH_BYTES / row_bytes).clamp(*SMALL_FETCH_ROWS.start(), *SMALL_FETCH_ROWS.end()),
+    }
+}
+
+/// So that a [`drover_connector_api::database::Probe`] can ask any connection.
+#[async_trait]
+impl SourceSession for Connection {
+    async fn open<'a>(&'a mut self, _: &'a Split) -> Result<Box<dyn Reader + 'a>> {
+        Err(Error::internal("a split for a connection that only answers questions"))
+    }
+
+    async fn query<'a>(&'a mut self, _: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
+        Ok(Box::new(SplitReader::open(self, query.sql(), None).await?))
     }
 }
 

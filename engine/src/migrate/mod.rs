@@ -38,7 +38,7 @@ pub fn can_be_source(connector: &Connector) -> bool {
 }
 
 pub fn can_be_target(connector: &Connector) -> bool {
-    connector.schema_target.is_some() && connector.catalog.is_some()
+    connector.schema_target.is_some_and(|target| target.takes_migrations()) && connector.catalog.is_some()
 }
 
 pub(crate) fn is_migration(job: &Job) -> bool {

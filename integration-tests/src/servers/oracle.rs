@@ -8,6 +8,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use serde_json::{Value, json};
 
 use super::postgres::Postgres;
+use crate::conformance::Row;
 use crate::drover::{plugin, repository};
 use crate::process::{Daemon, Scratch, free_port, tools_folder};
 
@@ -21,8 +22,8 @@ pub struct Oracle {
     emulator: Option<(Daemon, Scratch)>,
 }
 
-fn python(script: &str) -> Command {
-    let mut command = Command::new(tools_folder().join("seerdb/bin/python"));
+fn python(environment: &str, script: &str) -> Command {
+    let mut command = Command::new(tools_folder().join(environment).join("bin/python"));
     command.arg(repository().join("integration-tests/python").join(script));
     command
 }
@@ -42,10 +43,16 @@ impl Oracle {
         if std::env::var_os("DROVER_TEST_ORACLE").is_some() { &OWN } else { Self::shared() }
     }
 
+    /// The oldest release that the driver takes.
+    pub fn emulator_of_12() -> &'static Self {
+        static OLD: LazyLock<Oracle> = LazyLock::new(|| Oracle::start_emulator("12.1"));
+        &OLD
+    }
+
     /// `release` is `23ai` or `12.1`.
     pub fn start_emulator(release: &str) -> Self {
         let (folder, port) = (Scratch::default(), free_port().to_string());
-        let mut command = python("oracle_emulator.py");
+        let mut command = python("seerdb", "oracle_emulator.py");
         command.arg(folder.join("statements")).env("MIRROR_USERS", "drover:ora-s3cret,loader:loader");
         command.args([
             "--host",
@@ -72,15 +79,15 @@ impl Oracle {
         let (login, address) = address.rsplit_once('@').unwrap();
         let ((user, password), (address, service)) = (login.split_once(':').unwrap(), address.split_once('/').unwrap());
         let (host, port) = address.rsplit_once(':').unwrap();
-        let mut client = python("oracle_client.py");
+        let mut client = python("oracledb", "oracle_client.py");
         let loader = if emulator.is_some() { ["loader", "loader"] } else { [user, password] };
         client.args([host, port, service]).args(loader).stdin(Stdio::piped()).stdout(Stdio::piped());
         let [host, port, service, user, password] = [host, port, service, user, password].map(str::to_owned);
         Self { host, port, service, user, password, client: Mutex::new(client.spawn().unwrap()), emulator }
     }
 
-    /// Runs and commits one statement, and returns its error.
-    fn try_sql(&self, sql: &str) -> Option<String> {
+    /// Runs and commits one statement through Oracle's Python client.
+    pub fn try_sql(&self, sql: &str) -> Result<Vec<Row>, String> {
         let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
         writeln!(client.stdin.as_mut().unwrap(), "{}", json!(sql)).unwrap();
         let mut answer = String::new();
@@ -88,15 +95,18 @@ impl Oracle {
         serde_json::from_str(&answer).expect("the Oracle client has exited")
     }
 
+    /// Rows come back a line each, with `|` between columns.
     #[track_caller]
-    pub fn sql(&self, sql: &str) {
-        assert_eq!(self.try_sql(sql), None, "{sql}");
+    pub fn sql(&self, sql: &str) -> String {
+        let rows = self.try_sql(sql).unwrap_or_else(|error| panic!("{sql}\n{error}"));
+        let line = |row: &Row| row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|");
+        rows.iter().map(line).collect::<Vec<_>>().join("\n")
     }
 
     /// Replaces a table that an earlier run may have left on a real server.
     #[track_caller]
     pub fn create(&self, table: &str, columns: &str) {
-        self.try_sql(&format!("DROP TABLE {table} PURGE"));
+        let _may_be_missing = self.try_sql(&format!("DROP TABLE {table} PURGE"));
         self.sql(&format!("CREATE TABLE {table} ({columns})"));
     }
 
@@ -117,9 +127,14 @@ impl Oracle {
 
     /// An `oraclereader` of all columns of `table`, with `extra` parameters laid over it.
     pub fn reader(&self, table: &str, extra: Value) -> Value {
-        let connection = json!([{"jdbcUrl": [self.jdbc_url()], "table": [table]}]);
-        let parameter =
-            json!({"username": self.user, "password": self.password, "column": ["*"], "connection": connection});
-        plugin("oraclereader", parameter, extra)
+        plugin("oraclereader", self.parameters(json!([{"jdbcUrl": [self.jdbc_url()], "table": [table]}])), extra)
+    }
+
+    pub fn writer(&self, table: &str, extra: Value) -> Value {
+        plugin("oraclewriter", self.parameters(json!([{"jdbcUrl": self.jdbc_url(), "table": [table]}])), extra)
+    }
+
+    fn parameters(&self, connection: Value) -> Value {
+        json!({"username": self.user, "password": self.password, "column": ["*"], "connection": connection})
     }
 }

@@ -1,5 +1,7 @@
 //! `oraclereader`, with PostgreSQL as the target that shows what was read.
 
+mod writing;
+
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -108,9 +110,9 @@ fn an_empty_lob_is_not_null() {
 
 #[test]
 fn a_server_before_23ai_is_asked_for_few_rows_at_a_time() {
-    let oracle = Oracle::start_emulator("12.1");
+    let oracle = Oracle::emulator_of_12();
     oracle.create("old", "id NUMBER(5), v VARCHAR2(4000)");
-    fill(&oracle, "old", "LEVEL, RPAD(LEVEL || '', 200, 'x')", 1000);
+    fill(oracle, "old", "LEVEL, RPAD(LEVEL || '', 200, 'x')", 1000);
     let (target, run) = copy(oracle.reader("old", json!({})), "id int, v text");
     run.succeeded();
     assert_eq!(target.sql("select count(distinct id), min(length(v)) from t"), "1000|200");

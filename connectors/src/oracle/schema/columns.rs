@@ -62,7 +62,7 @@ pub async fn add(dictionary: &mut Dictionary<'_>, tables: &mut Tables, losses: &
     Ok(of_views)
 }
 
-fn neutral_type(declared: &str, [precision, scale, length]: [Option<u32>; 3]) -> Type {
+pub fn neutral_type(declared: &str, [precision, scale, length]: [Option<u32>; 3]) -> Type {
     match (declared.split('(').next().unwrap_or_default(), precision, scale) {
         ("NUMBER", Some(..=4), Some(0)) => Type::Int16,
         ("NUMBER", Some(..=9), Some(0)) => Type::Int32,

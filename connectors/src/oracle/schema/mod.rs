@@ -16,6 +16,7 @@ use drover_connector_api::database::Probe;
 use drover_connector_api::migration::{Inventory, Migration, SchemaSource, SourceTable, list_tables};
 use drover_connector_api::sql::Size;
 
+pub use self::columns::neutral_type;
 use self::dictionary::Dictionary;
 use super::abilities::{OracleSql, TABLES};
 use super::planner::{GUESSED_ROW_BYTES, SplitSpec};
@@ -56,6 +57,10 @@ impl SchemaSource for OracleSql {
         inventory.notes.push("not carried over: owners, privileges, partitions and synonyms".to_owned());
         inventory.tables = tables.into_values().collect();
         Ok(inventory)
+    }
+
+    fn recreates_itself(&self) -> bool {
+        false
     }
 
     /// Each query names the plan's SCN, which takes no session to hold.
