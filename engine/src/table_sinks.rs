@@ -150,7 +150,10 @@ impl Writer for TableWriter<'_> {
     }
 
     fn receipt_in_advance(&self) -> Option<Receipt> {
-        None
+        // Two texts are always JSON.
+        self.writer
+            .receipt_in_advance()
+            .map(|receipt| Tagged(self.table.clone(), receipt).receipt().unwrap_or_default())
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {

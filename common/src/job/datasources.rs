@@ -14,10 +14,10 @@ use crate::{Error, Result};
 
 /// The keys, of any plugin, that say where to connect and as whom. In lower case.
 #[rustfmt::skip]
-const ACCESS_KEYS: [&str; 22] = [
+const ACCESS_KEYS: [&str; 25] = [
     "jdbcurl", "loadurl", "host", "port", "defaultfs", "hadoopconfig", "endpoint", "region",
     "username", "userid", "password", "pwd", "accesskey", "secretkey", "sessiontoken", "hadoopuser",
-    "protocol", "hostkey", "knownhosts", "keyfile", "keypassword", "cafile",
+    "protocol", "hostkey", "knownhosts", "keyfile", "keypassword", "cafile", "address", "userpassword", "authdb",
 ];
 /// What DataWorks has beside `datasource`, and DataX in a `connection`.
 const CONNECTION_KEYS: [&str; 3] = ["table", "querySql", "jdbcUrl"];

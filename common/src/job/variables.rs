@@ -72,12 +72,21 @@ impl Mention<'_> {
         }
         let is_needed = match self.form {
             Form::Bare => {
-                SQL_AND_PATH_KEYS.contains(&key) && (variables.contains_key(self.name) || !self.is_sql(before))
+                SQL_AND_PATH_KEYS.contains(&key)
+                    && (variables.contains_key(self.name) || !self.is_sql(before) && !self.is_operator(before))
             }
             // Groovy has its own `${…}`, and is refused for a better reason.
             Form::Braced | Form::Unclosed => key != "code",
         };
         self.value(variables).map(Some).or_else(|why| if is_needed { Err(why) } else { Ok(None) })
+    }
+
+    /// A key in a filter for MongoDB: `{"$gt": 1}`.
+    fn is_operator(&self, before: &str) -> bool {
+        const AROUND: [char; 4] = ['"', '\'', '\\', ' '];
+        let after = self.after.trim_start_matches(AROUND);
+        let starts_key = before.contains('{') && before.trim_end_matches(AROUND).ends_with(['{', ',']);
+        starts_key && after.starts_with(':') && !after.starts_with("::")
     }
 
     /// `$1`, `v$session`, `v_$session`, `$tag$` and `$$begin`.

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use drover_common::Result;
+use drover_common::{Params, Result};
 
 use super::{Access, Probe};
+use crate::folder::Existing;
 use crate::schema::{Column, TableSchema};
 use crate::sql::Size;
+use crate::{Context, Sink};
 
 #[async_trait]
 pub trait TableCatalog: Send + Sync {
@@ -39,6 +41,24 @@ pub trait TableCatalog: Send + Sync {
     async fn counters(&self, _probe: &mut Probe<'_>, _tables: &[&ListedTable]) -> Result<Counters> {
         Ok(Counters::default())
     }
+
+    /// For a system whose tables have no definition. Such a target is never described or altered.
+    fn collection_sink(&self) -> Option<MakeCollectionSink> {
+        None
+    }
+}
+
+/// Makes a sink for one such table. The parameters have the target's URL and login.
+pub type MakeCollectionSink = fn(&CollectionTarget, &Params, &Context) -> Result<Box<dyn Sink>>;
+
+#[derive(Clone, Debug)]
+pub struct CollectionTarget {
+    pub name: String,
+    pub existing: Existing,
+    /// `Some` if a row replaces the one with the same values in these columns, or else with the system's own key.
+    pub merges_on: Option<Vec<String>>,
+    /// What replaces it may have less than half as many rows.
+    pub allows_shrinking: bool,
 }
 
 #[derive(Debug, Default)]

@@ -14,7 +14,7 @@ const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
 const MOST_NAME_BYTES: usize = 128;
 
 /// The keys by which writers say where their rows go.
-pub const TARGET_KEYS: [&str; 12] = [
+pub const TARGET_KEYS: [&str; 15] = [
     "connection",
     "host",
     "port",
@@ -27,6 +27,9 @@ pub const TARGET_KEYS: [&str; 12] = [
     "defaultFS",
     "endpoint",
     "bucket",
+    "address",
+    "dbName",
+    "collectionName",
 ];
 
 #[derive(Debug)]

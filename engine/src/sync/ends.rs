@@ -4,7 +4,7 @@ use drover_common::job::Plugin;
 use drover_common::job::sync::SyncTables;
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::Access;
-use drover_connector_api::database::tables::TableCatalog;
+use drover_connector_api::database::tables::{MakeCollectionSink, TableCatalog};
 use drover_connector_api::{Connector, Connectors, Context, Source};
 
 use super::files::FileEnd;
@@ -67,7 +67,14 @@ impl Receiver {
             return FileEnd::read(plugin, params, tables, connectors, context)
                 .map(|files| Self::Files(Box::new(files)));
         }
-        let is_able = |connector: &Connector| connector.table_catalog.is_some() && connector.schema_target.is_some();
+        if let Some(make) = collection_sink(params, connectors) {
+            return FileEnd::of_collections(plugin, params, make, context).map(|end| Self::Files(Box::new(end)));
+        }
+        let is_able = |connector: &Connector| {
+            let is_enough =
+                |catalog: &dyn TableCatalog| connector.schema_target.is_some() || catalog.collection_sink().is_some();
+            connector.table_catalog.is_some_and(is_enough)
+        };
         let access = access(params, connectors, is_able, context)?;
         let catalog = access.connector.table_catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
         Ok(Self::Database(TargetDatabase { access, catalog }))
@@ -79,6 +86,12 @@ impl Receiver {
             Self::Files(_) => None,
         }
     }
+}
+
+/// `Some` if the target is a database whose tables have no definition.
+pub fn collection_sink(target: &Params, connectors: Connectors) -> Option<MakeCollectionSink> {
+    let urls = target.objects("connection").first()?.texts("jdbcUrl");
+    connectors.of_url(urls.first()?)?.table_catalog?.collection_sink()
 }
 
 /// The one database of an end, whose URL tells its system.

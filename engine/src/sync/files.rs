@@ -1,10 +1,13 @@
 //! Files as the target: one file or folder for the job's only table, or else a folder for each table.
+//!
+//! A database's collections have no definition either, and so are written in the same way.
 
 use std::sync::Arc;
 
 use drover_common::job::sync::{Mode, SyncTables, TableOptions};
 use drover_common::job::{Findings, Plugin};
 use drover_common::{Error, Params, Result};
+use drover_connector_api::database::tables::{CollectionTarget, MakeCollectionSink};
 use drover_connector_api::folder::{Existing, FileTarget, MakeFileSink};
 use drover_connector_api::{Connectors, Context, Sink};
 use serde::{Deserialize, Serialize};
@@ -18,31 +21,47 @@ const THE_FOLDER: &str = ".";
 pub struct FileEnd {
     path: String,
     plugin: Plugin,
-    make: MakeFileSink,
+    make: Make,
     context: Context,
     /// If the path is that of the one table.
     only: Option<Placement>,
+}
+
+#[derive(Clone, Copy)]
+enum Make {
+    Files(MakeFileSink),
+    Collections(MakeCollectionSink),
 }
 
 /// Where and how one table is written. It is stored in splits and receipts, so it has no path, which may hold a login.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Placement {
-    /// Below the target's path. Empty for that path itself.
+    /// Below the target's path. Empty for that path itself. For a collection, its name.
     folder: String,
     existing: Existing,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partition_by: Vec<String>,
+    /// These two are for collections: see [`CollectionTarget`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    merges_on: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allows_shrinking: bool,
 }
 
 impl Placement {
     fn of(folder: String, options: &TableOptions) -> Self {
         let existing = match options.mode() {
             Mode::Overwrite => Existing::Replace,
-            Mode::Append | Mode::Incremental => Existing::AddTo,
+            Mode::Append | Mode::Upsert | Mode::Incremental => Existing::AddTo,
             _ => Existing::Refuse,
         };
-        Self { folder, existing, partition_by: options.partition_by.clone() }
+        Self { folder, existing, partition_by: options.partition_by.clone(), merges_on: None, allows_shrinking: false }
+    }
+
+    fn of_collection(name: &str, options: &TableOptions) -> Self {
+        let merges_on = matches!(options.mode(), Mode::Upsert | Mode::Incremental).then(|| options.key.clone());
+        Self { merges_on, allows_shrinking: options.allow_shrink == Some(true), ..Self::of(name.to_owned(), options) }
     }
 }
 
@@ -66,28 +85,53 @@ impl FileEnd {
             return Err(params.error("", format!("this path takes one table, by its name. {advice}")));
         }
         let only = is_whole_path.then(|| Placement::of(String::new(), &options));
-        let end = Self { path, plugin: plugin.clone(), make, context: context.clone(), only };
+        let end = Self { path, plugin: plugin.clone(), make: Make::Files(make), context: context.clone(), only };
         // This has the keys checked.
         let sample = end.only.clone().unwrap_or_else(|| Placement::of("table".to_owned(), &tables.defaults));
-        make(&end.target(sample), params, context)?;
-        Ok(end)
+        end.make(sample, params).map(|_| end)
     }
 
-    fn target(&self, Placement { folder, existing, partition_by }: Placement) -> FileTarget {
-        let path = if folder.is_empty() { self.path.clone() } else { format!("{}{folder}/", self.path) };
-        FileTarget { path, existing, partition_by }
+    pub fn of_collections(
+        plugin: &Plugin,
+        params: &Params,
+        make: MakeCollectionSink,
+        context: &Context,
+    ) -> Result<Self> {
+        let (plugin, make, context) = (plugin.clone(), Make::Collections(make), context.clone());
+        let end = Self { path: String::new(), plugin, make, context, only: None };
+        end.make(Placement::of_collection("table", &TableOptions::default()), params).map(|_| end)
+    }
+
+    pub fn has_collections(&self) -> bool {
+        matches!(self.make, Make::Collections(_))
+    }
+
+    fn make(&self, placement: Placement, params: &Params) -> Result<Box<dyn Sink>> {
+        let Placement { folder, existing, partition_by, merges_on, allows_shrinking } = placement;
+        match self.make {
+            Make::Files(make) => {
+                let path = if folder.is_empty() { self.path.clone() } else { format!("{}{folder}/", self.path) };
+                make(&FileTarget { path, existing, partition_by }, params, &self.context)
+            }
+            Make::Collections(make) => {
+                make(&CollectionTarget { name: folder, existing, merges_on, allows_shrinking }, params, &self.context)
+            }
+        }
     }
 
     fn sink_at(&self, placement: Placement) -> Result<Box<dyn Sink>> {
         let findings = Findings::default();
         let params = findings.params(&self.plugin.key, &self.plugin.parameter);
-        let sink = (self.make)(&self.target(placement), &params, &self.context)?;
+        let sink = self.make(placement, &params)?;
         findings.finish().map(|_| sink)
     }
 
     /// What the splits of the table with this name in the target have as `into.table`.
     pub fn address(&self, name: &str, options: &TableOptions) -> Result<String> {
-        let placement = self.only.clone().unwrap_or_else(|| Placement::of(folder_name(name), options));
+        let placement = match self.make {
+            Make::Files(_) => self.only.clone().unwrap_or_else(|| Placement::of(folder_name(name), options)),
+            Make::Collections(_) => Placement::of_collection(name, options),
+        };
         serde_json::to_string(&placement).map_err(Error::internal)
     }
 

@@ -77,7 +77,12 @@ pub(crate) fn assemble(
     context: &Context,
     findings: &Findings,
 ) -> Result<Parts> {
-    let [reader, writer] = [&job.reader, &job.writer].map(|end| findings.params(&end.key, &end.parameter));
+    let (writer, mut reading) = (findings.params(&job.writer.key, &job.writer.parameter), job.reader.parameter.clone());
+    if reading.contains_key("path") && ends::collection_sink(&writer, connectors).is_some() {
+        // A collection has no columns that would give a file's text its types.
+        reading.entry("inferTypes").or_insert(true.into());
+    }
+    let reader = findings.params(&job.reader.key, &reading);
     let hashes = tables.all_options().any(|options| options.masks.values().any(|mask| *mask == Mask::Hash));
     let hasher = Hasher::read(&reader, hashes);
     let origin = Origin::read(&reader, connectors, context);
@@ -90,6 +95,9 @@ pub(crate) fn assemble(
     let verifier = match &receiver {
         _ if verify == Verify::No => None,
         Receiver::Database(target) => Some(Verifier::of_migration(Written::Database(target.access.clone(), None))),
+        Receiver::Files(end) if end.has_collections() => {
+            return Err(Error::user("a copy to collections cannot be verified; one from them to a database can"));
+        }
         Receiver::Files(_) => {
             return Err(Error::user("a copy to files cannot be verified here; `drover migrate --verify` can"));
         }

@@ -169,7 +169,8 @@ fn read_table(choice: &Choice, mut description: Description, table: &Table) -> R
         return Err(Error::user("there is no column to copy; leave the table out with `skip: true`"));
     }
     let column = |field: &FieldRef| {
-        let unknown = || Column { name: field.name().clone(), is_nullable: true, ..Column::default() };
+        let is_nullable = !known.key.contains(field.name());
+        let unknown = || Column { name: field.name().clone(), is_nullable, ..Column::default() };
         let column = known.column(field.name()).cloned().unwrap_or_else(unknown);
         if column.type_ == Type::Other { Column { type_: Type::of_field(field), ..column } } else { column }
     };

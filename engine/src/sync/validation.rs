@@ -30,12 +30,20 @@ pub fn check_entries(tables: &SyncTables, places: &[String], origin: &Origin, re
 
 fn problem_with(options: &TableOptions, origin: &Origin, receiver: &Receiver) -> Option<&'static str> {
     let to_files = receiver.database().is_none();
+    let to_collections = matches!(receiver, Receiver::Files(end) if end.has_collections());
     Some(match options.mode() {
-        Mode::Upsert | Mode::Mirror if to_files => "files take the modes append, overwrite and incremental",
+        mode if to_collections && (mode == Mode::Mirror || options.deletes == Some(true)) => {
+            "collections take the modes append, upsert, overwrite, and incremental without deletes"
+        }
+        Mode::Upsert | Mode::Mirror if to_files && !to_collections => {
+            "files take the modes append, overwrite and incremental"
+        }
         Mode::Incremental if origin.is_files() => "only a database can be read in the mode incremental",
         Mode::Incremental if to_files && options.deletes == Some(true) => "rows cannot be deleted from files",
         _ if origin.is_files() && options.query.is_some() => "query needs a database as the source",
-        _ if !to_files && !options.partition_by.is_empty() => "partitionBy needs a folder as the target",
+        _ if (!to_files || to_collections) && !options.partition_by.is_empty() => {
+            "partitionBy needs a folder as the target"
+        }
         _ => return None,
     })
 }
