@@ -2,6 +2,7 @@
 
 use drover_common::{Error, Params, Result};
 
+use crate::alias::Alias;
 use crate::browser::Browsing;
 use crate::changes::{ChangeLog, ChangeTarget};
 use crate::database::tables::TableCatalog;
@@ -22,6 +23,8 @@ pub struct Connector {
     pub title: &'static str,
     /// Those of its URLs, the usual one first.
     pub schemes: &'static [&'static str],
+    /// Further plugins that it serves.
+    pub aliases: &'static [Alias],
     pub reader: Option<MakeSource>,
     pub writer: Option<MakeSink>,
     /// It takes SQL queries. The next five abilities build on this one.
@@ -59,6 +62,7 @@ impl Connector {
             name,
             title,
             schemes: &[],
+            aliases: &[],
             reader: None,
             writer: None,
             database: None,

@@ -3,6 +3,7 @@
 //! A split is read and written on one thread, which runs nothing else. So a connector may compute and
 //! do local file I/O in place, but must not block on the network: that would hold up a cancel.
 
+pub mod alias;
 pub mod batch;
 pub mod browser;
 pub mod changes;

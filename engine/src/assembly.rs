@@ -1,7 +1,7 @@
 //! Makes a job's source and sink, and lays over them the features that the job asks for.
 
 use async_trait::async_trait;
-use drover_common::job::{Findings, Plugin, Verify, nearest};
+use drover_common::job::{Findings, Plugin, Verify};
 use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::{Connector, Connectors, Context, Plan, PlanRequest, Sink, Source};
 
@@ -12,7 +12,7 @@ use crate::refresh::Refreshing;
 use crate::route::{Checked, Planner, Route};
 use crate::sync::{self, SyncJob};
 use crate::verify::{self, Verifier};
-use crate::{migrate, new_table};
+use crate::{migrate, new_table, plugin_names};
 
 /// All of a route but its transformers.
 pub struct Parts {
@@ -73,15 +73,18 @@ pub fn assemble(job: &Job, connectors: Connectors, context: &Context, findings: 
 }
 
 fn assemble_copy(job: &Job, connectors: Connectors, context: &Context, findings: &Findings) -> Option<Parts> {
+    let [reader, writer] = [(&job.reader, "reader"), (&job.writer, "writer")]
+        .map(|(plugin, side)| noted(plugin_names::resolved(plugin, side, connectors, findings), findings));
+    let job = &Job { reader: reader?, writer: writer?, ..job.clone() };
     let usual = in_usual_form(job, connectors);
     let job = usual.as_ref().unwrap_or(job);
     let readers = connectors.readers().collect();
-    let reader = make(readers, (migrate::READER, migrate::lone_reader), &job.reader, findings, context);
+    let reader = make(readers, (migrate::READER, migrate::lone_reader), &job.reader, findings, context, connectors);
     let writers = connectors.writers().collect();
     let refreshing = Refreshing::read(job, connectors, findings);
     let inserting = refreshing.as_ref().map(|refreshing| refreshing.writer(job));
     let writer = inserting.as_ref().unwrap_or(&job.writer);
-    let writer = make(writers, (migrate::WRITER, migrate::lone_writer), writer, findings, context);
+    let writer = make(writers, (migrate::WRITER, migrate::lone_writer), writer, findings, context, connectors);
     let (reader, source) = reader?;
     let (source, incremental) = Incremental::wrap(source, job, reader, connectors, findings);
     let (writer, sink) = writer?;
@@ -123,6 +126,7 @@ fn make<'a, T>(
     plugin: &'a Plugin,
     findings: &Findings,
     context: &'a Context,
+    connectors: Connectors,
 ) -> Option<(End<'a>, T)> {
     if let Some((_, connector, make)) = known.iter().find(|(name, ..)| *name == plugin.name) {
         let made = noted(make(&params(plugin, findings), context), findings)?;
@@ -133,9 +137,8 @@ fn make<'a, T>(
         return None;
     }
     let names: Vec<&str> = known.iter().map(|(name, ..)| name.as_str()).chain([lone_name]).collect();
-    let hint = nearest(&plugin.name, names.iter().copied()).map(|name| format!(" (did you mean {name}?)"));
-    let message =
-        format!("Drover has no plugin {:?}{}; it has {}", plugin.name, hint.unwrap_or_default(), names.join(", "));
+    let side = if lone_name == migrate::READER { "reader" } else { "writer" };
+    let message = plugin_names::unknown(&plugin.name, side, &names, connectors);
     findings.add(Error::user(message).context(findings.place(&format!("{}.name", plugin.key))));
     None
 }

@@ -1,29 +1,23 @@
 //! The JSON Schema of a job, with the keys of every plugin.
 
+use drover_common::Params;
 use drover_common::job::schema::{keys_read_by, schema};
-use drover_connector_api::{Connectors, Context};
+use drover_connector_api::{Connector, Connectors, Context};
 use serde_json::Value;
 
-use crate::{incremental, migrate, refresh, transform};
+use crate::{incremental, migrate, plugin_names, refresh, transform};
 
 pub fn job_schema(connectors: Connectors) -> Value {
     let context = Context::default();
-    let (mut readers, mut writers) = (Vec::new(), Vec::new());
-    for (name, connector, make) in connectors.readers() {
-        let keys = keys_read_by(|params| {
-            drop(make(params, &context));
-            incremental::ask_for_keys(connector, params);
-            refresh::ask_for_reader_keys(connector, params);
-        });
-        readers.push((name, keys));
-    }
-    for (name, connector, make) in connectors.writers() {
-        let keys = keys_read_by(|params| {
-            drop(make(params, &context));
-            refresh::ask_for_writer_keys(connector, params);
-        });
-        writers.push((name, keys));
-    }
+    let mut readers = plugins(connectors, "reader", |connector, params| {
+        connector.reader.inspect(|make| drop(make(params, &context)));
+        incremental::ask_for_keys(connector, params);
+        refresh::ask_for_reader_keys(connector, params);
+    });
+    let mut writers = plugins(connectors, "writer", |connector, params| {
+        connector.writer.inspect(|make| drop(make(params, &context)));
+        refresh::ask_for_writer_keys(connector, params);
+    });
     readers.push((migrate::READER.to_owned(), keys_read_by(|params| drop(migrate::lone_reader(params)))));
     writers.push((migrate::WRITER.to_owned(), keys_read_by(|params| drop(migrate::lone_writer(params)))));
     let [readers, writers] = [&readers, &writers]
@@ -31,4 +25,22 @@ pub fn job_schema(connectors: Connectors) -> Value {
     let transformers =
         transform::NAMES.map(|name| (name, keys_read_by(|params| drop(transform::Step::read(name, params)))));
     schema(&readers, &writers, &transformers)
+}
+
+/// The name and the keys of each plugin for one side. `ask` asks for those of a connector's own.
+fn plugins(connectors: Connectors, side: &str, ask: impl Fn(&Connector, &Params)) -> Vec<(String, Value)> {
+    let has_side = |one: &&Connector| if side == "reader" { one.reader.is_some() } else { one.writer.is_some() };
+    let own =
+        |connector: &Connector| (format!("{}{side}", connector.name), keys_read_by(|params| ask(connector, params)));
+    let mut plugins: Vec<_> = connectors.iter().filter(has_side).map(own).collect();
+    for (connector, alias) in plugin_names::aliases(connectors, side) {
+        let keys = keys_read_by(|params| {
+            (alias.rewrite)(params, &mut Default::default());
+            ask(connector, params);
+        });
+        plugins.push((alias.plugin.to_owned(), keys));
+    }
+    let of_any = keys_read_by(|params| plugin_names::databases(connectors, side).for_each(|one| ask(one, params)));
+    plugins.push((format!("{}{side}", plugin_names::BY_URL), of_any));
+    plugins
 }

@@ -13,6 +13,7 @@ mod lock_waits;
 mod mask;
 pub mod migrate;
 mod new_table;
+mod plugin_names;
 mod recheck;
 pub mod refresh;
 mod route;

@@ -7,10 +7,12 @@ use drover_common::{Error, Result};
 use drover_connector_api::FileAccess;
 use drover_connector_api::convert::Zone;
 use drover_connector_api::sql::tls::{Check, OptionFile, TlsOptions};
-use drover_connector_api::sql::{Host, JdbcUrl};
+use drover_connector_api::sql::{Host, JdbcUrl, scheme_of};
 
+use super::family::Family;
 use super::snapshot::Mode;
 
+pub const SCHEMES: [&str; 3] = ["mysql", "mariadb", "oceanbase"];
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 const SILENCE: Duration = Duration::from_secs(3600);
 
@@ -39,13 +41,16 @@ pub struct Address {
     pub allows_load: bool,
     pub allows_several_statements: bool,
     pub snapshot: Mode,
+    /// `None` leaves it to the server to say.
+    pub family: Option<Family>,
     /// Whether a follower goes on past statements that change no row or column, such as `CREATE INDEX`.
     pub skips_harmless_ddl: bool,
 }
 
 impl Address {
     pub fn parse(text: &str, files: &FileAccess) -> Result<Self> {
-        let url = JdbcUrl::parse(text, &["mysql", "mariadb"], 3306)?;
+        let url =
+            JdbcUrl::parse(text, &SCHEMES, if scheme_of(text).as_deref() == Some("oceanbase") { 2881 } else { 3306 })?;
         let millis = |name| Ok::<_, Error>(url.number(name)?.filter(|millis| *millis > 0).map(Duration::from_millis));
         let zone = url.option("connectionTimeZone").or(url.option("serverTimezone"));
         let zone = zone.filter(|name| !["SERVER", "LOCAL", "CST", ""].contains(name)).map(|name| match name {
@@ -61,6 +66,7 @@ impl Address {
         };
         Ok(Self {
             snapshot,
+            family: url.option("server").map(Family::named).transpose()?,
             encryption,
             tls,
             trusts_sent_key: url.flag("allowPublicKeyRetrieval")?.unwrap_or(true),

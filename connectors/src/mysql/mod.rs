@@ -1,11 +1,13 @@
 //! `mysqlreader` and `mysqlwriter`, for MySQL and MariaDB.
 
 pub(crate) mod address;
+mod aliases;
 mod browser;
 mod catalog;
 mod charset;
 mod cursors;
 mod database;
+mod family;
 mod locate;
 mod lock_waits;
 mod log;
@@ -26,7 +28,8 @@ use drover_connector_api::sql::{ReaderKeys, Syntax, unquote};
 use drover_connector_api::{Connector, Context, Source};
 
 pub const MYSQL: Connector = Connector {
-    schemes: &["mysql", "mariadb"],
+    schemes: &address::SCHEMES,
+    aliases: aliases::ALIASES,
     reader: Some(read::source),
     writer: Some(write::sink),
     database: Some(&Mysql),

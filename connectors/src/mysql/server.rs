@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::address::Address;
 use super::charset::Charsets;
+use super::family::Family;
 use super::snapshot::Mode;
 use super::wire::{self, Client, optional};
 use super::zone::SessionZone;
@@ -21,7 +22,7 @@ use super::{quote, zone};
 const NO_TIMEOUTS: &str = "SET SESSION net_read_timeout = 86400, net_write_timeout = 86400, wait_timeout = 86400 \
     /*!50708 , max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */";
 /// Set after the job's own `session`, since values and commits depend on them.
-const PINNED: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615";
+const PINNED: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = ";
 /// How long a killed session may take to roll back, before the wait counts as a retryable fault.
 pub const ENDING_TIME: Duration = Duration::from_secs(120);
 
@@ -31,6 +32,7 @@ pub struct Server {
     login: Login,
     job_zone: Option<Zone>,
     session_zone: OnceCell<Arc<SessionZone>>,
+    family: OnceCell<Family>,
     pub charsets: Charsets,
     has_let_in: AtomicBool,
 }
@@ -40,6 +42,7 @@ pub struct Connection {
     /// The alternative that was reached, with only the host that was.
     pub address: Address,
     pub server: Arc<Server>,
+    pub family: Family,
     /// False if the session has only the present offset of a job's zone that changes its clocks.
     pub has_jobs_zone: bool,
 }
@@ -51,6 +54,7 @@ impl Server {
             login: login.clone(),
             job_zone: job_zone.cloned(),
             session_zone: OnceCell::new(),
+            family: OnceCell::new(),
             charsets: Charsets::default(),
             has_let_in: AtomicBool::new(false),
         })
@@ -64,7 +68,13 @@ impl Server {
                 |address| async move { Ok((self.connect_bare(address).await?, address.clone())) },
             );
         let (mut client, address) = reached.await.map_err(|error| error.context(&self.addresses.place))?;
-        optional(client.execute(NO_TIMEOUTS).await)?;
+        let family = match address.family {
+            Some(family) => family,
+            None => *self.family.get_or_try_init(|| Family::of_server(&mut client)).await?,
+        };
+        for settings in [NO_TIMEOUTS].into_iter().chain(family.no_timeouts()) {
+            optional(client.execute(settings).await)?;
+        }
         let has_jobs_zone = match &self.job_zone {
             Some(zone) => zone::set(&mut client, zone).await?,
             None => true,
@@ -76,8 +86,10 @@ impl Server {
         for statement in &self.login.session {
             client.execute(&statement.value).await.map_err(|failure| failure.at(&statement.place))?;
         }
-        client.execute(PINNED).await?;
-        Ok(Connection { client, address, server: self.clone(), has_jobs_zone })
+        // OceanBase takes only a signed number, and MySQL takes only the highest for no limit at all.
+        let no_limit = if family.is_mysql() { u64::MAX } else { i64::MAX as u64 };
+        client.execute(&format!("{PINNED}{no_limit}")).await?;
+        Ok(Connection { client, address, server: self.clone(), family, has_jobs_zone })
     }
 
     pub fn snapshot_mode(&self) -> Mode {

@@ -1,5 +1,6 @@
 //! PostgreSQL, and GaussDB as a dialect of it. Rows travel by COPY in both directions.
 
+mod aliases;
 mod browser;
 mod catalog;
 mod codec;
@@ -28,6 +29,7 @@ use self::source::PostgresSource;
 
 pub const POSTGRES: Connector = Connector {
     schemes: &["postgresql", "postgres"],
+    aliases: aliases::ALIASES,
     reader: Some(|params, context| Ok(Box::new(PostgresSource::read(Dialect::Postgres, params, context)?))),
     writer: Some(|params, context| Ok(Box::new(PostgresSink::read(Dialect::Postgres, params, context)?))),
     database: Some(&Dialect::Postgres),

@@ -50,11 +50,11 @@ fn a_job_as_typed_on_windows_runs_with_a_warning_for_a_misspelt_key() {
 #[test]
 fn check_names_the_problems_of_settings_and_plugins_at_once() {
     let drover = Drover::default();
-    let content = json!({"reader": {"name": "mongodbreader"}, "writer": {"name": "streamwriter", "parameter": {"print": "maybe"}}});
+    let content = json!({"reader": {"name": "hbase11xreader"}, "writer": {"name": "streamwriter", "parameter": {"print": "maybe"}}});
     let job = json!({"job": {"content": [content], "setting": {"errorLimit": {"percentage": 5}}}, "common": {"column": {"timeZone": "Mars"}}});
     let phrases = [
         "percentage (line ",
-        "no plugin \"mongodbreader\"",
+        "no plugin \"hbase11xreader\", which DataX has for HBase;",
         "streamreader",
         "print (line ",
         "\"Mars\" is not a time zone",

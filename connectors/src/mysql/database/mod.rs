@@ -147,7 +147,14 @@ async fn value(connection: &mut Connection, sql: &str) -> Result<String> {
 }
 
 async fn rows(connection: &mut Connection, sql: &str) -> Result<Vec<Row>> {
-    Ok(connection.client.query(sql).await?.rows.into_iter().map(Row).collect())
+    const NO_SUCH_TABLE: u16 = 1109;
+    match connection.client.query(sql).await {
+        // Not every relative of MySQL has scheduled events.
+        Err(failure) if failure.code() == Some(NO_SUCH_TABLE) && sql.contains("information_schema.EVENTS") => {
+            Ok(Vec::new())
+        }
+        reply => Ok(reply?.rows.into_iter().map(Row).collect()),
+    }
 }
 
 /// The rows of a table of `information_schema` that are about this database. The first column names a table.

@@ -144,8 +144,8 @@ impl<'a> Rehearsal<'a> {
 
 /// For `createTable`, whose user may have no right to drop a table. A temporary one goes by itself.
 pub async fn rehearse_new_tables(target: &Access, script: &Script) -> Result<()> {
-    /// The user may make no temporary table.
-    const DENIED: [u16; 2] = [1044, 1142];
+    /// The user may make no temporary table, or the server has none.
+    const DENIED: [u16; 3] = [1044, 1142, 1235];
     let mut connection = connect_to(target, script.connection).await?;
     connection.client.execute(SETTINGS).await?;
     for sql in &script.statements {

@@ -33,6 +33,12 @@ pub fn settings(facts: &Facts) -> Result<()> {
 
 /// The account's rights, and what the server leaves out of its log.
 pub async fn access(connection: &mut Connection, facts: &Facts, database: &str) -> Result<()> {
+    if !connection.family.is_mysql() {
+        return Err(Error::user(format!(
+            "the source is {}, whose changes Drover cannot follow",
+            connection.family.title()
+        )));
+    }
     let file = filters(connection, facts, database).await?;
     match Dump::open(connection, &Place::start_of(&file), None).await {
         Err(error) if error.to_string().contains("Access denied") => Err(lacks_rights(&mut connection.client).await?),

@@ -143,6 +143,9 @@ async fn together(
 ) -> Result<Result<Vec<Opened>, String>> {
     let count = if workers.is_some() { 1 } else { share(sessions, sites) };
     let mut all = try_join_all(sites.iter().map(|site| sessions::open(&site.server, count))).await?;
+    if let Some(family) = all.iter().map(|sessions| sessions[0].family).find(|family| !family.is_mysql()) {
+        return Ok(Err(format!("{} has no lock that is sure to keep commits out", family.title())));
+    }
     let mut guests = 0;
     if let Some(workers) = workers {
         for (place, sessions) in all.iter_mut().enumerate() {

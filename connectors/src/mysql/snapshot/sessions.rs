@@ -37,7 +37,14 @@ pub(super) async fn open(server: &Arc<Server>, count: usize) -> Result<Vec<Conne
 }
 
 pub(super) async fn start(session: &mut Connection) -> Result<()> {
-    match session.client.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").await.map_err(Error::from) {
+    // TiDB does not take these words, and OceanBase then takes no savepoint.
+    let read_only = if session.family.is_mysql() { ", READ ONLY" } else { "" };
+    match session
+        .client
+        .execute(&format!("START TRANSACTION WITH CONSISTENT SNAPSHOT{read_only}"))
+        .await
+        .map_err(Error::from)
+    {
         Err(error) if !error.is_retryable() => Err(Error::user(format!(
             "{} gives no snapshot: {error}. With snapshot=off in its URL, each split is read at its own point in time",
             session.address

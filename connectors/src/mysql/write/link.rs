@@ -61,7 +61,9 @@ impl Link {
         }
         Ok(Self {
             identity: format!("{}/{}", variable("server_id"), variable("server_uuid")),
-            keeps_prepared: keeps_prepared(variable("version")) && variable("wsrep_on") != "ON",
+            keeps_prepared: connection.family.is_mysql()
+                && keeps_prepared(variable("version"))
+                && variable("wsrep_on") != "ON",
             can_load: connection.address.allows_load && variable("local_infile") == "ON",
             loads_in_turn: variable("innodb_autoinc_lock_mode") == "1",
             largest_statement: variable("max_allowed_packet").parse().unwrap_or(1usize << 20) - PACKET_OVERHEAD,

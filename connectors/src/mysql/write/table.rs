@@ -56,7 +56,8 @@ impl Table {
 
         let created = optional(client.query(&format!("SHOW CREATE TABLE {name}")).await)?.unwrap_or_default();
         let definition = created.get(0, "Create Table").unwrap_or_default();
-        let engine = definition.split_once("\n) ENGINE=").and_then(|(_, options)| options.split_whitespace().next());
+        let options = definition.split_once("\n) ENGINE").map(|(_, options)| options.trim_start_matches([' ', '=']));
+        let engine = options.and_then(|options| options.split_whitespace().next());
         let transactional = match engine {
             Some("InnoDB") => true,
             Some(engine) => {
@@ -64,7 +65,8 @@ impl Table {
                     format!("SELECT SAVEPOINTS FROM information_schema.ENGINES WHERE ENGINE = {}", quote::text(engine));
                 optional(client.query(&sql).await)?.and_then(|reply| reply.value::<String>()).as_deref() == Some("YES")
             }
-            None => false,
+            // OceanBase has one engine, and names none.
+            None => definition.contains(" TABLET_SIZE = "),
         };
         let own_name = quote::name(created.get(0, "Table").unwrap_or_default());
         let keys = match mode {

@@ -17,6 +17,7 @@ use super::link::Link;
 use super::mode::Mode;
 use super::statements::Statements;
 use super::{Shared, table, triggers};
+use crate::mysql::family::Family;
 use crate::mysql::wire::{self, Failure, Reply, optional};
 
 /// Large enough that the round trips between chunks hardly count.
@@ -156,7 +157,10 @@ impl<'a> SplitWriter<'a> {
     async fn insert_carefully(&mut self, rejects: &mut Rejects) -> Result<()> {
         let rows = self.progress.sent.rows();
         // Without a rollback, nobody knows how much of a failed statement of several rows was written.
-        let longest = if self.transaction.can_roll_back() { rows } else { 1 };
+        // In AnalyticDB, which has no triggers, it does no harm to replace those rows again.
+        let may_repeat =
+            self.link.connection.family == Family::AnalyticDb && matches!(self.mode, Mode::Replace | Mode::Update(_));
+        let longest = if self.transaction.can_roll_back() || may_repeat { rows } else { 1 };
         let (mut next, mut run) = (0, longest.div_ceil(2));
         while next < rows {
             let (largest, Progress { sent, sql, .. }) = (self.link.largest_statement, &mut self.progress);
