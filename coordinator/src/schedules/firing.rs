@@ -44,8 +44,9 @@ pub struct Firing {
 enum Upstream {
     Succeeded,
     Pending,
-    /// Only a user can still make it succeed.
+    /// After this or the next, only a user can still make it succeed.
     Failed,
+    NotRun,
 }
 
 impl Schedules {
@@ -102,22 +103,24 @@ impl Schedules {
         let first_in =
             |state: Upstream, time| schedule.definition.after.iter().find(|other| self.upstream(other, time) == state);
         let awaited = |other: &String| format!("the schedule {other} to succeed");
+        let refusal =
+            |other: &String| format!("it was not run, since the schedule {other} has not succeeded for this time");
         let mut wait = None;
         if let Some(first_time) = own {
             let time = schedule.last_alike(timetable, first_time, now);
             let is_overtaken = timetable.after(time).is_some_and(|next| next <= now);
-            match (first_in(Upstream::Failed, time), first_in(Upstream::Pending, time)) {
+            let lacking = first_in(Upstream::Failed, time).or_else(|| first_in(Upstream::NotRun, time));
+            match (lacking, first_in(Upstream::Pending, time)) {
                 (None, None) => return Ok(Some(firing(first_time, time, false, None))),
                 (Some(other), _) if is_overtaken => {
-                    let refusal = format!("it was not run, since the schedule {other} has not succeeded for this time");
-                    return Ok(Some(firing(first_time, time, false, Some(refusal))));
+                    return Ok(Some(firing(first_time, time, false, Some(refusal(other)))));
                 }
                 (Some(other), _) | (_, Some(other)) => wait = Some(awaited(other)),
             }
         }
-        // A user who asks for a past time knows whether it can run, unless the other schedule is still at it.
+        // A user who asks for a past time knows whether it can run, if the other schedule has no run for it.
         match asked.map(|time| (time, first_in(Upstream::Pending, time))) {
-            Some((time, None)) => Ok(Some(firing(time, time, true, None))),
+            Some((time, None)) => Ok(Some(firing(time, time, true, first_in(Upstream::Failed, time).map(refusal)))),
             Some((_, Some(other))) => Err(wait.unwrap_or_else(|| awaited(other))),
             None => wait.map_or(Ok(None), Err),
         }
@@ -126,9 +129,9 @@ impl Schedules {
     /// The other schedule's run that counts is that for its last time up to `time`, or one asked for before its next.
     fn upstream(&self, name: &str, time: Timestamp) -> Upstream {
         let Some(Schedule { definition, state, timetable: Ok(timetable), next, .. }) = self.all.get(name) else {
-            return Upstream::Failed;
+            return Upstream::NotRun;
         };
-        let Some(needed) = timetable.up_to(time) else { return Upstream::Failed };
+        let Some(needed) = timetable.up_to(time) else { return Upstream::NotRun };
         // Without dates, any later run does the same work.
         let end = timetable.after(needed).filter(|_| !definition.dates.is_empty()).unwrap_or(Timestamp::MAX);
         let runs = || state.runs.iter().filter(|run| run.time >= needed && run.first_time < end);
@@ -141,8 +144,10 @@ impl Schedules {
             Upstream::Pending
         } else if is_forgotten || runs().any(|run| run.status == Status::Succeeded) {
             Upstream::Succeeded
-        } else {
+        } else if runs().next().is_some() {
             Upstream::Failed
+        } else {
+            Upstream::NotRun
         }
     }
 

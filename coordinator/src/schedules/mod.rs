@@ -113,7 +113,11 @@ impl Schedules {
         let old = self.all.remove(name);
         let was = old.as_ref().map(|old| &old.definition);
         let is_retimed = was.is_none_or(|was| (&was.cron, &was.zone) != (&definition.cron, &definition.zone));
-        let changes_pause = was.is_none_or(|was| was.starts_paused != definition.starts_paused);
+        // Only a change to the operator's file lifts a pause.
+        let changes_pause = match definition.is_from_file {
+            true => was.is_none_or(|was| was.starts_paused != definition.starts_paused),
+            false => definition.starts_paused,
+        };
         let mut schedule = Schedule::new(definition, old.map_or(State { id, ..State::default() }, |old| old.state));
         // Times of the new expression that are past were never promised.
         schedule.move_to(if is_retimed { now } else { Timestamp::MIN });

@@ -121,6 +121,31 @@ fn a_schedule_waits_for_the_other_ones_run_of_its_own_day() {
 }
 
 #[test]
+fn a_past_day_is_not_run_if_it_failed_in_the_other_schedule() {
+    let waiting = Definition { after: vec!["a".to_owned()], ..definition("0 3 * * *", &["$bizdate"]) };
+    let mut world = World::with([("a", definition("0 2 * * *", &["$bizdate"])), ("b", waiting)]);
+    let ask = |world: &mut World, name: &str, from: &str| {
+        let (name, from, to) = (name.to_owned(), from.to_owned(), "2026-12-30".to_owned());
+        world
+            .schedules
+            .ask_for_runs(&RunScheduleRequest { name, from, to, ..Default::default() }, at("01T00:00"))
+            .unwrap();
+    };
+    ask(&mut world, "a", "2026-12-30");
+    world.step("01T00:00");
+    world.end_jobs(Status::Failed);
+    ask(&mut world, "b", "2026-12-29");
+    assert_eq!(world.drain("01T00:00"), "b 29T03:00, b 30T03:00 refused");
+}
+
+#[test]
+fn a_schedule_that_is_replaced_stays_paused() {
+    let mut world = World::with([("a", Definition { starts_paused: true, ..definition("0 2 * * *", &[]) })]);
+    world.schedules.put("a", definition("0 2 * * *", &[]), 1, at("01T01:00")).unwrap();
+    assert_eq!(world.drain("01T03:00"), "");
+}
+
+#[test]
 fn times_during_a_pause_are_not_run() {
     let mut world = World::with([("a", definition("0 2 * * *", &["$bizdate"]))]);
     world.schedules.pause("a", true, at("01T01:00")).unwrap();
