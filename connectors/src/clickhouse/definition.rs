@@ -27,6 +27,7 @@ pub struct Definition {
     pub engine: String,
     pub uuid: String,
     pub sorting_key: String,
+    pub partition_key: String,
     /// 0 if the engine does not know.
     pub rows: u64,
     /// A materialized view acts on its inserts.
@@ -71,17 +72,20 @@ impl Definition {
     async fn read_where(probe: &mut Probe<'_>, tables: &str, columns: &str) -> Result<Vec<Self>> {
         let tables = format!(
             "SELECT database, name, engine, toString(uuid), sorting_key, total_rows, toUInt8(notEmpty(dependencies_table)), \
-             toUInt8(database IN (SELECT name FROM system.databases WHERE engine IN ('Replicated', 'Shared'))), comment \
+             toUInt8(database IN (SELECT name FROM system.databases WHERE engine IN ('Replicated', 'Shared'))), comment, \
+             partition_key \
              FROM system.tables WHERE {tables}"
         );
         let mut found = BTreeMap::new();
         for row in probe.rows(tables).await? {
-            let [database, table, engine, uuid, sorting_key, rows, feeds_views, is_replicated, comment] = cells(&row);
+            let [database, table, engine, uuid, sorting_key, rows, feeds_views, is_replicated, comment, partition_key] =
+                cells(&row);
             let definition = Self {
                 name: TableName { database: Some(database), table: table.clone() },
                 engine,
                 uuid,
                 sorting_key,
+                partition_key,
                 rows: rows.parse().unwrap_or_default(),
                 feeds_views: feeds_views == "1",
                 is_in_replicated_database: is_replicated == "1",
@@ -144,13 +148,36 @@ impl Definition {
             [name] => Some(quote::unquote(name.text)).filter(|name| self.column(name).is_some()),
             _ => None,
         };
-        split_at_commas(&SYNTAX.tokens(&self.sorting_key)).into_iter().map(column).collect()
+        let tokens = SYNTAX.tokens(&self.sorting_key);
+        // The server keeps the parentheses around a key of one column.
+        let parts = match &tokens[..] {
+            [open, _, _] if open.is("(") => &tokens[1..2],
+            all => all,
+        };
+        split_at_commas(parts).into_iter().map(column).collect()
     }
 
-    /// The columns that tell its rows apart. A sorting key does so only where rows are replaced by it.
-    pub fn key(&self) -> Vec<String> {
+    /// The columns by which a row replaces another. Empty if none does.
+    pub fn replacing_key(&self) -> Vec<String> {
         let columns = self.sorting_columns().into_iter().collect::<Option<Vec<_>>>();
         columns.filter(|_| self.replaces_rows()).unwrap_or_default()
+    }
+
+    /// Whether rows with one sorting key are always in one partition. No merge ever combines those of two.
+    pub fn keeps_keys_together(&self) -> bool {
+        let sorted = self.sorting_columns();
+        let names = SYNTAX.tokens(&self.partition_key).into_iter().map(|token| quote::unquote(token.text));
+        names.filter(|name| self.column(name).is_some()).all(|name| sorted.contains(&Some(name)))
+    }
+
+    /// The columns that tell its rows apart, once they are merged.
+    pub fn key(&self) -> Vec<String> {
+        if self.keeps_keys_together() { self.replacing_key() } else { Vec::new() }
+    }
+
+    /// Whether `FINAL` gives what merges would, under any settings. It may also combine the rows of two partitions.
+    pub fn takes_final(&self) -> bool {
+        self.combines_rows() && self.keeps_keys_together()
     }
 
     pub fn size(&self) -> Size {
@@ -159,7 +186,7 @@ impl Definition {
 
     /// What follows `FROM` to read it as if it were merged.
     pub fn sql_for_reading(&self) -> String {
-        quote::name(&self.name.table) + if self.combines_rows() { " FINAL" } else { "" }
+        quote::name(&self.name.table) + if self.takes_final() { " FINAL" } else { "" }
     }
 
     /// Its columns and key.

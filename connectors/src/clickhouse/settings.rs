@@ -58,6 +58,7 @@ const PINS: &[Pin] = &[
     preferred("max_partitions_per_insert_block", "0", Purpose::Write),
     preferred("input_format_null_as_default", "1", Purpose::Write),
     preferred("final", "1", Purpose::Read),
+    preferred("do_not_merge_across_partitions_select_final", "1", Purpose::Read),
     preferred("readonly", "2", Purpose::Read),
     preferred("cancel_http_readonly_queries_on_client_close", "1", Purpose::Read),
     preferred("output_format_json_quote_64bit_integers", "0", Purpose::Read),

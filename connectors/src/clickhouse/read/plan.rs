@@ -62,14 +62,19 @@ pub async fn add_splits(
         Some(why) => format!("{name} is read as one split, since {why}"),
         None => format!("{name} is read in {} splits on {key}, each at its own point in time", ranges.len()),
     });
-    let combines_rows = table.as_ref().is_some_and(Definition::combines_rows);
-    if combines_rows && link.settings.get("final").is_none_or(|value| value != "0") {
-        plan.notes.push(format!("{name} is read with FINAL, as if all its rows were merged"));
+    let adds_final = link.facts.lacks_final && table.as_ref().is_some_and(Definition::takes_final);
+    if table.as_ref().is_some_and(Definition::combines_rows) {
+        let is_as_stored =
+            link.facts.lacks_final && !adds_final || link.settings.get("final").is_some_and(|value| value == "0");
+        plan.notes.push(match is_as_stored {
+            true => format!("{name} is read as it is stored, with rows that the server has yet to merge"),
+            false => format!("{name} is read with FINAL, as if each partition were merged"),
+        });
     }
     let estimated_rows = table.as_ref().map_or(0, |table| table.rows) / ranges.len() as u64;
     for range in &ranges {
         let condition = range.condition(&format!("({key})"));
-        let spec = Spec::new(&SplitSpec { condition, adds_final: combines_rows && link.facts.lacks_final })?;
+        let spec = Spec::new(&SplitSpec { condition, adds_final })?;
         plan.splits.push(Split { table: place, label: range.label(name, &key), estimated_rows, spec });
     }
     Ok(())

@@ -95,7 +95,8 @@ struct Changing<'a> {
 impl Batches {
     async fn look_up(&mut self, sql: &str) -> Result<Versioned> {
         let definition = Definition::read(&mut self.link.probe(), sql).await?.ok_or_else(|| missing(sql))?;
-        if definition.key().is_empty() || definition.column(VERSION).and(definition.column(DELETED)).is_none() {
+        if definition.replacing_key().is_empty() || definition.column(VERSION).and(definition.column(DELETED)).is_none()
+        {
             return Err(Error::user(format!(
                 "{sql} cannot take changes: it must be a ReplacingMergeTree({VERSION}, {DELETED}) that is ordered by \
                  the source's key. Drover makes such a table if the source's has a key"
@@ -263,7 +264,7 @@ impl Applier for Batches {
 
     async fn truncate(&mut self, changed: &ChangedTable) -> Result<()> {
         let changing = self.changing(changed).await?;
-        let (key, Changing { stage, version, .. }) = (quote::names(changing.table.key()), &changing);
+        let (key, Changing { stage, version, .. }) = (quote::names(changing.table.replacing_key()), &changing);
         let rows = changing.earlier(&key, &format!("{DELETED} = 0"));
         let sql = format!("INSERT INTO {stage} ({key}, {VERSION}, {DELETED}) SELECT {key}, {version}, 1 FROM {rows}");
         changing.link.execute(&sql).await
@@ -271,7 +272,7 @@ impl Applier for Batches {
 
     async fn apply(&mut self, changed: &ChangedTable, changes: TableChanges, rejects: &mut Rejects) -> Result<()> {
         let mut changing = self.changing(changed).await?;
-        let own_key = changing.table.key();
+        let own_key = changing.table.replacing_key();
         // Without a key of its own, the log has whole rows.
         let is_same_key = changed.key.len() == own_key.len() && own_key.iter().all(|part| changed.key.contains(part));
         if !changed.key.is_empty() && !is_same_key {

@@ -120,8 +120,8 @@ impl Session {
         };
         for source in if keys.tables.len() == 1 { sources } else { sources.get(place..=place).unwrap_or(&[]) } {
             let insertion = sink.insertion(link, &table, keys.columns.value.as_deref(), source).map_err(at_table)?;
-            if moment == Moment::BeforePreparing {
-                // An insert of no rows proves the account's right, and that the engine takes inserts.
+            if moment == Moment::BeforePreparing && (table.stores_rows() || table.engine == "Distributed") {
+                // An insert of no rows proves the account's right. Other engines might make an empty file of it.
                 link.execute(&insertion.statement(&table.name)).await.map_err(at_table)?;
             }
             if found.columns.is_empty() {

@@ -37,7 +37,7 @@ impl Mode {
 
     pub fn check(&self, table: &Definition, written: &[TypedColumn]) -> Result<()> {
         let (Self::Replace(key) | Self::Update(key)) = self else { return Ok(()) };
-        let (name, own_key) = (&table.name.table, table.key());
+        let (name, own_key) = (&table.name.table, table.replacing_key());
         if !table.replaces_rows() {
             return Err(Error::user(format!(
                 "{name} is a {}, which would keep the old row beside the new one. Rows are replaced only in a \

@@ -29,7 +29,7 @@ fn postgresql_migrates_in_and_its_values_come_back_the_same() {
     assert!(format!("{migrated:?}").contains("indexes and unique keys"), "{migrated:?}");
     assert_eq!(
         target.sql("SELECT total, rate, hex(photo), day, at, instant, sizes FROM orders WHERE id = 1"),
-        "12.5|0.000001|FF00|9999-12-31|2024-03-31 02:30:00.123456|2024-10-27 00:30:00.000000|[1,NULL]"
+        "12.5|0.000001|FF00|9999-12-31|2024-03-31 02:30:00.123456|2024-10-27 00:30:00.000000|{1,NULL}"
     );
     assert_eq!(target.sql(r"SELECT count() FROM `odd ``name\\`"), "2");
     user.call(&migrate).failed_with(&["already has rows"]);

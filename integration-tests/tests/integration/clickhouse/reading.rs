@@ -1,6 +1,8 @@
 //! Splits, accounts, and results that end badly.
 
+use drover_integration_tests::Drover;
 use drover_integration_tests::servers::clickhouse::{ClickHouse, Database};
+use drover_integration_tests::servers::postgres;
 use serde_json::json;
 
 use super::{NUMBERED, run};
@@ -56,5 +58,19 @@ fn a_table_that_merges_rows_is_read_as_merged_unless_the_job_says_otherwise() {
         let reader = database.as_user(user).reader("t", json!({"session": session}));
         run(reader, database.writer("copy", json!({"preSql": ["TRUNCATE TABLE copy"]}))).succeeded();
         assert_eq!(database.sql("SELECT note FROM copy ORDER BY note"), expected, "{user}");
+    }
+}
+
+#[test]
+fn rows_of_one_key_in_two_partitions_are_both_read_and_the_key_is_none() {
+    let database = ClickHouse::front().with(
+        "CREATE TABLE t (id Int8, day Date) ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY id;
+         INSERT INTO t VALUES (1, '2024-01-01'), (1, '2024-01-02')",
+    );
+    for user in ["drover", "reader"] {
+        let (source, target) = (database.as_user(user), postgres::Database::with(""));
+        run(source.reader("t", json!({})), target.writer("t", json!({"createTable": true}))).succeeded();
+        Drover::default().call(&["copy", &source.url(), &target.url(), "--table", "t", "--to", "u"]).succeeded();
+        assert_eq!(target.sql("select (select count(*) from t), count(*) from u"), "2|2", "{user}");
     }
 }

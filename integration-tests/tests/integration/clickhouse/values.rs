@@ -68,6 +68,9 @@ fn all_types() -> Database {
 fn dirty_reasons(reader: Value, writer: Value) -> Vec<String> {
     let user = Drover::default();
     let finished = user.run(&job(reader, writer, json!({"errorLimit": {"record": 100}}))).succeeded();
+    if finished.count("rowsRead") == finished.count("rowsWritten") {
+        return Vec::new();
+    }
     user.dirty_rows(&finished).iter().map(|row| row["reason"].as_str().unwrap().to_owned()).collect()
 }
 
