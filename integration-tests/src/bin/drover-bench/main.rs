@@ -1,6 +1,7 @@
 //! Seeds data, runs Drover and its peers in turn, checks the rows, and prints a table for each route.
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
+mod clickhouse;
 mod coordinator;
 mod dolphindb;
 mod files;
@@ -10,6 +11,7 @@ mod json_lines;
 mod lake;
 mod mariadb;
 mod migrate;
+mod mongodb;
 mod operations;
 mod postgres;
 mod postgres_writes;
@@ -48,6 +50,9 @@ const ROUTES: &[(&str, Route)] = &[
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),
+    ("mongodb", mongodb::against_pymongo),
+    ("clickhouse-load", clickhouse::load),
+    ("clickhouse-export", clickhouse::export),
     ("migrate-postgres", migrate::from_postgres),
     ("migrate-mariadb", migrate::from_mariadb),
     ("sync-small-tables", sync::small_tables),
