@@ -28,7 +28,7 @@ pub fn compare(source: &Type, target: &Type, is_same_dialect: bool) -> Verdict {
         (Text(ours), Text(theirs)) => wider(Text(ours.zip(*theirs).map(|(ours, theirs)| ours.max(theirs)))),
         (_, Text(_)) => holds_if(*source != Bytes),
         (Text(_), Json | Uuid | Bytes) | (Uuid, Bytes) | (Bytes, Uuid) => Verdict::Holds,
-        (Boolean, _) => holds_if(digits(target).is_some()),
+        (Boolean, _) => holds_if(digits(target).is_some() || *target == Decimal(None)),
         (Int8, Boolean) => Verdict::Holds,
         (Float32, Float64) | (Int8 | Int16 | Int32, Float64) | (Int8 | Int16, Float32) => Verdict::Holds,
         (Float64, Float32) => wider(Float64),
@@ -84,6 +84,7 @@ mod tests {
         for (source, target, verdict) in [
             (Int64, Int32, WidenTo(Int64)),
             (Int16, Int64, Holds),
+            (Boolean, Decimal(None), Holds),
             (decimal(9, 0), Int32, Holds),
             (decimal(10, 0), Int32, WidenTo(decimal(10, 0))),
             (decimal(6, 4), decimal(10, 2), WidenTo(decimal(12, 4))),
