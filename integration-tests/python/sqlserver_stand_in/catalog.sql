@@ -33,9 +33,9 @@ CREATE FUNCTION db_name() RETURNS "nvarchar(128)" RETURN current_setting('drover
 CREATE FUNCTION schema_name(int = 'dbo'::regnamespace::int) RETURNS "nvarchar(128)" STABLE
     RETURN (SELECT spelled(nspname) FROM pg_namespace WHERE oid = $1);
 CREATE FUNCTION type_name(int) RETURNS text STABLE RETURN (SELECT name FROM types WHERE user_type_id = $1);
-CREATE FUNCTION object_id(text, text = '') RETURNS int STABLE RETURN to_regclass(regexp_replace(regexp_replace(
+CREATE FUNCTION object_id(text, text = '') RETURNS int STABLE RETURN to_regclass(replace(regexp_replace(regexp_replace(
     replace(replace(lower($1 COLLATE "default"), '"', '""'), ']]', chr(1)),
-    '^(tempdb\.\.|\[?' || db_name() || '\]?\.)' COLLATE "default", ''), '[][]', '"', 'g'))::int;
+    '^(tempdb\.\.|\[?' || db_name() || '\]?\.)' COLLATE "default", ''), '[][]', '"', 'g'), chr(1), ']'))::int;
 CREATE FUNCTION has_perms_by_name(text, text, text) RETURNS int STABLE
     RETURN has_table_privilege(object_id($1)::oid, CASE $3 WHEN 'ALTER' THEN 'TRUNCATE' ELSE $3 END)::int;
 CREATE FUNCTION identity_column(regclass) RETURNS text STABLE
