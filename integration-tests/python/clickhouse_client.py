@@ -7,6 +7,7 @@ import sys
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+import pyarrow
 import pyarrow.parquet as parquet
 
 ROWS_PER_INSERT = 500_000
@@ -26,8 +27,6 @@ elif task == "export":
             for batch in batches:
                 writer.write(batch)
 else:
-    import pyarrow
-
     for batch in parquet.ParquetFile(sys.argv[4]).iter_batches(ROWS_PER_INSERT):
         if task == "load":
             client.insert_arrow(subject, pyarrow.Table.from_batches([batch]))

@@ -34,6 +34,7 @@ NOT_SETTINGS |= {"client_protocol_version", "buffer_size"}
 # The server holds back this much of a result, and can answer with an error status until then.
 HELD_BYTES = 1 << 20
 TAG = "abcdefghijklmnop"
+ARROW_END = b"\xff\xff\xff\xff\0\0\0\0"
 INSERT = re.compile(rb"\s*(INSERT\s.*?)\sFORMAT\s+(\w+)[ \t]*\n?", re.DOTALL | re.IGNORECASE)
 FORMAT = re.compile(r"\sFORMAT\s+(\w+)\s*$", re.IGNORECASE)
 
@@ -48,6 +49,17 @@ class Refusal(Exception):
 
 def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def joined(pieces: Iterator[bytes], form: str) -> Iterator[bytes]:
+    """The engine makes a whole Arrow stream of each piece, where the server sends one schema and one end."""
+    if form != "ArrowStream":
+        yield from pieces
+        return
+    for number, piece in enumerate(pieces):
+        schema_length = 8 + int.from_bytes(piece[4:8], "little")
+        yield piece[schema_length if number else 0 :].removesuffix(ARROW_END)
+    yield ARROW_END
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -134,8 +146,8 @@ class Handler(BaseHTTPRequestHandler):
     def stream(self, engine: Any, sql: str, form: str) -> None:
         held = b""
         with engine.send_query(sql, form) as results:
-            for result in results:
-                held += result.bytes()
+            for piece in joined((result.bytes() for result in results), form):
+                held += piece
                 if len(held) > HELD_BYTES:
                     self.send_chunk(held)
                     held = b""

@@ -4,7 +4,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use drover_integration_tests::Drover;
+use drover_integration_tests::row_log::{self, FOLLOWER};
 use drover_integration_tests::servers::clickhouse::Database;
+use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::{self, Postgres};
 
 use super::finish;
@@ -98,4 +100,32 @@ fn a_table_without_a_key_is_refused_before_anything_is_made() {
     let pair = Pair::with("create table journal (n int); alter table journal replica identity full");
     finish(&mut pair.command(&["--catch-up"])).failed_with(&["journal has no primary key"]);
     assert_eq!(pair.target.tables(), "");
+}
+
+#[test]
+fn a_sync_file_follows_mariadb_through_new_columns_and_keys_that_change_case() {
+    let source = row_log::shared(Flavor::MariaDb).database().as_user(FOLLOWER);
+    source.sql(
+        "create table t (code varchar(5) primary key, at datetime); insert into t values ('a', null), ('b', null)",
+    );
+    let (target, user) = (Database::with(""), Drover::default());
+    let file = format!(
+        "source: {}\ntarget: {}\nfollow: catchUp\ntables:\n  t: {{mode: follow}}",
+        row_log::url(&source),
+        target.url()
+    );
+    std::fs::write(user.home.join("sync.yaml"), file).unwrap();
+    user.call(&["run", "sync.yaml"]).succeeded();
+    source.sql(
+        "alter table t add n int not null, add since timestamp not null default '2024-01-01 00:00:00', add data blob;
+         update t set code = 'A', at = '2024-03-31 02:30:00', data = x'ff' where code = 'a'",
+    );
+    user.call(&["run", "sync.yaml"]).succeeded();
+    assert_eq!(
+        target.sql("SELECT code, at, n, toUnixTimestamp(since), hex(data) FROM t FINAL ORDER BY code"),
+        source
+            .sql("select code, at, n, unix_timestamp(since), hex(data) from t order by code")
+            .replace('\t', "|")
+            .replace("NULL", "\\N")
+    );
 }
