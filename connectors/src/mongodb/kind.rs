@@ -11,6 +11,7 @@ use super::ID;
 const OBJECT_ID: &str = "objectId as char(24)";
 /// JSON that is to be a key, which a column of the type `json` cannot be.
 const JSON_KEY: &str = "json text";
+const MIXED: &str = "mixed";
 
 /// This is stored in splits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,9 @@ pub enum Kind {
     Uuid,
     /// Any value, as Extended JSON.
     Json,
+    /// Values of several types, each as the text that a column of its own type gives. So a value's text stays the same
+    /// from run to run, whatever other documents come to hold.
+    Mixed,
     /// An array, as the text of its items with this between them.
     Joined(String),
 }
@@ -73,6 +77,7 @@ impl Kind {
             Self::Bool => (DataType::Boolean, "bool"),
             Self::Date => (instant_type("UTC"), "date"),
             Self::String | Self::Joined(_) => (DataType::Utf8, "string"),
+            Self::Mixed => (DataType::Utf8, MIXED),
             Self::ObjectId => (DataType::Utf8, OBJECT_ID),
             Self::Bytes => (DataType::Binary, "binData"),
             Self::Uuid => (UUID, "uuid"),
@@ -96,6 +101,7 @@ impl Kind {
             _ if holds_numbers(field) => Self::Decimal,
             _ if holds_json(field) || source_type(field) == Some(JSON_KEY) => Self::Json,
             _ if source_type(field) == Some(OBJECT_ID) => Self::ObjectId,
+            _ if source_type(field) == Some(MIXED) => Self::Mixed,
             _ => Self::String,
         }
     }

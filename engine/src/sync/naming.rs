@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use drover_common::job::sync::TableOptions;
 use drover_common::{Error, Result};
 use drover_connector_api::database::Probe;
 use drover_connector_api::database::tables::{ListedTable, Listing};
@@ -56,12 +57,21 @@ impl Shared {
                     in_database(target, &listing, choices)?
                 }
                 Receiver::Files(files) => {
-                    let named = |choice: &Choice| {
+                    // The source says itself why it cannot be read.
+                    let tables =
+                        if files.has_collections() { self.read_tables().await.unwrap_or_default() } else { &[] };
+                    let named = |(place, choice): (usize, &Choice)| {
+                        // A collection has no key but its own, so rows are matched by the source's.
+                        let key = tables.get(place).map_or(&choice.options.key, |table| &table.schema().key);
+                        let options = TableOptions { key: key.clone(), ..choice.options.clone() };
                         let shown = Some(joined(&wanted(choice, true))).filter(|_| !files.is_one_path());
                         let shown = shown.unwrap_or_else(|| choice.name.clone());
-                        Ok(TargetName { address: files.address(&shown, &choice.options)?, shown, listed: None })
+                        Ok(TargetName { address: files.address(&shown, &options)?, shown, listed: None })
                     };
-                    Names { targets: choices.iter().map(named).collect::<Result<_>>()?, new_schemas: BTreeSet::new() }
+                    Names {
+                        targets: choices.iter().enumerate().map(named).collect::<Result<_>>()?,
+                        new_schemas: BTreeSet::new(),
+                    }
                 }
             };
             refuse_shared_targets(choices, &names.targets)?;

@@ -3,5 +3,5 @@
 mod parse;
 mod print;
 
-pub use self::parse::{Scanner, date, document, value};
+pub use self::parse::{Scanner, date, document, typed, value};
 pub use self::print::{print, print_text, shown};

@@ -2,7 +2,8 @@
 
 use drover_connector_api::convert::{Number, Reason, parse, refusal};
 use mongodb::bson::oid::ObjectId;
-use mongodb::bson::{Bson, DateTime, Document, deserialize_from_bson, doc};
+use mongodb::bson::spec::BinarySubtype;
+use mongodb::bson::{Binary, Bson, DateTime, Document, deserialize_from_bson, doc};
 
 /// The server stores nothing deeper.
 const MOST_LEVELS: usize = 180;
@@ -12,6 +13,9 @@ const RARE_TYPES: [&str; 10] = [
     "$binary", "$uuid", "$timestamp", "$regularExpression", "$minKey", "$maxKey", "$undefined", "$symbol", "$code",
     "$dbPointer",
 ];
+
+/// Starts a key that only looks like a type's. To any other reader of JSON, it is the same key.
+pub const PLAIN_DOLLAR: &str = "\"\\u0024";
 
 type Parsed<T> = Result<T, Reason>;
 
@@ -36,6 +40,18 @@ pub fn date(text: &str) -> Parsed<Bson> {
         Some(nanos) if nanos % 1_000_000 == 0 => Ok(DateTime::from_millis((nanos / 1_000_000) as i64).into()),
         _ => Err(refusal(text.as_bytes(), "is not a time such as 2024-01-31T08:00:00.123Z")),
     }
+}
+
+/// The date, ObjectId or UUID of which this is the text.
+pub fn typed(text: &str) -> Option<Bson> {
+    let uuid = |bytes: [u8; 16]| Bson::Binary(Binary { subtype: BinarySubtype::Uuid, bytes: bytes.to_vec() });
+    let id = || ObjectId::parse_str(text).ok().map(Bson::ObjectId);
+    date(text).ok().or_else(id).or_else(|| parse::uuid(text.as_bytes()).map(uuid))
+}
+
+/// Whether an object that starts with this key may stand for one value.
+pub fn names_type(key: &str) -> bool {
+    key.starts_with("$number") || ["$date", "$oid"].contains(&key) || RARE_TYPES.contains(&key)
 }
 
 #[derive(Clone, Copy)]
@@ -112,6 +128,7 @@ impl<'a> Scanner<'a> {
 
     pub fn value(&mut self) -> Parsed<Bson> {
         match self.peek() {
+            Some('{') if self.rest[1..].starts_with(PLAIN_DOLLAR) => self.nested(Self::fields).map(Bson::Document),
             Some('{') => self.nested(Self::fields).and_then(unwrapped),
             Some('[') => self.nested(|scanner| scanner.values("[", "]")).map(Bson::Array),
             Some('"' | '\'') => self.string().map(Bson::String),

@@ -6,6 +6,8 @@ use drover_connector_api::convert::{Reason, json_string, print as text};
 use mongodb::bson::spec::BinarySubtype;
 use mongodb::bson::{RawBsonRef, RawDocument};
 
+use super::parse::{PLAIN_DOLLAR, names_type};
+
 /// The years 1970 to 9999, for which the relaxed form has a date as text.
 const MILLIS_AS_TEXT: std::ops::Range<i64> = 0..253_402_300_800_000;
 const MILLIS_PER_DAY: i64 = 86_400_000;
@@ -82,7 +84,11 @@ fn print_document(document: &RawDocument, out: &mut Vec<u8>) -> Result<(), Reaso
     for (place, field) in document.iter().enumerate() {
         let (name, value) = field.map_err(|error| error.to_string())?;
         out.extend((place > 0).then_some(b','));
+        let start = out.len();
         json_string(name.as_str().as_bytes(), out);
+        if place == 0 && names_type(name.as_str()) {
+            out.splice(start..start + 2, PLAIN_DOLLAR.bytes());
+        }
         out.push(b':');
         print(value, out)?;
     }

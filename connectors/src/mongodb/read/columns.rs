@@ -51,6 +51,12 @@ pub fn paths_to_survey(items: &[Item]) -> Option<Vec<Path>> {
     items.iter().find(is_untyped).map(|_| nested.collect())
 }
 
+impl Column {
+    pub fn is_mixed_id(&self) -> bool {
+        self.kind == Kind::Mixed && matches!(&self.origin, Origin::Field(path) if path[..] == [ID])
+    }
+}
+
 impl Columns {
     /// `items` are those of a pipeline. A field that no document has is text.
     pub fn new(items: &[Item], survey: &Survey) -> Result<Self> {
@@ -77,12 +83,12 @@ impl Columns {
                     (Origin::Field(path.clone()), kind)
                 }
                 Expression::Constant(value) => {
-                    let holder = RawDocumentBuf::try_from(&doc! {ID: value}).unwrap_or_default();
+                    let holder = RawDocumentBuf::try_from(&doc! {name: value}).unwrap_or_default();
                     let mut survey = Survey::default();
                     survey.add(&holder);
-                    let value = holder.get(ID).ok().flatten().filter(|value| *value != RawBsonRef::Null);
+                    let value = holder.get(name).ok().flatten().filter(|value| *value != RawBsonRef::Null);
                     columns.are_verbatim = false;
-                    (Origin::Constant(value.map(json::shown)), survey.kind(&[ID.to_owned()])?)
+                    (Origin::Constant(value.map(json::shown)), survey.kind(std::slice::from_ref(name))?)
                 }
                 _ => {
                     let column =

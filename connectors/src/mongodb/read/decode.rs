@@ -51,7 +51,7 @@ impl Decoder {
         let mut faults = Faults::default();
         let (fields, mut arrays) = (self.top_level(documents, &mut faults), Vec::new());
         for ((column, place), field) in self.columns.list.iter().zip(&self.places).zip(self.schema.fields()) {
-            let mut values = Vec::with_capacity(documents.len());
+            let (mut values, keeps_null) = (Vec::with_capacity(documents.len()), column.is_mixed_id());
             for (row, document) in documents.iter().copied().enumerate() {
                 let value = match (place, &column.origin) {
                     (Some(place), _) => fields[row * self.names.list.len() + place],
@@ -61,7 +61,7 @@ impl Decoder {
                         found.map_err(|why| faults.add(row, &column.name, why)).ok().flatten()
                     }
                 };
-                values.push(value.filter(|value| !matches!(value, RawBsonRef::Null)));
+                values.push(value.filter(|value| keeps_null || !matches!(value, RawBsonRef::Null)));
             }
             let cells = Cells { name: &column.name, values, faults: &mut faults };
             arrays.push(cells.array(&column.kind, field.data_type(), &self.rules)?);

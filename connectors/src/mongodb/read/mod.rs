@@ -6,6 +6,7 @@ mod keys;
 mod plan;
 mod session;
 mod survey;
+mod twins;
 
 use std::collections::HashMap;
 use std::sync::Arc;

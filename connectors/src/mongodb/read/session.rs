@@ -9,11 +9,11 @@ use drover_connector_api::convert::print;
 use drover_connector_api::{Batch, DirtyRow, Layout, Query, ReadRequest, Reader, SourceSession};
 use mongodb::bson::{Document, RawDocument, RawDocumentBuf, doc};
 
-use super::MongoSource;
-use super::columns::{Columns, paths_to_survey};
+use super::columns::{Column, Columns, paths_to_survey};
 use super::decode::{Decoder, whole};
 use super::plan::Range;
 use super::survey::Survey;
+use super::{MongoSource, twins};
 use crate::mongodb::BSON;
 use crate::mongodb::connection::{Collection, Connection};
 use crate::mongodb::documents::Documents;
@@ -54,7 +54,7 @@ impl Session {
         command.extend(connection.read_concern.clone().map(|concern| ("readConcern".to_owned(), concern)));
         if !select.is_summary() {
             let survey = self.source.survey(&connection, select.collection(), &items).await?;
-            return Ok(self.rows(connection, Columns::new(&items, &survey)?, vec![command]));
+            return Ok(self.rows(connection, select.collection(), Columns::new(&items, &survey)?, vec![command]));
         }
         let mut answer = connection.read(command).await?.all().await?;
         if let Some(totals) = select.totals_of_nothing().filter(|_| answer.is_empty()) {
@@ -63,9 +63,16 @@ impl Session {
         self.answer(connection, &items, answer)
     }
 
-    fn rows(&self, connection: Connection, columns: Columns, commands: Vec<Document>) -> Rows {
+    fn rows(&self, connection: Connection, collection: &str, columns: Columns, commands: Vec<Document>) -> Rows {
         let decoder = Decoder::new(columns, &self.source.rules);
-        Rows { connection, decoder, commands: commands.into(), documents: None, answer: Vec::new() }
+        Rows {
+            connection,
+            collection: collection.to_owned(),
+            decoder,
+            commands: commands.into(),
+            documents: None,
+            answer: Vec::new(),
+        }
     }
 
     /// Rows that are at hand, and so can show their types.
@@ -73,7 +80,7 @@ impl Session {
         let mut survey = Survey::new(&paths_to_survey(items).unwrap_or_default());
         answer.iter().for_each(|document| survey.add(document));
         let columns = Columns { are_verbatim: false, ..Columns::new(items, &survey)? };
-        Ok(Rows { answer, ..self.rows(connection, columns, Vec::new()) })
+        Ok(Rows { answer, ..self.rows(connection, "", columns, Vec::new()) })
     }
 }
 
@@ -97,7 +104,7 @@ impl SourceSession for Session {
             return Err(Error::user(format!("{} was replaced after the job began; start over", found.name)));
         }
         let commands = range.commands(&connection, &keys, select, &found)?;
-        Ok(Box::new(self.rows(connection, range.columns, commands)))
+        Ok(Box::new(self.rows(connection, &found.name, range.columns, commands)))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
@@ -123,6 +130,7 @@ impl SourceSession for Session {
 
 pub struct Rows {
     connection: Connection,
+    collection: String,
     decoder: Decoder,
     /// Those that have yet to run.
     commands: VecDeque<Document>,
@@ -147,8 +155,11 @@ impl Reader for Rows {
         }
         loop {
             if let Some(cursor) = &mut self.documents {
-                let documents = cursor.next(request.limit).await?;
+                let mut documents = cursor.next(request.limit).await?;
                 if !documents.is_empty() {
+                    if request.native.is_none() && self.decoder.columns.list.iter().any(Column::is_mixed_id) {
+                        twins::reject(&self.connection, &self.collection, &mut documents, request.rejects).await?;
+                    }
                     return batch(&self.decoder, &documents, request).map(Some);
                 }
             }

@@ -54,7 +54,7 @@ impl Seen {
             Some((false, known)) => match rank(known).zip(rank(&kind)) {
                 Some((known, new)) if known > new => {}
                 Some(_) => self.kind = Some(kind),
-                None => self.kind = Some(Kind::Json),
+                None => self.kind = Some(Kind::Mixed),
             },
             None => self.kind = Some(kind),
         }
@@ -139,6 +139,9 @@ impl Survey {
             likely = place + 1;
             if element.element_type() == ElementType::String {
                 self.seen[place].add_kind(Kind::String);
+            } else if element.element_type() == ElementType::Null && name == ID {
+                // It is an id like any other, and no key may be NULL.
+                self.seen[place].add_kind(Kind::Mixed);
             } else if let Ok(value) = element.value() {
                 self.seen[place].add(value);
             }

@@ -3,7 +3,6 @@
 use drover_common::{Error, Result};
 use drover_connector_api::convert::Reason;
 use mongodb::bson::Bson;
-use mongodb::bson::oid::ObjectId;
 
 use super::{Condition, Expression, Item, Path, Relation, Select};
 use crate::mongodb::json::{self, Scanner};
@@ -207,8 +206,6 @@ fn test(scanner: &mut Scanner) -> Parsed<Condition> {
 fn compared_values(scanner: &mut Scanner) -> Parsed<Vec<Bson>> {
     let start = *scanner;
     let value = constant(scanner)?.filter(|value| *value != Bson::Null).ok_or_else(|| start.expected("a constant"))?;
-    let text = value.as_str().unwrap_or_default();
-    let uuid = || json::value(&format!("UUID({text:?})")).ok();
-    let typed = json::date(text).ok().or(ObjectId::parse_str(text).ok().map(Bson::ObjectId)).or_else(uuid);
+    let typed = value.as_str().and_then(json::typed);
     Ok([value].into_iter().chain(typed).collect())
 }

@@ -32,8 +32,22 @@ pub fn check(source: &Arc<Schema>, columns: &[Column], rules: &Rules) -> Result<
     Caster::new(source, &source.fields().iter().zip(columns).map(wanted).collect::<Vec<_>>(), rules).map(drop)
 }
 
+/// Such a column's text does not tell which type each value had.
+pub fn refuse_mixed(source: &Schema, columns: &[Column]) -> Result<()> {
+    let is_mixed =
+        |(field, column): &(&Arc<Field>, &Column)| column.kind.is_none() && Kind::of_field(field) == Kind::Mixed;
+    source.fields().iter().zip(columns).find(is_mixed).map_or(Ok(()), |(field, _)| {
+        Err(Error::user(format!(
+            "{0} has values of several types, which would all become strings. Read it as JSON: give it the type json, \
+             or select CAST({0} AS json)",
+            field.name()
+        )))
+    })
+}
+
 impl Encoder {
     pub fn new(source: &Schema, batch: &RecordBatch, columns: &[Column], rules: &Rules) -> Result<Self> {
+        refuse_mixed(source, columns)?;
         let mut cells = Vec::new();
         for ((field, array), column) in source.fields().iter().zip(batch.columns()).zip(columns) {
             cells.push((column.name.clone(), cell(field, array, column, rules)?));

@@ -95,7 +95,7 @@ impl Keys {
         {
             return Err(Error::user(format!(
                 "documents are to be matched by {name}, which is no column, or has a dot or a $. Name the columns to \
-                 match by in replaceKey, or in a sync file's key"
+                 match by in replaceKey, in a sync file's key, or with --key"
             )));
         }
         Ok(columns)

@@ -165,8 +165,11 @@ impl Sink for MongoSink {
     async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target> {
         let mut target = Target { merges_rows: !self.keys.merges_on.is_empty(), ..Target::default() };
         for table in tables.iter().rev() {
-            let columns = self.keys.columns_for(&table.schema).map_err(|error| error.context(&table.name))?;
-            encode::check(&table.schema, &columns, &self.rules).map_err(|error| error.context(&table.name))?;
+            let columns = self.keys.columns_for(&table.schema)?;
+            encode::check(&table.schema, &columns, &self.rules)?;
+            if !self.keys.columns.is_empty() {
+                encode::refuse_mixed(&table.schema, &columns)?;
+            }
             target.columns.clear();
             for (column, field) in columns.into_iter().zip(table.schema.fields()) {
                 let stored = column.kind.unwrap_or_else(|| Kind::of_field(field)).field("");

@@ -16,13 +16,13 @@ fn every_field_gets_a_column_however_rare_it_is() {
     let (source, target, user) = (numbers(3000), postgres::Database::with("select 1"), Drover::default());
     source.python(
         "db.numbers.update_one({'n': 1500}, {'$set': {'rare': {'a': 1}, 'filler': 7}})
-        db['odd-ids'].insert_many([{'_id': 1}, {'_id': '1'}]), db.create_collection('empty')",
+        db['odd-ids'].insert_many([{'_id': 1}, {'_id': 'one'}, {'_id': None}]), db.create_collection('empty')",
     );
     copy(&user, &source.url(), &target.url(), "--table * --verify").succeeded();
     let rare =
         "select count(*), max(rare::json ->> 'a'), min(filler::text collate \"C\") < max(filler::text) from numbers";
     assert_eq!(target.sql(rare), "3000|1|t");
-    assert_eq!(target.sql(r#"select _id from "odd-ids" order by length(_id)"#), "1\n\"1\"");
+    assert_eq!(target.sql(r#"select _id from "odd-ids" order by length(_id)"#), "1\none\nnull");
 
     source.python("db.numbers.update_one({'n': 7}, {'$set': {'later': 0.5}}), db.numbers.delete_one({'n': 8})");
     for (mode, rows) in [("upsert", 3000), ("mirror", 2999), ("overwrite", 2999)] {
@@ -36,6 +36,31 @@ fn every_field_gets_a_column_however_rare_it_is() {
     )
     .unwrap();
     assert_ne!(user.call(&["verify", "sync.yaml"]).code, Some(0));
+}
+
+#[test]
+fn a_late_value_of_another_type_changes_no_other_row() {
+    let source = Database::with("db.t.insert_many([{'_id': 'a', 'zip': '01234'}, {'_id': '6', 'zip': 'x'}])");
+    let (target, user) = (postgres::Database::with("select 1"), Drover::default());
+    let run = || copy(&user, &source.url(), &target.url(), "--table t --mode upsert");
+    run().succeeded();
+    source.python("db.t.insert_one({'_id': 5, 'zip': 99999})");
+    run().succeeded();
+    assert_eq!(target.sql("select * from t order by 1"), "5|99999\n6|x\na|01234");
+    source.python("db.t.insert_one({'_id': 6})");
+    run().failed_with(&["has the same text"]);
+}
+
+#[test]
+fn documents_that_pass_as_columns_keep_their_values_or_are_refused() {
+    let source =
+        Database::with("db.t.insert_one({'_id': 1, 'hook': {'n': {'$numberInt': '5'}, 'at': {'$date': 'x'}}})");
+    let (target, user) = (Database::with("None"), Drover::default());
+    let run = || copy(&user, &source.url(), &target.url(), "--table t --mode incremental --column _id");
+    run().succeeded();
+    assert_eq!(target.python("raw(db.t)"), source.python("raw(db.t)"));
+    source.python("db.t.insert_one({'_id': 2, 'hook': 7})");
+    run().failed_with(&["hook has values of several types"]);
 }
 
 #[test]
@@ -67,12 +92,12 @@ fn tables_become_collections_in_each_mode() {
     run("--table * --exclude secret").succeeded();
     assert_eq!((state(), target.python("list(db.b.find())")), (json!([10, ["first"], []]), json!([{"_id": 1}])));
     run("--table a").failed_with(&["already has documents"]);
-    run("--table a --mode upsert").failed_with(&["matched by _id"]);
+    run("--table a --mode upsert --exclude id").failed_with(&["matched by _id", "--key"]);
     run("--table a --mode mirror").failed_with(&["collections take the modes"]);
 
     target.python("db.a.create_index('id', unique=True)");
     source.sql("update a set note = 'second'");
-    run("--table a --mode upsert --key id --mask secret=null").succeeded();
+    run("--table a --mode upsert --mask secret=null").succeeded();
     assert_eq!(state(), json!([10, ["second"], [null]]));
     run("--table a --mode overwrite --where id<3").failed_with(&["allowShrink"]);
     assert_eq!(state()[0], 10);
