@@ -47,6 +47,8 @@ fn main() -> ExitCode {
     };
     drover_worker::raise_descriptor_limit();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // As much as a slot has. Unoptimised, checking a job takes most of the usual 2 MiB.
+    runtime.thread_stack_size(8 << 20);
     if !matches!(command, Command::Coordinator(_)) {
         // Rows move on threads of their own.
         runtime.worker_threads(2);
