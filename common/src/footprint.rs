@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::location::{Likeness, Location, Server, overlap};
 
+/// Of the tables of each kind, in a job's report.
+pub const MOST_SHOWN: usize = 20;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Footprint {
@@ -28,6 +31,10 @@ pub struct Footprint {
     pub reserved: Vec<Location>,
     /// Whether a second run adds the first one's rows again.
     pub appends: bool,
+    /// For people: the first [`MOST_SHOWN`] targets that a second run adds rows to again, be they tables or files.
+    pub appended: Vec<Location>,
+    /// The same of those in which a new row may replace the one with its key.
+    pub merged: Vec<Location>,
     /// Digests of the job's other keys, which a run that is half done must keep.
     pub options: BTreeMap<String, String>,
     pub incremental: Option<Increment>,

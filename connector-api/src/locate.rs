@@ -32,6 +32,9 @@ pub struct Writes {
     pub storage: Vec<Location>,
     pub erasures: Vec<Erasure>,
     pub arrival: Arrival,
+    /// See the methods of these names. They are set where `arrival` does not tell.
+    pub appended: Option<Vec<Location>>,
+    pub merged: Option<Vec<Location>>,
     /// No other job may write the targets meanwhile, even if this one erases nothing.
     pub is_exclusive: bool,
     /// The targets only hold the rows until `postSql` takes them elsewhere.
@@ -87,6 +90,16 @@ impl Writes {
         let locations = self.targets.clone();
         self.erasures.push(Erasure { locations, extent: Extent::Whole, timing, place: place.to_owned() });
         self
+    }
+
+    /// The targets to which a second run adds the same rows again.
+    pub fn appended(&self) -> &[Location] {
+        self.appended.as_deref().unwrap_or(if self.arrival == Arrival::Appended { &self.targets } else { &[] })
+    }
+
+    /// The targets in which a new row may replace the one with its key.
+    pub fn merged(&self) -> &[Location] {
+        self.merged.as_deref().unwrap_or(if self.arrival == Arrival::Merged { &self.targets } else { &[] })
     }
 
     pub fn written(&self) -> impl Iterator<Item = &Location> {

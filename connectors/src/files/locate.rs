@@ -63,7 +63,7 @@ pub fn writes(destination: &Destination, is_whole_folder: bool) -> Result<Writes
     files.path.extend((!is_whole_folder).then(|| set_of_files(&destination.file_name)));
     let writes = Writes::to(files, Arrival::Published);
     Ok(match destination.mode {
-        WriteMode::Append => writes,
+        WriteMode::Append => Writes { appended: Some(writes.targets.clone()), ..writes },
         WriteMode::NonConflict => Writes { is_exclusive: true, ..writes },
         WriteMode::Truncate => writes.emptied(Timing::OnPublishing, "writeMode truncate"),
     })

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use drover_common::footprint::{Footprint, MOST_SHOWN};
 use drover_common::location::Location;
 use drover_common::work::JobId;
 use drover_proto::{Job, JobState, ListJobsRequest};
@@ -12,9 +13,6 @@ use super::Leader;
 use crate::archive::{Place, searchable, searchable_tables, tables_of};
 use crate::scheduler::records::{Origin, Status};
 use crate::scheduler::{Summary, timestamp};
-
-/// Of each end of a job.
-const MOST_SHOWN_TABLES: usize = 20;
 
 /// What a job must have to be listed. An empty text matches all.
 pub struct Search {
@@ -39,6 +37,17 @@ impl Search {
     }
 }
 
+/// A path on the local disk keeps its first slash.
+fn without_server(table: &Location) -> String {
+    if table.server.addresses.is_empty() { table.to_string() } else { table.path.join("/") }
+}
+
+/// The first footprints said only whether a job appends at all.
+fn appended(footprint: &Footprint) -> &[Location] {
+    let is_unlisted = footprint.appended.is_empty() && footprint.appends && footprint.incremental.is_none();
+    if is_unlisted { &footprint.targets } else { &footprint.appended }
+}
+
 impl Leader {
     pub fn job(&self, id: &JobId) -> Option<Job> {
         let Some((job, Summary { record, footprint, .. })) = self.scheduler.job(id).zip(self.scheduler.summary(id))
@@ -46,14 +55,14 @@ impl Leader {
             return self.archive.get(id).map(|run| run.report());
         };
         let (origin, footprint) = (&record.identity.origin, footprint.map(Arc::as_ref));
-        let shown =
-            |tables: Vec<&Location>| tables.iter().take(MOST_SHOWN_TABLES).map(|table| table.path.join("/")).collect();
+        let shown = |tables: Vec<&Location>| tables.into_iter().take(MOST_SHOWN).map(without_server).collect();
         let [reads, writes] = tables_of(footprint).map(shown);
         Some(Job {
             reads,
             writes,
             erases: shown(footprint.iter().flat_map(|footprint| &footprint.erased).collect()),
-            appends: footprint.is_some_and(|own| own.appends && own.incremental.is_none() && !own.written.is_empty()),
+            appends_to: shown(footprint.into_iter().flat_map(appended).collect()),
+            merges_into: shown(footprint.iter().flat_map(|footprint| &footprint.merged).collect()),
             schedule: origin.schedule.clone().unwrap_or_default(),
             scheduled_for: origin.time.map(timestamp),
             rerun_of: origin.rerun_of.as_ref().map(|id| id.0.clone()).unwrap_or_default(),

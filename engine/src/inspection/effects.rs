@@ -34,7 +34,9 @@ pub async fn add(report: &mut CheckJobResponse, route: &Route, checked: &Checked
     report.ddl_before = excerpt(statements(checked.target.before.iter().chain(&plan.before))?);
     report.ddl_after = excerpt(statements(&plan.after)?);
 
-    let Writes { targets, mut erasures, .. } = route.sink.locate().await?;
+    let writes = route.sink.locate().await?;
+    let mut merged = writes.merged().to_vec();
+    let Writes { targets, mut erasures, .. } = writes;
     match &route.written {
         Destination::Migrated(Some(target)) => {
             let database = targets.first().map(Location::to_string).unwrap_or_default();
@@ -45,9 +47,10 @@ pub async fn add(report: &mut CheckJobResponse, route: &Route, checked: &Checked
         Destination::Migrated(None) if !plan.made_tables.is_empty() => {
             erasures.iter_mut().for_each(|erasure| narrow_to_folders(erasure, &plan.made_tables));
         }
-        Destination::Synced(target) if !erasures.is_empty() => {
+        Destination::Synced(target) if !erasures.is_empty() || !merged.is_empty() => {
             let existing = Existing::in_database(target).await?;
             erasures.retain(|erasure| erasure.locations.iter().any(|table| existing.may_have(&table.path)));
+            merged.retain(|table| existing.may_have(&table.path));
         }
         _ => {}
     }
@@ -61,6 +64,7 @@ pub async fn add(report: &mut CheckJobResponse, route: &Route, checked: &Checked
     report.replaced = places(&|erasure| erasure.extent == Extent::Whole && is_replaced(erasure));
     report.reduced = places(&|erasure| erasure.extent == Extent::Part);
     report.at_risk = places(&|erasure| erasure.extent == Extent::Unknown);
+    report.merged = excerpt(merged.iter().map(Location::to_string));
     Ok(())
 }
 

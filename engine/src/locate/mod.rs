@@ -4,7 +4,7 @@ mod hazards;
 mod options;
 mod spelling;
 
-use drover_common::footprint::{Footprint, Increment, Purpose, Selection, digest};
+use drover_common::footprint::{Footprint, Increment, MOST_SHOWN, Purpose, Selection, digest};
 use drover_common::job::Verify;
 use drover_common::{Job, Result};
 use drover_connector_api::locate::{Arrival, Extent, Reads, Timing, Writes};
@@ -57,7 +57,8 @@ impl Outline {
 
 fn add_effects(footprint: &mut Footprint, writes: &Writes) {
     footprint.written = writes.written().cloned().collect();
-    footprint.appends = writes.arrival == Arrival::Appended;
+    // Otherwise the job removes what an earlier run has added.
+    let mut keeps_old_rows = true;
     if writes.is_exclusive {
         footprint.reserved.clone_from(&footprint.written);
     }
@@ -70,6 +71,11 @@ fn add_effects(footprint: &mut Footprint, writes: &Writes) {
             footprint.erases_early |= !is_late;
             footprint.erases_late |= is_late;
         }
-        footprint.appends &= is_late || erasure.extent == Extent::Unknown || !writes.erases_own_target(erasure);
+        keeps_old_rows &= is_late || erasure.extent == Extent::Unknown || !writes.erases_own_target(erasure);
     }
+    footprint.appends = writes.arrival == Arrival::Appended && keeps_old_rows;
+    if keeps_old_rows && footprint.incremental.is_none() {
+        footprint.appended = writes.appended().iter().take(MOST_SHOWN).cloned().collect();
+    }
+    footprint.merged = writes.merged().iter().take(MOST_SHOWN).cloned().collect();
 }

@@ -61,11 +61,17 @@ impl Shared {
                 }
             }
         }
+        let in_modes = |modes: &[Mode]| {
+            let own = choices.iter().zip(&writes.targets).filter(|(choice, _)| modes.contains(&choice.mode()));
+            Some(own.map(|(_, target)| target.clone()).collect())
+        };
+        let appended = in_modes(&[Mode::Append]);
+        let merged = in_modes(&[Mode::Upsert, Mode::Incremental]).filter(|_| self.receiver.database().is_some());
         let has_mode = |mode| choices.iter().any(|choice| choice.mode() == mode);
         let appends = has_mode(Mode::Append) && self.receiver.database().is_some();
         // Not even a merge may have its source as its target.
         let arrival = if appends { Arrival::Appended } else { Arrival::Published };
-        Ok(Writes { arrival, is_exclusive: has_mode(Mode::None), is_staging: false, ..writes })
+        Ok(Writes { arrival, appended, merged, is_exclusive: has_mode(Mode::None), is_staging: false, ..writes })
     }
 }
 

@@ -211,6 +211,7 @@ export const CHINESE = {
     "要停止增量同步吗？在继续同步或释放之前，源端会一直保留不断增长的日志。",
   "Its target is {0}.": "其目标为 {0}。",
   "It adds its rows to {0}, also those that it has added before.": "它会向 {0} 追加数据，此前已写入的行将会重复。",
+  "A new row may replace the one with its key in: {0}": "以下位置中，主键相同的旧行可能被新行替换：{0}",
   "It removes or replaces rows that are now in {0}.": "它会删除或替换 {0} 中现有的数据。",
   "If it empties its target, those rows are lost. If it appends, rows that it loaded before come twice.":
     "若任务会清空目标，其中的数据将丢失；若为追加写入，此前已同步的行将会重复。",

@@ -41,7 +41,8 @@ export interface Job extends Texts<"jobId" | "name" | "stage" | "waitingFor" | "
   pausedAt: string | null;
   lostWorkers: string[];
   erases: string[];
-  appends: boolean;
+  appendsTo: string[];
+  mergesInto: string[];
 }
 
 export type StageProgress = Texts<"name"> & Counted<"tasks" | "done" | "running" | "failed">;

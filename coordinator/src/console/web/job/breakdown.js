@@ -57,7 +57,8 @@ export function breakdown(jobId) {
     );
   }
 
-  return { refresh, stages, tables, unknownTasks: () => known?.unknownTasks ?? "" };
+  const hasStagedRows = () => known?.tables.some(({ isStaged }) => isStaged) ?? false;
+  return { refresh, stages, tables, hasStagedRows, unknownTasks: () => known?.unknownTasks ?? "" };
 }
 
 /**

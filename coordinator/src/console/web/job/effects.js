@@ -11,9 +11,14 @@ const REPLACING_MODES = /^(overwrite|mirror|truncate|replace|update|upsert)/i;
 /** @param {string[]} tables */
 const listOf = (tables) => tables.join(", ") + (tables.length < MOST_TABLES ? "" : ", …");
 
+/** @type {(phrase: import("../language.js").Phrase, tables: string[]) => string[]} */
+const about = (phrase, tables) => (tables.length > 0 ? [t(phrase, listOf(tables))] : []);
+
 /** @param {Job} job */
-export const erasureOf = ({ erases }) =>
-  erases.length > 0 ? [t("It removes or replaces rows that are now in {0}.", listOf(erases))] : [];
+export const erasureOf = ({ erases, mergesInto }) => [
+  ...about("It removes or replaces rows that are now in {0}.", erases),
+  ...about("A new row may replace the one with its key in: {0}", mergesInto),
+];
 
 /**
  * Nothing is known of a job that never got as far as its servers.
@@ -23,11 +28,11 @@ export function effectsOf(job) {
   if (!job || job.writes.length === 0) {
     return [t("If it empties its target, those rows are lost. If it appends, rows that it loaded before come twice.")];
   }
-  const targets = listOf(job.writes);
-  const writing = job.appends
-    ? t("It adds its rows to {0}, also those that it has added before.", targets)
-    : t("Its target is {0}.", targets);
-  return [writing, ...erasureOf(job)];
+  return [
+    ...about("Its target is {0}.", job.writes),
+    ...about("It adds its rows to {0}, also those that it has added before.", job.appendsTo),
+    ...erasureOf(job),
+  ];
 }
 
 /**

@@ -71,7 +71,7 @@ export function jobPage(jobId) {
       !job.hasExpired &&
         copies(job) &&
         h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
-      details(job),
+      details(job, parts.hasStagedRows()),
       source.view(job.name),
     ];
   }
@@ -115,8 +115,13 @@ function summary(job, readings, stages) {
   );
 }
 
-/** @param {Job} job */
-function details(job) {
+/**
+ * @param {Job} job
+ * @param {boolean} hasStagedRows
+ */
+function details(job, hasStagedRows) {
+  // They count rows as replaced when those are staged, and a job that stops drops what it has staged.
+  const tallies = job.endedAt && hasStagedRows ? {} : job.counts.tallies;
   const facts = [
     [t("Submitted"), moment(job.submittedAt)],
     [t("Started"), moment(job.startedAt)],
@@ -127,7 +132,7 @@ function details(job) {
     ...(job.rerunOf ? [[t("Repeats"), job.rerunOf]] : []),
     [t("Channels"), whole(job.channels)],
     [t("Rows filtered out"), whole(job.counts.rowsFiltered)],
-    ...Object.entries(job.counts.tallies).map(([name, count]) => [name, whole(count)]),
+    ...Object.entries(tallies).map(([name, count]) => [name, whole(count)]),
   ];
   return card(
     { title: t("Details") },

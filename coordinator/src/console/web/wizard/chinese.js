@@ -200,6 +200,8 @@ export const WIZARD_CHINESE = {
   "Some rows are deleted from: {0}": "以下位置的部分数据将被删除：{0}",
   "The job calls a procedure, which may change or delete rows of: {0}":
     "任务会调用存储过程，可能修改或删除以下位置的数据：{0}",
+  "The mode replace also resets the columns that the job does not write.":
+    "replace 模式还会将任务未写入的字段重置为默认值。",
   "The migration may also replace views, routines and types that have the names of the source's.":
     "迁移还可能替换目标端与来源端同名的视图、存储过程和类型。",
   "Before the copy, the target runs:": "同步前，目标端将执行：",

@@ -25,17 +25,22 @@ function listed(list) {
 /**
  * A sentence for each way in which the job destroys something.
  * @param {Report} report
+ * @param {string} jobText
  */
-export function losses({ dropped, emptied, replaced, reduced, atRisk }) {
+export function losses({ dropped, emptied, replaced, reduced, merged, atRisk }, jobText) {
   /** @type {[Excerpt | null, import("../language.js").Phrase][]} */
   const kinds = [
     [dropped, "These tables are dropped, with their rows, indexes and triggers, and made anew: {0}"],
     [emptied, "The job's SQL removes all rows of: {0}"],
     [replaced, "The copy takes the place of all rows of: {0}"],
     [reduced, "Some rows are deleted from: {0}"],
+    [merged, "A new row may replace the one with its key in: {0}"],
     [atRisk, "The job calls a procedure, which may change or delete rows of: {0}"],
   ];
   const named = kinds.flatMap(([list, phrase]) => (list?.total ? t(phrase, listed(list).join(", ")) : []));
+  if (merged?.total && /writeMode["']?\s*:\s*["'](insert or )?replace/i.test(jobText)) {
+    named.push(t("The mode replace also resets the columns that the job does not write."));
+  }
   // Only a migration to a database has that list.
   const others = t("The migration may also replace views, routines and types that have the names of the source's.");
   return dropped ? [...named, others] : named;
@@ -66,7 +71,11 @@ export function findings(draft) {
     { title: t("Result of the check"), id: "findings" },
     refusal,
     draft.submission.error && notice("neutral", t("It is safe to submit again: the same job starts only once.")),
-    busy ? notice("busy", t("Checking…")) : value ? report(value) : !refusal && h("p", { class: "muted" }, purpose),
+    busy
+      ? notice("busy", t("Checking…"))
+      : value
+        ? report(value, draft.text)
+        : !refusal && h("p", { class: "muted" }, purpose),
   );
 }
 
@@ -93,8 +102,11 @@ function selectLine(line) {
   editor.scrollTop = (editor.scrollHeight * line) / lines.length - editor.clientHeight / 2;
 }
 
-/** @param {Report} found */
-function report(found) {
+/**
+ * @param {Report} found
+ * @param {string} jobText
+ */
+function report(found, jobText) {
   const { warnings, columns, channels, estimatedRows, before, splits, after, notes, ddlBefore, ddlAfter } = found;
   const figures = [
     figure(t("Estimated rows"), estimatedRows > 0 ? short(estimatedRows) : "–"),
@@ -113,7 +125,7 @@ function report(found) {
   const ddl = (title, list) => script(title, listed(list), listed(list).length <= MOST_UNFOLDED);
   return [
     notice("good", t("The job is valid.")),
-    ...[...losses(found), ...warnings].map((text) => notice("warning", text)),
+    ...[...losses(found, jobText), ...warnings].map((text) => notice("warning", text)),
     ...ownSql(found).map(([title, statements]) => script(title, statements, true)),
     ddl(t("Drover's SQL before the copy"), ddlBefore),
     ddl(t("Drover's SQL after the copy"), ddlAfter),

@@ -17,7 +17,7 @@ export type Report = Texts<"reader" | "writer"> &
   Counted<"channels" | "estimatedRows"> &
   Record<"before" | "splits" | "after" | "notes", Excerpt> &
   Record<"preSql" | "postSql" | "ddlBefore" | "ddlAfter", Excerpt | null> &
-  Record<"emptied" | "replaced" | "reduced" | "atRisk" | "dropped", Excerpt | null> & {
+  Record<"emptied" | "replaced" | "reduced" | "atRisk" | "dropped" | "merged", Excerpt | null> & {
     warnings: string[];
     columns: ColumnPair[];
   };

@@ -74,7 +74,10 @@ async function send(draft) {
  * @param {string} yes
  */
 function askAndSend(draft, report, yes) {
-  const effects = [...losses(report), ...ownSql(report).map(([title, list]) => [title, ...list].join("\n    "))];
+  const effects = [
+    ...losses(report, draft.text),
+    ...ownSql(report).map(([title, list]) => [title, ...list].join("\n    ")),
+  ];
   if (effects.length === 0) return send(draft);
   const question = draft.isScheduled ? t("Add this schedule? In each of its runs:") : t("Start this job now?");
   draft.confirmation.ask({ text: [question, ...effects].join("\n"), yes, act: () => send(draft) });

@@ -2,11 +2,12 @@
 
 use drover_integration_tests::browser::Browser;
 use drover_integration_tests::browser::keys::TAB;
-use drover_integration_tests::job;
 use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::Database;
+use drover_integration_tests::{job, wait_for};
 use serde_json::{Value, json};
 
+use super::postgres_source;
 use crate::console::Console;
 
 const TABLES: &str =
@@ -49,6 +50,34 @@ fn a_check_names_the_tables_that_a_cascade_empties_too() {
     };
     assert_eq!([tables("emptied"), tables("reduced"), tables("replaced")], [vec!["child", "t"], vec!["log"], vec![]]);
     assert_eq!(report["preSql"]["first"], json!(["truncate t cascade"]));
+}
+
+#[test]
+fn only_the_tables_that_are_added_to_or_merged_by_key_are_named_as_such() {
+    let tables = "create table a (id int primary key); create table b (like a including all); create table c (like a including all)";
+    let (source, target) = (Database::with(tables), Database::with(tables));
+    let console = Console::start(1, false, &json!({"from": postgres_source(&source), "to": postgres_source(&target)}));
+    let run = |target: &str, modes: &str| {
+        let request = json!({"jobText": format!("source: from\ntarget: {target}\ntables: {{{modes}}}")});
+        let report = console.call("CheckJob", request.clone()).unwrap();
+        let id = console.call("SubmitJob", request).unwrap();
+        let ended =
+            || console.call("GetJob", json!({"jobId": id["jobId"]})).ok().filter(|job| !job["endedAt"].is_null());
+        (report, wait_for("the job's end", ended))
+    };
+    let only = |list: &Value| match list.as_array().map(Vec::as_slice) {
+        Some([Value::String(one)]) => one.clone(),
+        _ => panic!("not one table: {list}"),
+    };
+
+    let (report, job) = run("to", "a: {mode: overwrite}, b: {mode: append}, c: {mode: upsert}");
+    assert!(only(&job["erases"]).ends_with("/a") && only(&job["appendsTo"]).ends_with("/b"), "{job}");
+    assert!(only(&job["mergesInto"]).ends_with("/c") && only(&report["merged"]["first"]).ends_with("/c"), "{job}");
+
+    let (_, job) =
+        run(&format!("{}/", console.folder.join("lake").display()), "a: {mode: overwrite}, b: {mode: append}");
+    let folder = only(&job["appendsTo"]);
+    assert!(folder.starts_with('/') && folder.contains("/lake/b/"), "{job}");
 }
 
 #[test]
