@@ -138,7 +138,7 @@ async fn add(arguments: &Add) -> Result<Schedule> {
 
 async fn ask_for_runs(Run { schedule: Named { name, client }, from, to, dry_run }: Run) -> Result<()> {
     let (from, to) = (from.unwrap_or_default(), to.unwrap_or_default());
-    let request = RunScheduleRequest { name, from, to, request_id: new_request_id(), dry_run };
+    let request = RunScheduleRequest { name, from, to, request_id: new_request_id(), dry_run, describe: false };
     let runs = Api::of(&client)?.call(|to| async { to.schedules().run_schedule(request.clone()).await }).await?.runs;
     output::list(&runs, client.json, |run| {
         let dates: Vec<String> = run.dates.iter().map(|(date, value)| format!("{date}={value}")).collect();

@@ -63,7 +63,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         true => (given.clone(), None),
         false => {
             let text = file.text()?;
-            (String::new(), Some(JobText { params: file.variables(&text), text }))
+            (String::new(), Some(JobText { params: file.variables(&text), text, verify: false }))
         }
     };
     if let Some(job) = job.as_ref().filter(|_| arguments.is_here()) {

@@ -74,6 +74,11 @@ pub struct Location {
 }
 
 impl Location {
+    /// Without its server. A path on the local disk keeps its first slash.
+    pub fn short_name(&self) -> String {
+        if self.server.addresses.is_empty() { self.to_string() } else { self.path.join("/") }
+    }
+
     pub fn likeness(&self, other: &Self) -> Likeness {
         if self.path == other.path { self.server.likeness(&other.server) } else { Likeness::Different }
     }

@@ -3,11 +3,14 @@
 use drover_common::job::{self, Redacted};
 use drover_common::work::JobId;
 use drover_common::{Error, Result};
-use drover_proto::{GetJobTextRequest, JobText, ListJobsRequest, ListJobsResponse, RerunJobRequest, SubmitJobResponse};
+use drover_proto::{
+    GetJobTextRequest, JobText, ListJobsRequest, ListJobsResponse, RerunJobRequest, SubmitJobResponse, VerifyMode,
+};
 use jiff::Timestamp;
 use tonic::Status;
 
 use super::jobs::{not_found, page_size};
+use super::scheduled_runs::run_at;
 use super::submission::{Prepared, check_name};
 use super::{invalid, status};
 use crate::Coordinator;
@@ -52,21 +55,24 @@ impl Coordinator {
     }
 
     pub(super) async fn job_text(&self, request: GetJobTextRequest) -> Result<JobText, Status> {
-        let source = match request.schedule.is_empty() {
-            true => self.submitted_as(&JobId(request.job_id)).await?.2,
-            false => self.next_source_of(request.schedule).await?,
+        let shown = |source: &JobSource| -> Result<JobText> {
+            let Redacted { text, params } = job::redacted(&source.text, &source.params)?;
+            Ok(JobText { text, params, verify: source.verify == i32::from(VerifyMode::AfterCopying) })
         };
-        let Redacted { text, params } = job::redacted(&source.text, &source.params).map_err(status)?;
-        Ok(JobText { text, params })
-    }
-
-    /// A schedule's job, as a run of now would have it.
-    async fn next_source_of(&self, name: String) -> Result<JobSource, Status> {
-        let missing = Status::not_found(format!("there is no schedule {name}"));
-        let found =
-            self.on_leader(move |leader, _| leader.schedules.definition(&name).cloned()).await?.ok_or(missing)?;
-        let now = Timestamp::now().in_tz(&found.zone).map_err(|error| status(Error::user(error)))?;
-        JobSource::unseal(&found.source, &self.config.key).and_then(|source| dates::fill(&source, &now)).map_err(status)
+        if request.schedule.is_empty() {
+            return shown(&self.submitted_as(&JobId(request.job_id)).await?.2).map_err(status);
+        }
+        let (definition, source) = self.scheduled_job(request.schedule).await?;
+        if !request.time.is_empty() {
+            return run_at(&request.time, &definition, &source).and_then(|run| shown(&run)).map_err(status);
+        }
+        let mut verify = false;
+        let text = dates::sparing(&definition.dates, &source, |numbered| {
+            let job = shown(numbered)?;
+            verify = job.verify;
+            Ok(job.text)
+        });
+        Ok(JobText { text: text.map_err(status)?, verify, ..JobText::default() })
     }
 
     pub(super) async fn rerun(&self, request: RerunJobRequest) -> Result<SubmitJobResponse, Status> {

@@ -5,6 +5,7 @@ mod breakdown;
 mod forward;
 mod history;
 mod jobs;
+mod scheduled_runs;
 mod schedules;
 pub mod submission;
 mod tokens;

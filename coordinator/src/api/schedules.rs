@@ -60,8 +60,13 @@ impl Schedules for Coordinator {
     async fn run_schedule(&self, request: Request<RunScheduleRequest>) -> Reply<RunScheduleResponse> {
         let request = request.into_inner();
         super::submission::check_name(&request.request_id).map_err(invalid)?;
+        let described = (request.dry_run && request.describe).then(|| request.name.clone());
         let runs = self.on_leader(move |leader, now| leader.schedules.ask_for_runs(&request, now)).await?;
-        Ok(Response::new(RunScheduleResponse { runs: runs.map_err(status)? }))
+        let runs = runs.map_err(status)?;
+        Ok(Response::new(match described {
+            Some(name) => self.describe_runs(name, runs).await?,
+            None => RunScheduleResponse { runs, ..RunScheduleResponse::default() },
+        }))
     }
 
     async fn remove_schedule(&self, request: Request<ScheduleName>) -> Reply<Schedule> {

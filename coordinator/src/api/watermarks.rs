@@ -30,7 +30,7 @@ impl Coordinator {
         name: String,
         job: Option<JobText>,
     ) -> Result<(String, Option<Footprint>), Status> {
-        let Some(JobText { text, params }) = job else { return Ok((name, None)) };
+        let Some(JobText { text, params, .. }) = job else { return Ok((name, None)) };
         let options = ParseOptions { variables: params, datasources: self.config.datasources.clone() };
         let job = Job::parse(&text, &options).map_err(invalid)?.job;
         let stated = Route::new(&job, self.config.connectors, self.config.unchecked_files())

@@ -37,11 +37,6 @@ impl Search {
     }
 }
 
-/// A path on the local disk keeps its first slash.
-fn without_server(table: &Location) -> String {
-    if table.server.addresses.is_empty() { table.to_string() } else { table.path.join("/") }
-}
-
 /// The first footprints said only whether a job appends at all.
 fn appended(footprint: &Footprint) -> &[Location] {
     let is_unlisted = footprint.appended.is_empty() && footprint.appends && footprint.incremental.is_none();
@@ -55,7 +50,7 @@ impl Leader {
             return self.archive.get(id).map(|run| run.report());
         };
         let (origin, footprint) = (&record.identity.origin, footprint.map(Arc::as_ref));
-        let shown = |tables: Vec<&Location>| tables.into_iter().take(MOST_SHOWN).map(without_server).collect();
+        let shown = |tables: Vec<&Location>| tables.into_iter().take(MOST_SHOWN).map(Location::short_name).collect();
         let [reads, writes] = tables_of(footprint).map(shown);
         Some(Job {
             reads,

@@ -51,6 +51,24 @@ pub fn fill(source: &JobSource, time: &ZonedDateTime) -> Result<JobSource> {
     fill_with(source, time, &mut |_| ())
 }
 
+/// What `rewrite` makes of a job, with its `dates` left as they are written.
+/// It sees a number in the place of each, since a job can be parsed only once its dates have values.
+pub fn sparing(
+    dates: &[String],
+    source: &JobSource,
+    rewrite: impl FnOnce(&JobSource) -> Result<String>,
+) -> Result<String> {
+    let start: u64 = rand::random_range(10u64.pow(14)..9 * 10u64.pow(14));
+    let numbers: BTreeMap<&str, String> =
+        dates.iter().zip(start..).map(|(date, number)| (date.as_str(), number.to_string())).collect();
+    let number = |found: &Captures| numbers.get(&found[0]).cloned().unwrap_or_else(|| found[0].to_owned());
+    let mut numbered = source.clone();
+    for text in numbered.params.values_mut().chain([&mut numbered.text]) {
+        *text = MENTION.replace_all(text, number).into_owned();
+    }
+    Ok(numbers.iter().fold(rewrite(&numbered)?, |text, (date, number)| text.replace(number, date)))
+}
+
 fn fill_with(source: &JobSource, time: &ZonedDateTime, note: &mut dyn FnMut(&str)) -> Result<JobSource> {
     let mut filled = source.clone();
     for (name, text) in filled.params.iter_mut().filter(|(name, _)| !is_secret(name)) {

@@ -77,7 +77,7 @@ export const CHINESE = {
   Stages: "阶段",
   "Rows that differ": "不一致的行",
   "Scheduled for {0}": "调度时间：{0}",
-  "With the dates of a run now, its job has:": "按当前时间代入日期后，任务包含：",
+  "The first run's job has:": "第一次运行的任务包含：",
   "Copy time left": "同步剩余时间",
   "Stopped for": "停止时长",
   "These workers were lost while they ran its tasks: {0}": "以下工作节点在执行此任务时失联：{0}",
@@ -229,7 +229,8 @@ export const CHINESE = {
   Schedule: "调度",
   "Jobs that run at set times, which are shown on your browser's clock.":
     "按时自动运行的任务，时间按浏览器所在时区显示。",
-  "Judging by its last run:": "根据上次运行：",
+  "The tables of {0} of these runs are not known. {1}": "其中 {0} 次运行涉及的表未知。{1}",
+  Edit: "编辑",
   "No schedules": "暂无调度",
   "Add one at the last step of a new job, or with drover schedule add.":
     "可在新建任务的最后一步添加，或使用 drover schedule add。",

@@ -56,10 +56,14 @@ export interface Breakdown extends Counted<"allTables" | "copiedTables"> {
 
 export type Following = Counted<"changes" | "changesPerSecond" | "lagSeconds" | "lagBytes" | "heldBytes">;
 
+export type Effects = Pick<Job, "writes" | "erases" | "appendsTo" | "mergesInto">;
+
 export interface Schedule extends Texts<"name" | "cron" | "zone" | "waitingFor"> {
   paused: boolean;
   isLate: boolean;
   isFromFile: boolean;
+  skipMissed: boolean;
+  lateAfterSeconds: number;
   after: string[];
   queued: number;
   nextAt: string | null;
@@ -97,15 +101,18 @@ export interface Calls extends WizardCalls {
     Page & { jobs: Job[] },
   ];
   RerunJob: [OfJob & { requestId: string }, OfJob];
-  GetJobText: [OfJob | { schedule: string }, { text: string; params: Record<string, string> }];
+  GetJobText: [
+    OfJob | { schedule: string; time?: string },
+    { text: string; params: Record<string, string>; verify: boolean },
+  ];
   GetAccess: [Nothing, { isReadOnly: boolean }];
   ListSchedules: [Nothing, { schedules: Schedule[] }];
   PauseSchedule: [{ name: string }, Schedule];
   ResumeSchedule: [{ name: string }, Schedule];
   RemoveSchedule: [{ name: string }, Schedule];
   RunSchedule: [
-    Texts<"name" | "from" | "to" | "requestId"> & { dryRun: boolean },
-    { runs: { time: string; dates: Record<string, string> }[] },
+    Texts<"name" | "from" | "to" | "requestId"> & { dryRun: boolean; describe?: boolean },
+    Effects & { runs: { time: string; dates: Record<string, string> }[]; describedRuns: number; problem: string },
   ];
   CancelJob: [OfJob, Job];
   ResumeJob: [OfJob & { assume: number }, Job];

@@ -9,6 +9,7 @@ import { stateBadge } from "./job/status.js";
 import { search } from "./jobs.js";
 import { moment, t, whole } from "./language.js";
 import { badge, button, card, empty, field, heading, input, table } from "./parts.js";
+import { editSchedule } from "./wizard/page.js";
 
 /** @returns {import("./main.js").Page} */
 export function schedulesPage() {
@@ -25,17 +26,20 @@ export function schedulesPage() {
   /** @param {typeof days} asked */
   async function askToRun(asked) {
     const request = { ...asked, requestId: newRequestId(), dryRun: false };
-    const { runs } = await call("RunSchedule", { ...request, dryRun: true });
+    const planned = await call("RunSchedule", { ...request, dryRun: true, describe: true });
+    const { runs, describedRuns, problem } = planned;
     const [first, last] = [runs[0], runs[runs.length - 1]].map(({ time, dates }) =>
       [time, ...Object.entries(dates).map(([date, value]) => `${date}=${value}`)].join(", "),
     );
     const which = runs.length > 1 ? t("{0} runs, from {1} to {2}", whole(runs.length), first, last) : first;
-    const jobId = schedules?.find(({ name }) => name === asked.name)?.runs[0]?.jobId;
-    const lastRun = jobId ? await call("GetJob", { jobId }).catch(() => null) : null;
-    // A date may be part of a table's name.
-    const effects = [...(lastRun?.writes.length ? [t("Judging by its last run:")] : []), ...effectsOf(lastRun)];
-    const statements = statementsOf((await call("GetJobText", { schedule: asked.name })).text);
-    if (asked.from && statements.length > 0) statements.unshift(t("With the dates of a run now, its job has:"));
+    const statements = statementsOf((await call("GetJobText", { schedule: asked.name, time: runs[0].time })).text);
+    if (runs.length > 1 && statements.length > 0) statements.unshift(t("The first run's job has:"));
+    const unknown = t(
+      "The tables of {0} of these runs are not known. {1}",
+      whole(runs.length - describedRuns),
+      problem,
+    );
+    const effects = [...effectsOf(planned), ...(describedRuns < runs.length ? [unknown] : [])];
     confirmation.ask({
       text: [t("Run {0} for {1}?", asked.name, which), ...effects, ...statements].join("\n"),
       yes: t("Run"),
@@ -44,7 +48,9 @@ export function schedulesPage() {
   }
 
   /** @param {Schedule} schedule */
-  function actions({ name, paused, queued, isFromFile }) {
+  function actions(schedule) {
+    const { name, paused, queued, isFromFile } = schedule;
+    const edit = async () => editSchedule(schedule, await call("GetJobText", { schedule: name }));
     const pause = () =>
       confirmation.ask({
         text: t(
@@ -71,6 +77,7 @@ export function schedulesPage() {
       ),
       button({ name: "days", onclick: () => Object.assign(days, { name }) }, t("Past days")),
       button({ name: "pause", onclick: paused ? resume : pause }, paused ? t("Resume") : t("Pause")),
+      !isFromFile && button({ name: "edit", onclick: () => confirmation.run(edit) }, t("Edit")),
       !isFromFile && button({ name: "remove", onclick: remove }, t("Remove")),
     );
   }

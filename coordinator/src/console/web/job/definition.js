@@ -24,12 +24,15 @@ export function definition(jobId) {
     return source?.text ?? "";
   }
 
-  /** @param {string} name */
-  function view(name) {
+  /** @param {import("../messages.js").Job} job */
+  function view({ name, schedule }) {
     if (!source) return notice("neutral", error);
     const { text, params } = source;
     const given = Object.entries(params).map(([name, value]) => `${name}=${value}`);
-    const edit = button({ id: "edit-copy", onclick: () => editCopy(name, text) }, t("Edit a copy"));
+    const edit = button(
+      { id: "edit-copy", onclick: () => editCopy(name, text, given.length > 0 || schedule !== "") },
+      t("Edit a copy"),
+    );
     return card(
       { title: t("Job file"), id: "definition", tools: [edit] },
       given.length > 0 && h("p", { class: "muted" }, given.join(" · ")),

@@ -1,6 +1,6 @@
 // What a job does to rows, in words for the question before it runs again.
 
-/** @import {Job} from "../messages.js" */
+/** @import {Effects} from "../messages.js" */
 import { t } from "../language.js";
 
 const MOST_STATEMENTS = 10;
@@ -14,7 +14,7 @@ const listOf = (tables) => tables.join(", ") + (tables.length < MOST_TABLES ? ""
 /** @type {(phrase: import("../language.js").Phrase, tables: string[]) => string[]} */
 const about = (phrase, tables) => (tables.length > 0 ? [t(phrase, listOf(tables))] : []);
 
-/** @param {Job} job */
+/** @param {Effects} job */
 export const erasureOf = ({ erases, mergesInto }) => [
   ...about("It removes or replaces rows that are now in {0}.", erases),
   ...about("A new row may replace the one with its key in: {0}", mergesInto),
@@ -22,10 +22,10 @@ export const erasureOf = ({ erases, mergesInto }) => [
 
 /**
  * Nothing is known of a job that never got as far as its servers.
- * @param {Job | null} job
+ * @param {Effects} job
  */
 export function effectsOf(job) {
-  if (!job || job.writes.length === 0) {
+  if (job.writes.length === 0) {
     return [t("If it empties its target, those rows are lost. If it appends, rows that it loaded before come twice.")];
   }
   return [

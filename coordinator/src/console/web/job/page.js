@@ -72,7 +72,7 @@ export function jobPage(jobId) {
         copies(job) &&
         h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
       details(job, parts.hasStagedRows()),
-      source.view(job.name),
+      source.view(job),
     ];
   }
 

@@ -192,6 +192,8 @@ export const WIZARD_CHINESE = {
     "目标端已有数据时此任务会拒绝运行，因此只有第一次能成功。",
   Times: "调度时间",
   "A cron expression. Leave it empty to run the job once, now.": "Cron 表达式。留空则立即运行一次。",
+  "This copy has the dates and values of one run, which every run would use. To change a schedule, use Edit on its page.":
+    "此副本中的日期和变量已固定为某次运行的值，每次运行都将使用这些值。要修改调度，请在调度页面点击“编辑”。",
 
   "These tables are dropped, with their rows, indexes and triggers, and made anew: {0}":
     "以下表将连同数据、索引和触发器一起删除并重建：{0}",
@@ -221,8 +223,11 @@ export const WIZARD_CHINESE = {
 
   "Give this variable a value.": "请为此变量赋值。",
 
-  "Add this schedule? In each of its runs:": "要添加此调度吗？每次运行时：",
+  "Replace the schedule {0}? It keeps its past runs.": "要替换调度 {0} 吗？其历史运行记录将保留。",
+  "Add this schedule?": "要添加此调度吗？",
+  "In its first run:": "第一次运行时：",
   "Start this job now?": "要立即运行此任务吗？",
+  "Replace schedule": "替换调度",
   "Add schedule": "添加调度",
   "Submit job": "提交任务",
   Check: "检查",

@@ -90,6 +90,10 @@ export class Draft {
   zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   after = "";
   skipsMissed = false;
+  /** What a schedule that is edited has, and the wizard has no field for. */
+  inherited = { verify: false, lateAfterSeconds: 0, after: /** @type {string[]} */ ([]) };
+  /** The text is a copy of one run's, with its variables filled in. */
+  hasFixedValues = false;
 
   check = new Lookup("CheckJob");
   /** @type {Problem[]} Each stays until its field is edited, or the job is checked again. */
@@ -108,6 +112,10 @@ export class Draft {
 
   get isScheduled() {
     return this.cron.trim() !== "";
+  }
+
+  get scheduleName() {
+    return this.name.trim().replace(/[^\p{L}\p{N}._-]+/gu, "-");
   }
 
   get filled() {

@@ -26,7 +26,12 @@ type JobText = { jobText: string; params: Record<string, string> };
 
 export interface WizardCalls {
   SubmitJob: [JobText & Texts<"name" | "requestId">, OfJob];
-  AddSchedule: [JobText & Texts<"name" | "cron" | "zone"> & { after: string[]; skipMissed: boolean }, Schedule];
+  AddSchedule: [
+    JobText &
+      Texts<"name" | "cron" | "zone"> &
+      Record<"skipMissed" | "verify" | "replace" | "paused", boolean> & { after: string[]; lateAfterSeconds: number },
+    Schedule,
+  ];
   ListDatasources: [Nothing, { datasources: Texts<"name" | "system">[]; systems: System[] }];
   ListTables: [{ database: Database }, { tables: string[] }];
   DescribeTable: [{ database: Database; table: string }, { columns: TableColumn[]; splitKey: string }];

@@ -42,9 +42,23 @@ document.addEventListener("visibilitychange", save);
 /**
  * @param {string} name
  * @param {string} text
+ * @param {boolean} hasFixedValues Whether the text has the values of one run in the place of variables.
  */
-export function editCopy(name, text) {
-  drafts.pasted = Object.assign(new Draft(), { name, text });
+export const editCopy = (name, text, hasFixedValues) => edit({ name, text, hasFixedValues });
+
+/**
+ * @param {import("../messages.js").Schedule} schedule
+ * @param {{text: string, verify: boolean}} job
+ */
+export function editSchedule({ name, cron, zone, after, skipMissed, lateAfterSeconds }, { text, verify }) {
+  const [first = "", ...others] = after;
+  const inherited = { verify, lateAfterSeconds, after: others };
+  edit({ name, text, cron, zone, after: first, skipsMissed: skipMissed, inherited });
+}
+
+/** @param {Partial<Draft>} fields */
+function edit(fields) {
+  drafts.pasted = Object.assign(new Draft(), fields);
   location.hash = "#/new/paste";
 }
 

@@ -17,12 +17,20 @@ const USUAL_TIMES = [
   ["0 3 * * 1", "Every Monday at 03:00"],
 ];
 
+/**
+ * The schedule whose place this one would take.
+ * @param {Draft} draft
+ */
+export const namesake = ({ isScheduled, scheduleName }) =>
+  schedules.value?.schedules.find(({ name }) => isScheduled && name === scheduleName);
+
 /** @param {Draft} draft */
 export function scheduleCard(draft) {
   const changed = () => draft.changed();
   const props = { id: "cron", class: "code", list: "usual-times", placeholder: "30 2 * * *" };
   const times = USUAL_TIMES.map(([value, meaning]) => h("option", { value }, t(meaning)));
-  const others = schedules.value?.schedules.map(({ name }) => [name, name]) ?? [];
+  const others =
+    schedules.value?.schedules.filter((other) => other !== namesake(draft)).map(({ name }) => [name, name]) ?? [];
   const fields = [
     checkedField(draft, t("Time zone"), input(draft, "zone", { id: "zone" }, changed)),
     field(t("Wait for the success of"), select(draft, "after", { id: "after" }, [["", t("None")], ...others])),
@@ -36,6 +44,7 @@ export function scheduleCard(draft) {
     h("div", { class: "fields" }, fields),
     option(draft, "skipsMissed", t("Skip a time that was missed"), t("Otherwise it is run late.")),
     h("small", { class: "muted" }, dates),
+    notice("warning", fixedValuesOf(draft)),
     refusesRows(draft) &&
       notice("warning", t("This job refuses a target that has rows, so only its first run can succeed.")),
   ];
@@ -48,6 +57,14 @@ export function scheduleCard(draft) {
     draft.isScheduled && details,
   );
 }
+
+/** @param {Draft} draft */
+export const fixedValuesOf = ({ isScheduled, hasFixedValues }) =>
+  isScheduled && hasFixedValues
+    ? t(
+        "This copy has the dates and values of one run, which every run would use. To change a schedule, use Edit on its page.",
+      )
+    : "";
 
 /** @param {Draft} draft */
 function refusesRows({ kind, text, generated, chosen, overwrite, target }) {

@@ -8,6 +8,7 @@ import { button, icon } from "../parts.js";
 import { losses, ownSql } from "./findings.js";
 import { liftPasswords, secretVariables } from "./passwords.js";
 import { problemsIn } from "./problems.js";
+import { fixedValuesOf, namesake } from "./schedule.js";
 import { variablesIn } from "./spelling.js";
 import { isDate } from "./variables.js";
 
@@ -53,8 +54,15 @@ async function submit(draft) {
 
 /** @param {Draft} draft */
 async function schedule(draft) {
-  const name = draft.name.trim().replace(/[^\p{L}\p{N}._-]+/gu, "-");
-  const rules = { after: draft.after ? [draft.after] : [], skipMissed: draft.skipsMissed };
+  const { scheduleName: name, inherited, skipsMissed } = draft;
+  const [old, after] = [namesake(draft), [...new Set([draft.after, ...inherited.after])].filter(Boolean)];
+  const rules = {
+    ...inherited,
+    after,
+    skipMissed: skipsMissed,
+    replace: old !== undefined,
+    paused: old?.paused ?? false,
+  };
   return (await draft.scheduling.load({ name, ...times(draft), ...request(draft), ...rules })) && "#/schedules";
 }
 
@@ -78,16 +86,20 @@ function askAndSend(draft, report, yes) {
     ...losses(report, draft.text),
     ...ownSql(report).map(([title, list]) => [title, ...list].join("\n    ")),
   ];
-  if (effects.length === 0) return send(draft);
-  const question = draft.isScheduled ? t("Add this schedule? In each of its runs:") : t("Start this job now?");
-  draft.confirmation.ask({ text: [question, ...effects].join("\n"), yes, act: () => send(draft) });
+  const [old, doubt] = [namesake(draft), fixedValuesOf(draft)];
+  if (effects.length === 0 && !old && !doubt) return send(draft);
+  const ofSchedule = old ? t("Replace the schedule {0}? It keeps its past runs.", old.name) : t("Add this schedule?");
+  const lines = draft.isScheduled
+    ? [ofSchedule, doubt, effects.length > 0 && t("In its first run:")]
+    : [t("Start this job now?")];
+  draft.confirmation.ask({ text: [...lines, ...effects].filter(Boolean).join("\n"), yes, act: () => send(draft) });
 }
 
 /** @param {Draft} draft */
 export function reviewActions(draft) {
   const { value: report, busy: isChecking } = draft.check;
   const isSending = draft.submission.busy || draft.scheduling.busy;
-  const label = draft.isScheduled ? t("Add schedule") : t("Submit job");
+  const label = namesake(draft) ? t("Replace schedule") : draft.isScheduled ? t("Add schedule") : t("Submit job");
   const cannotCheck = !draft.text || draft.rival !== "" || isChecking || isSending;
   const onclick = () => report && askAndSend(draft, report, label);
   return [

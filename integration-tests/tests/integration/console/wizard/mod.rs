@@ -3,6 +3,7 @@
 mod checking;
 mod many_tables;
 mod one_table;
+mod schedules;
 
 use drover_integration_tests::browser::Browser;
 use drover_integration_tests::servers::{mysql, postgres};
