@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use drover_common::job::{ParseOptions, Parsed};
+use drover_common::work::JobId;
 use drover_common::{Error, ErrorKind, Job, Result};
 use drover_connector_api::FileAccess;
 use drover_connector_api::browser::{Browser, ListedColumn, Row};
@@ -12,11 +13,12 @@ use drover_engine::wizard::{self, Mapper};
 use drover_proto::{
     AddScheduleRequest, CheckJobRequest, CheckJobResponse, Database, Datasource, DescribeTableRequest,
     DescribeTableResponse, ListDatasourcesResponse, ListTablesRequest, ListTablesResponse, MatchColumnsRequest,
-    MatchColumnsResponse, PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, TableColumn,
+    MatchColumnsResponse, PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, TableColumn, VerifyMode,
 };
 use tonic::{Response, Status};
 
 use crate::schedules::definitions::Proposal;
+use crate::source::JobSource;
 use crate::{Config, Coordinator};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,6 +31,19 @@ pub struct Author<'a> {
 }
 
 impl Coordinator {
+    pub(super) async fn job_to_check(&self, request: CheckJobRequest) -> Result<JobSource, Status> {
+        let CheckJobRequest { job_text, params, cron, zone, job_id } = request;
+        if !job_id.is_empty() {
+            return Ok(self.submitted_as(&JobId(job_id)).await?.2);
+        }
+        if cron.is_empty() {
+            return Ok(JobSource { text: job_text, params, ..JobSource::default() });
+        }
+        let name = "check".to_owned();
+        let schedule = AddScheduleRequest { name, cron, zone, job_text, params, ..AddScheduleRequest::default() };
+        Ok(Proposal::new(schedule, &self.config.key).map_err(super::invalid)?.first_run)
+    }
+
     /// A database's fault is never `UNAVAILABLE`: that would send the client to another coordinator.
     pub(super) async fn author<'a, T, F>(&'a self, work: impl FnOnce(Author<'a>) -> F) -> Result<Response<T>, Status>
     where
@@ -128,18 +143,10 @@ impl Author<'_> {
         Ok(MatchColumnsResponse { pairs })
     }
 
-    pub async fn check(self, request: CheckJobRequest) -> Result<CheckJobResponse> {
-        let CheckJobRequest { job_text, params, cron, zone } = request;
-        let (text, variables) = if cron.is_empty() {
-            (job_text, params)
-        } else {
-            let name = "check".to_owned();
-            let schedule = AddScheduleRequest { name, cron, zone, job_text, params, ..AddScheduleRequest::default() };
-            let first_run = Proposal::new(schedule, &self.config.key)?.first_run;
-            (first_run.text, first_run.params)
-        };
-        let options = ParseOptions { variables, datasources: self.config.datasources.clone() };
-        let Parsed { job, warnings } = Job::parse(&text, &options)?;
+    pub async fn check(self, source: JobSource) -> Result<CheckJobResponse> {
+        let options = ParseOptions { variables: source.params, datasources: self.config.datasources.clone() };
+        let Parsed { mut job, warnings } = Job::parse(&source.text, &options)?;
+        job.settings.override_verify(VerifyMode::try_from(source.verify).unwrap_or_default());
         let route = Route::new(&job, self.config.connectors, self.files)?;
         let report = inspect_with_effects(&job, &route).await?;
         Ok(CheckJobResponse { warnings: [warnings, route.warnings].concat(), ..report })

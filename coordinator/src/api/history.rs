@@ -43,7 +43,7 @@ impl Coordinator {
     }
 
     /// A job's name, origin and source.
-    async fn submitted_as(&self, id: &JobId) -> Result<(String, Origin, JobSource), Status> {
+    pub(super) async fn submitted_as(&self, id: &JobId) -> Result<(String, Origin, JobSource), Status> {
         let (asked, key) = (id.clone(), source_key(id));
         let (name, origin) =
             self.on_leader(move |leader, _| leader.origin(&asked)).await?.ok_or_else(|| not_found(id))?;

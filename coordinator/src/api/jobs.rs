@@ -206,7 +206,8 @@ impl Jobs for Coordinator {
     }
 
     async fn check_job(&self, request: Request<api::CheckJobRequest>) -> Reply<api::CheckJobResponse> {
-        self.author(|author| author.check(request.into_inner())).await
+        let source = self.job_to_check(request.into_inner()).await?;
+        self.author(|author| author.check(source)).await
     }
 
     async fn list_watermarks(&self, request: Request<ListWatermarksRequest>) -> Reply<ListWatermarksResponse> {

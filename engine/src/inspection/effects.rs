@@ -34,6 +34,7 @@ pub async fn add(report: &mut CheckJobResponse, route: &Route, checked: &Checked
     report.ddl_before = excerpt(statements(checked.target.before.iter().chain(&plan.before))?);
     report.ddl_after = excerpt(statements(&plan.after)?);
 
+    report.appended = excerpt(route.locate().await?.appended.iter().map(Location::to_string));
     let writes = route.sink.locate().await?;
     let mut merged = writes.merged().to_vec();
     let Writes { targets, mut erasures, .. } = writes;

@@ -230,6 +230,7 @@ export const CHINESE = {
   "Jobs that run at set times, which are shown on your browser's clock.":
     "按时自动运行的任务，时间按浏览器所在时区显示。",
   "The tables of {0} of these runs are not known. {1}": "其中 {0} 次运行涉及的表未知。{1}",
+  "What it would do is not certain, since its check fails now: {0}": "当前检查未通过，无法确定它将执行什么：{0}",
   Edit: "编辑",
   "No schedules": "暂无调度",
   "Add one at the last step of a new job, or with drover schedule add.":

@@ -7,6 +7,8 @@ const TRANSLATIONS = { ...WIZARD_CHINESE, ...CHINESE };
 
 /** @typedef {keyof typeof TRANSLATIONS} Phrase */
 
+/** @type {Intl.DateTimeFormatOptions} */
+const MOMENT = { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" };
 const LANGUAGE = "drover.language";
 
 export let language = (localStorage.getItem(LANGUAGE) ?? navigator.language).startsWith("zh") ? "zh-CN" : "en";
@@ -23,7 +25,7 @@ function formatsOf(locale) {
   return {
     whole: new Intl.NumberFormat(locale, { maximumFractionDigits: 0 }),
     short: new Intl.NumberFormat(locale, { notation: "compact", maximumSignificantDigits: 3 }),
-    moment: new Intl.DateTimeFormat(locale, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" }),
+    moment: new Intl.DateTimeFormat(locale, MOMENT),
     clock: new Intl.DateTimeFormat(locale, { timeStyle: "medium", hourCycle: "h23" }),
   };
 }
@@ -43,6 +45,18 @@ export const whole = (number) => formats.whole.format(number);
 export const short = (number) => formats.short.format(Math.round(number));
 /** @param {string | null} time */
 export const moment = (time) => (time ? formats.moment.format(new Date(time)) : "–");
+/**
+ * @param {string | null} time
+ * @param {string} timeZone
+ */
+export function momentIn(time, timeZone) {
+  try {
+    return time ? new Date(time).toLocaleString(language, { ...MOMENT, timeZone }) : "–";
+  } catch {
+    // The browser knows no such zone.
+    return time ?? "–";
+  }
+}
 /** @param {number} millis */
 export const clock = (millis) => formats.clock.format(millis);
 /** @param {number} fraction */

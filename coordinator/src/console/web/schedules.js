@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 import { effectsOf, statementsOf } from "./job/effects.js";
 import { stateBadge } from "./job/status.js";
 import { search } from "./jobs.js";
-import { moment, t, whole } from "./language.js";
+import { momentIn, t, whole } from "./language.js";
 import { badge, button, card, empty, field, heading, input, table } from "./parts.js";
 import { editSchedule } from "./wizard/page.js";
 
@@ -92,13 +92,13 @@ export function schedulesPage() {
         h("small", {}, rule),
       ],
       [
-        paused ? badge("neutral", t("Paused")) : moment(nextAt),
+        paused ? badge("neutral", t("Paused")) : momentIn(nextAt, zone),
         isLate && badge("bad", t("Late")),
         waitingFor && h("small", { class: "warning" }, t("Waiting for {0}", waitingFor)),
         queued > 0 && h("small", {}, t("{0} more runs asked for", whole(queued))),
       ],
       runs.length > 0 ? h("a", { href: `#/jobs/${runs[0].jobId}` }, stateBadge(runs[0])) : "–",
-      moment(lastSuccessAt),
+      momentIn(lastSuccessAt, zone),
       !session.isReadOnly && actions(schedule),
     ];
   }

@@ -6,7 +6,7 @@ import { Confirmation } from "../confirm.js";
 import { h } from "../dom.js";
 import { t } from "../language.js";
 import { button, icon, notice } from "../parts.js";
-import { effectsOf, erasureOf, statementsOf } from "./effects.js";
+import { checkAnew, effectsOf, erasureOf, statementsOf } from "./effects.js";
 
 const ASSUME = { nothing: 0, committed: 1, aborted: 2 };
 
@@ -37,16 +37,32 @@ export function jobControls(jobId, changed, loadText) {
 
   /** @param {Job} job */
   async function askToRerun(job) {
+    const text = await loadText();
+    const { risks, additions, refusal } = await checkAnew(jobId, text);
+    const effects = refusal ? [refusal, ...effectsOf(job), ...statementsOf(text)] : [...additions, ...risks];
     confirmation.ask({
-      text: [t("Run this job again from the start?"), ...effectsOf(job), ...statementsOf(await loadText())].join("\n"),
+      text: [t("Run this job again from the start?"), ...effects].join("\n"),
       yes: t("Run again"),
       act: async () => (location.hash = `#/jobs/${(await call("RerunJob", { jobId, requestId })).jobId}`),
     });
   }
 
+  /**
+   * A job that has no plan yet finds its tables when it resumes, and so does a sync file's that starts over.
+   * @param {Job} job
+   * @param {string} text
+   */
+  async function risksOfResuming(job, text) {
+    const [planned, hasPlan] = [[...erasureOf(job), ...statementsOf(text)], job.splits.total > 0];
+    if (hasPlan && !(job.reader === "syncreader" && job.erases.length > 0)) return planned;
+    const { risks, refusal } = await checkAnew(jobId, text);
+    // A job that is half done may fail a check for the rows that it has written itself.
+    return refusal ? [...(hasPlan ? [] : [refusal]), ...planned] : risks;
+  }
+
   /** @param {Job} job */
   async function askToResume(job) {
-    const risks = [...erasureOf(job), ...statementsOf(await loadText())];
+    const risks = await risksOfResuming(job, await loadText());
     if (risks.length === 0) return resume(ASSUME.nothing)();
     const text = [t("Resume this job? Of the following, it does what it has not done yet."), ...risks].join("\n");
     confirmation.ask({ text, yes: t("Resume"), act: resume(ASSUME.nothing) });

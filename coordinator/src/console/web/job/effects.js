@@ -1,7 +1,9 @@
 // What a job does to rows, in words for the question before it runs again.
 
 /** @import {Effects} from "../messages.js" */
+import { call, messageOf, Outage } from "../api.js";
 import { t } from "../language.js";
+import { risks } from "../wizard/findings.js";
 
 const MOST_STATEMENTS = 10;
 /** The coordinator names no more of a job's tables. */
@@ -33,6 +35,30 @@ export function effectsOf(job) {
     ...about("It adds its rows to {0}, also those that it has added before.", job.appendsTo),
     ...erasureOf(job),
   ];
+}
+
+/**
+ * What the job would do if it started now. Its tables may be others than in its last run, as under a pattern.
+ * @param {string} jobId
+ * @param {string} text
+ * @returns {Promise<{risks: string[], additions: string[], refusal: string}>}
+ */
+export async function checkAnew(jobId, text) {
+  try {
+    const report = await call("CheckJob", { jobId });
+    const additions = about(
+      "It adds its rows to {0}, also those that it has added before.",
+      report.appended?.first ?? [],
+    );
+    return { risks: risks(report, text), additions, refusal: "" };
+  } catch (error) {
+    if (error instanceof Outage) throw error;
+    return {
+      risks: [],
+      additions: [],
+      refusal: t("What it would do is not certain, since its check fails now: {0}", messageOf(error)),
+    };
+  }
 }
 
 /**

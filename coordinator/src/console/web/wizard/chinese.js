@@ -73,6 +73,8 @@ export const WIZARD_CHINESE = {
   "SQL before the copy": "导入前准备语句",
   "SQL after the copy": "导入后完成语句",
   "Type to search. Tables: {0}": "输入以搜索，共 {0} 张表",
+  "A name that is a keyword, or has spaces, needs the database's own quotes.":
+    "表名是关键字或含有空格时，需要用该数据库的引号括起来。",
   "The job makes this table, with the source's columns and key.": "任务将按来源表的字段和主键创建此表。",
   "Create this table": "一键建表",
   "Another statement": "添加语句",

@@ -27,7 +27,7 @@ function listed(list) {
  * @param {Report} report
  * @param {string} jobText
  */
-export function losses({ dropped, emptied, replaced, reduced, merged, atRisk }, jobText) {
+function losses({ dropped, emptied, replaced, reduced, merged, atRisk }, jobText) {
   /** @type {[Excerpt | null, import("../language.js").Phrase][]} */
   const kinds = [
     [dropped, "These tables are dropped, with their rows, indexes and triggers, and made anew: {0}"],
@@ -51,7 +51,7 @@ export function losses({ dropped, emptied, replaced, reduced, merged, atRisk }, 
  * @param {Report} report
  * @returns {[string, string[]][]}
  */
-export function ownSql({ preSql, postSql }) {
+function ownSql({ preSql, postSql }) {
   /** @type {[string, string[]][]} */
   const lists = [
     [t("Before the copy, the target runs:"), listed(preSql)],
@@ -59,6 +59,16 @@ export function ownSql({ preSql, postSql }) {
   ];
   return lists.filter(([, statements]) => statements.length > 0);
 }
+
+/**
+ * What must be said before the job starts.
+ * @param {Report} report
+ * @param {string} jobText
+ */
+export const risks = (report, jobText) => [
+  ...losses(report, jobText),
+  ...ownSql(report).map(([title, statements]) => [title, ...statements].join("\n    ")),
+];
 
 /** @param {Draft} draft */
 export function findings(draft) {

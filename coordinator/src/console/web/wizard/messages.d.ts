@@ -17,7 +17,7 @@ export type Report = Texts<"reader" | "writer"> &
   Counted<"channels" | "estimatedRows"> &
   Record<"before" | "splits" | "after" | "notes", Excerpt> &
   Record<"preSql" | "postSql" | "ddlBefore" | "ddlAfter", Excerpt | null> &
-  Record<"emptied" | "replaced" | "reduced" | "atRisk" | "dropped" | "merged", Excerpt | null> & {
+  Record<"emptied" | "replaced" | "reduced" | "atRisk" | "dropped" | "merged" | "appended", Excerpt | null> & {
     warnings: string[];
     columns: ColumnPair[];
   };
@@ -43,5 +43,5 @@ export interface WizardCalls {
     { source: Database; target: Database; mappings: Mapping[] } & Texts<"sourceTable" | "targetTable">,
     { pairs: ColumnPair[] },
   ];
-  CheckJob: [JobText & Texts<"cron" | "zone">, Report];
+  CheckJob: [(JobText & Texts<"cron" | "zone">) | OfJob, Report];
 }

@@ -105,13 +105,15 @@ function tableFields(draft, end) {
   const events = { onchange: lookUp, onkeydown: onEnter(lookUp) };
   const props = { id: `${side}-table`, list: `${side}-tables`, disabled: !tables, placeholder, ...events };
   const error = isNew ? "" : description.error;
-  const hint = isNew ? t("The job makes this table, with the source's columns and key.") : "";
+  const isNoName = /syntax|is not the name of a table/i.test(error);
+  const advice = isNoName ? t("A name that is a keyword, or has spaces, needs the database's own quotes.") : "";
+  const hint = isNew ? t("The job makes this table, with the source's columns and key.") : advice;
   const create = button(
     { id: "create-table", onclick: () => (end.isNew = true) },
     icon("plus"),
     t("Create this table"),
   );
-  const canCreate = side === "target" && end.system?.createsTables && !tables?.includes(end.table.trim());
+  const canCreate = side === "target" && !isNoName && end.system?.createsTables && !tables?.includes(end.table.trim());
   return [
     checkedField(draft, t("Table"), input(end, "table", props, edited), { hint, error }),
     h("datalist", { id: `${side}-tables` }, tables?.map((name) => h("option", { value: name })) ?? []),

@@ -1,7 +1,7 @@
 // The wizard: DataWorks' three steps, and then the job itself.
 
 /** @import {Child} from "../dom.js" */
-import { call } from "../api.js";
+import { call, session } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { t } from "../language.js";
 import { button, heading, icon } from "../parts.js";
@@ -137,6 +137,7 @@ export function wizardPage(place) {
   }
 
   function view() {
+    if (session.isReadOnly) return [];
     const other = h(
       "a",
       { class: "button", href: isPasting ? "#/new" : "#/new/paste" },

@@ -2,6 +2,9 @@
 
 import { isJson, variablesIn } from "./spelling.js";
 
+/** Surrounds a password's place until it has its number. It is a character for private use. */
+const MARK = "\u{10fffc}";
+
 const KEY = String.raw`(?:password|pwd|secret|accessKey|secret\.?Key|maskKey|token)`;
 const SECRET_NAME = new RegExp(String.raw`${KEY}\d*$`, "i");
 const SECRET_PLACE = new RegExp(String.raw`(?:${KEY}["']?\s*[:=]\s*["']?|://[^:/"@\s]+:)[^\s"'@&]+`, "gi");
@@ -34,21 +37,24 @@ export function secretVariables(text) {
  * @param {Record<string, string>} values
  */
 export function liftPasswords(text, values) {
-  const taken = new Set(variablesIn(text));
-  let count = 0;
-  /** @param {string} password */
-  function lift(password) {
-    while (taken.has(`password${++count}`));
-    values[`password${count}`] = password;
-    return `\${password${count}}`;
-  }
+  /** @type {string[]} */
+  const passwords = [];
+  const lift = (/** @type {string} */ password) => `${MARK}${passwords.push(password) - 1}${MARK}`;
   const lifted = (isJson(text) ? text : withQuotes(text)).replace(QUOTED, (whole, key, quoted) => {
     const password = unquote(quoted);
     return password === null || namesVariable(password) ? whole : `${key}"${lift(password)}"`;
   });
   /** @type {(whole: string, key: string, value: string) => string} */
   const inUrl = (whole, key, value) => (namesVariable(value) ? whole : key + lift(value));
-  return IN_URLS.reduce((text, pattern) => text.replace(pattern, inUrl), lifted);
+  const marked = IN_URLS.reduce((text, pattern) => text.replace(pattern, inUrl), lifted);
+  // In the order of the text, as the coordinator numbers them for a copy of the job.
+  const taken = new Set(variablesIn(text));
+  let count = 0;
+  return marked.replace(new RegExp(`${MARK}(\\d+)${MARK}`, "g"), (_, place) => {
+    while (taken.has(`password${++count}`));
+    values[`password${count}`] = passwords[place];
+    return `\${password${count}}`;
+  });
 }
 
 /**

@@ -5,7 +5,7 @@
 import { newRequestId } from "../api.js";
 import { t } from "../language.js";
 import { button, icon } from "../parts.js";
-import { losses, ownSql } from "./findings.js";
+import { risks } from "./findings.js";
 import { liftPasswords, secretVariables } from "./passwords.js";
 import { problemsIn } from "./problems.js";
 import { fixedValuesOf, namesake } from "./schedule.js";
@@ -82,10 +82,7 @@ async function send(draft) {
  * @param {string} yes
  */
 function askAndSend(draft, report, yes) {
-  const effects = [
-    ...losses(report, draft.text),
-    ...ownSql(report).map(([title, list]) => [title, ...list].join("\n    ")),
-  ];
+  const effects = risks(report, draft.text);
   const [old, doubt] = [namesake(draft), fixedValuesOf(draft)];
   if (effects.length === 0 && !old && !doubt) return send(draft);
   const ofSchedule = old ? t("Replace the schedule {0}? It keeps its past runs.", old.name) : t("Add this schedule?");
