@@ -227,8 +227,8 @@ export const CHINESE = {
   // Schedules
   Schedules: "调度",
   Schedule: "调度",
-  "Jobs that run at set times, which are shown on your browser's clock.":
-    "按时自动运行的任务，时间按浏览器所在时区显示。",
+  "Jobs that run at set times, which are shown in each schedule's own zone.":
+    "按时自动运行的任务，时间按各调度的时区显示。",
   "The tables of {0} of these runs are not known. {1}": "其中 {0} 次运行涉及的表未知。{1}",
   "What it would do is not certain, since its check fails now: {0}": "当前检查未通过，无法确定它将执行什么：{0}",
   Edit: "编辑",

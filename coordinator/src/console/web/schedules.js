@@ -120,7 +120,7 @@ export function schedulesPage() {
   }
 
   function view() {
-    const head = heading(t("Schedules"), t("Jobs that run at set times, which are shown on your browser's clock."));
+    const head = heading(t("Schedules"), t("Jobs that run at set times, which are shown in each schedule's own zone."));
     if (!schedules) return [head];
     if (schedules.length === 0) {
       return [head, empty(t("No schedules"), t("Add one at the last step of a new job, or with drover schedule add."))];
