@@ -24,6 +24,11 @@ pub trait TableCatalog: Send + Sync {
         Ok(())
     }
 
+    /// Whether a query gives NULL for each value of the column.
+    fn hides_values(&self, _column: &Column) -> bool {
+        false
+    }
+
     /// Whether a column of this system takes values that another does not, though their neutral types are the same.
     fn outgrows(&self, _source: &Column, _target: &Column) -> bool {
         false

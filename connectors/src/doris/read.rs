@@ -17,7 +17,7 @@ use super::rows::Rows;
 use crate::mysql::wire::Client;
 
 /// A query gives NULL for each value of these types.
-const UNSHOWN: [&str; 4] = ["bitmap", "hll", "percentile", "quantile_state"];
+pub const UNSHOWN: [&str; 4] = ["bitmap", "hll", "percentile", "quantile_state"];
 
 struct QuerySource(Arc<ReaderKeys<Address>>);
 

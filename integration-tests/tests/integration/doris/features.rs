@@ -112,3 +112,12 @@ async fn the_browser_shows_tables_and_rows_and_runs_no_second_statement() {
         assert!(refusal.to_string().contains("one query"), "{refusal}");
     }
 }
+
+#[test]
+fn a_copy_refuses_a_column_that_a_query_shows_as_null() {
+    let (source, user) = (System::Doris.database(), Drover::default());
+    source.create_table("t", "visitors bitmap", true);
+    let copy = |flags: &[&str]| user.call(&[&["copy", &source.url(), "t.csv", "--table", "t"], flags].concat());
+    copy(&[]).failed_with(&["visitors has the type bitmap"]);
+    copy(&["--exclude", "visitors"]).succeeded();
+}
