@@ -49,7 +49,8 @@ impl TableCatalog for Dialect {
         };
         let rows = probe.rows(sql).await?;
         let tables = rows.iter().map(cells).map(listed).collect();
-        let with_parents = |[id, .., parents]: [String; 6]| (id, parents.split_whitespace().map(str::to_owned).collect());
+        let with_parents =
+            |[id, .., parents]: [String; 6]| (id, parents.split_whitespace().map(str::to_owned).collect());
         let parents = rows.iter().map(cells).map(with_parents).collect();
         let current_schema = probe.value("SELECT current_schema()::text".to_owned()).await?;
         let schemas = probe.column("SELECT nspname::text FROM pg_namespace".to_owned()).await?;

@@ -130,7 +130,7 @@ async fn leave_programs(connection: &mut Connection, tables: &Tables, losses: &m
         listings.extend([
             ("policies", "pg_policy", "pg_get_expr(polqual, polrelid)", is_on_a_table("polrelid")),
             ("triggers", "pg_event_trigger", "NULL", "true".to_owned()),
-            ("publications", "pg_publication", "NULL", "true".to_owned()),
+            ("publications", "pg_publication", "NULL", "pubname !~ '^drover_[0-9a-f]{8}'".to_owned()),
         ]);
     }
     for (what, catalog, text, condition) in listings {
