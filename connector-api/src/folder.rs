@@ -38,6 +38,8 @@ pub struct FileTarget {
     pub existing: Existing,
     /// Unless it is empty, it takes the place of the key `partitionBy`.
     pub partition_by: Vec<String>,
+    /// Whether no rows at all may replace those of a folder.
+    pub may_empty: bool,
 }
 
 /// What becomes of the files that a target has.

@@ -33,6 +33,11 @@ pub trait Sink: Send + Sync {
     /// running the task again is safe. May be called many times, from any worker.
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome>;
 
+    /// Whether the one table that it writes has rows, for a sink that is no database's. `None` if it cannot tell.
+    async fn has_rows(&self) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
     /// For `overwrite` and `mirror`. A sink that has it writes a split into the table which the split names.
     fn staging(&self) -> Option<&dyn crate::staging::Staging> {
         None

@@ -62,10 +62,13 @@ pub fn meant(field: &Field, array: &ArrayRef, wanted: &DataType) -> Option<Array
             Some(Arc::new(bytes.collect::<BinaryArray>()))
         }
         // MySQL's booleans are of this type.
-        DataType::Int8 if values(field) == Some(Values::Any) && texts.value_data().contains(&b'e') => {
+        DataType::Int8
+            if values(field) == Some(Values::Any)
+                && texts.value_data().iter().any(|byte| matches!(byte, b'e' | b'E')) =>
+        {
             let digits = texts.iter().map(|text| match text {
-                Some("true") => Some("1"),
-                Some("false") => Some("0"),
+                Some("true" | "True" | "TRUE") => Some("1"),
+                Some("false" | "False" | "FALSE") => Some("0"),
                 other => other,
             });
             Some(Arc::new(digits.collect::<StringArray>()))

@@ -9,9 +9,9 @@ mod doris;
 #[cfg(feature = "files")]
 mod files;
 pub mod http;
-#[cfg(feature = "mysql")]
 #[cfg(feature = "mongodb")]
 mod mongodb;
+#[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "oracle")]
 mod oracle;

@@ -7,7 +7,7 @@ use drover_connector_api::folder::{Existing, FileTarget};
 use drover_connector_api::{Context, Sink, Source, infer};
 
 use super::find::Wildcards;
-use super::folder::WriteMode;
+use super::folder::{Care, WriteMode};
 use super::format::{Decoder, Part, Projection, ReadFormat, WriteFormat};
 use super::json_lines::{JsonIn, JsonOut};
 use super::one_file::{NamedFile, OneFile};
@@ -157,12 +157,13 @@ pub fn writer(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
         path: params.required_text("path"),
         existing: existing.unwrap_or(Existing::Refuse),
         partition_by: Vec::new(),
+        may_empty: true,
     };
     sink_at(&target, params, context)
 }
 
 pub fn sink_at(target: &FileTarget, params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
-    let FileTarget { path, existing, partition_by } = target;
+    let FileTarget { path, existing, partition_by, may_empty } = target;
     let listed = params.texts("partitionBy");
     let partition_by = if partition_by.is_empty() { listed } else { partition_by.clone() };
     let refuse = |problem: &str| Err::<Box<dyn Sink>, _>(Error::user(format!("{path}: {problem}")));
@@ -187,15 +188,16 @@ pub fn sink_at(target: &FileTarget, params: &Params, context: &Context) -> Resul
         Existing::Replace => WriteMode::Truncate,
         Existing::AddTo => WriteMode::Append,
     };
+    let care = Care { is_alone: file_name.is_none(), keeps_rows: !may_empty };
     match existing {
         _ if path.contains(['*', '?']) => refuse("a target takes no wildcards"),
         _ if file_type == FileType::Delta && (is_printed || !form.declared.is_empty()) => {
             refuse("a Delta table is a folder, and takes its columns from itself or from the reader")
         }
-        _ if file_type == FileType::Delta => delta::sink_at(params, context, location, mode, partition_by),
+        _ if file_type == FileType::Delta => delta::sink_at(params, context, location, mode, partition_by, care),
         _ if is_folder => {
             let file_name = file_name.unwrap_or_else(|| "part".to_owned());
-            Ok(Box::new(FileSink::in_folder(params, location, form, file_name, mode, partition_by)))
+            Ok(Box::new(FileSink::in_folder(params, location, form, file_name, mode, partition_by, care)))
         }
         _ if !partition_by.is_empty() || file_name.is_some() => {
             refuse("partitions and fileName need a folder; end the path with /")

@@ -44,6 +44,7 @@ impl Folder for ParquetFolder {
             extension: self.extension.clone(),
             mode: if overwrite { WriteMode::Truncate } else { WriteMode::NonConflict },
             partition_by: Vec::new(),
+            care: Default::default(),
         };
         Box::new(FileSink::new(destination, self.form.clone()))
     }

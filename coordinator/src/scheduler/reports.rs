@@ -258,9 +258,9 @@ fn over_limit(limit: ErrorLimit) -> String {
         ErrorLimit::Records(limit) if limit > 0 => {
             format!("the job has more dirty rows than errorLimit.record, {limit}")
         }
-        _ => "the job allows no dirty row; set errorLimit.record or errorLimit.percentage, or give `drover migrate` \
-              --error-limit, to set such rows aside. Between two systems, --cast 'TABLE.COLUMN=TYPE else null' keeps \
-              such a row without the value"
+        _ => "the job allows no dirty row; set errorLimit.record or errorLimit.percentage, a sync file's errorLimit, \
+              or --error-limit, to set such rows aside. In a migration between two systems, \
+              --cast 'TABLE.COLUMN=TYPE else null' keeps such a row without the value"
             .to_owned(),
     }
 }

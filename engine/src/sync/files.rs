@@ -42,7 +42,7 @@ struct Placement {
     existing: Existing,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partition_by: Vec<String>,
-    /// These two are for collections: see [`CollectionTarget`].
+    /// For collections: see [`CollectionTarget`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     merges_on: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -56,12 +56,13 @@ impl Placement {
             Mode::Append | Mode::Upsert | Mode::Incremental => Existing::AddTo,
             _ => Existing::Refuse,
         };
-        Self { folder, existing, partition_by: options.partition_by.clone(), merges_on: None, allows_shrinking: false }
+        let allows_shrinking = options.allow_shrink == Some(true);
+        Self { folder, existing, partition_by: options.partition_by.clone(), merges_on: None, allows_shrinking }
     }
 
     fn of_collection(name: &str, options: &TableOptions) -> Self {
         let merges_on = matches!(options.mode(), Mode::Upsert | Mode::Incremental).then(|| options.key.clone());
-        Self { merges_on, allows_shrinking: options.allow_shrink == Some(true), ..Self::of(name.to_owned(), options) }
+        Self { merges_on, ..Self::of(name.to_owned(), options) }
     }
 }
 
@@ -111,7 +112,7 @@ impl FileEnd {
         match self.make {
             Make::Files(make) => {
                 let path = if folder.is_empty() { self.path.clone() } else { format!("{}{folder}/", self.path) };
-                make(&FileTarget { path, existing, partition_by }, params, &self.context)
+                make(&FileTarget { path, existing, partition_by, may_empty: allows_shrinking }, params, &self.context)
             }
             Make::Collections(make) => {
                 make(&CollectionTarget { name: folder, existing, merges_on, allows_shrinking }, params, &self.context)

@@ -9,6 +9,7 @@ use drover_connector_api::{Plan, PlanRequest};
 use serde_json::{Value, json};
 
 use super::changes::needs_key;
+use super::ends::Receiver;
 use super::reading::ReadTable;
 use super::survey::Pair;
 use super::{Shared, SyncJob};
@@ -80,7 +81,11 @@ impl Shared {
         next: &mut Watermark,
     ) -> Result<Plan> {
         let (choice, target) = (&table.choice, &pair.target.shown);
-        let target_merges = self.receiver.database().is_some() && needs_key(table);
+        let target_merges = match &self.receiver {
+            Receiver::Database(_) => needs_key(table),
+            Receiver::Files(end) => end.has_collections(),
+        };
+        let has_rows = pair.has_rows == Some(true);
         let selection = table.selection(self.origin.database()?, &pair.read);
         let rows = json!([selection.table, selection.query, selection.filter]);
         let values = json!([target_merges.then_some(&pair.written), self.masking(table, table.masks.keys())]);
@@ -91,13 +96,13 @@ impl Shared {
         let (stored, mut notes) = (watermark.tables.get(&choice.name), Vec::new());
         let copied_here = stored.filter(|stored| stored.highest.is_some() && stored.copied_as.starts_with(&place));
         if let Some(stored) = copied_here.filter(|stored| stored.copied_as != copied_as) {
-            if self.receiver.database().is_none() {
+            if self.receiver.database().is_none() && !target_merges && pair.has_rows != Some(false) {
                 return Err(Error::user(format!(
                     "its filter or masks have changed, and reading it again would put its rows into {target} twice. \
                      Give it another folder with `to`"
                 )));
             }
-            if pair.has_rows && !stored.copied_as.starts_with(&format!("{place}.{key}.")) {
+            if has_rows && !stored.copied_as.starts_with(&format!("{place}.{key}.")) {
                 return Err(Error::user(format!(
                     "the masks of its key, or their secret, have changed, so its rows would come twice. Empty {target}"
                 )));
@@ -106,12 +111,12 @@ impl Shared {
         let has_start = watermark.start.is_some() || choice.options.incremental.contains_key("start");
         let why_anew = stored.and_then(|stored| match () {
             () if stored.copied_as != copied_as => Some("its columns, masks, filter or target have changed"),
-            () if pair.found.is_some() && !pair.has_rows && stored.highest.is_some() => Some("its target is empty"),
+            () if pair.has_rows == Some(false) && stored.highest.is_some() => Some("its target is empty"),
             () => None,
         });
         notes.extend(why_anew.map(|why| format!("{} is read from its start again, since {why}", choice.name)));
         let position = stored.filter(|_| why_anew.is_none());
-        if position.is_none() && pair.has_rows && !target_merges && (stored.is_some() || !has_start) {
+        if position.is_none() && has_rows && !target_merges && (stored.is_some() || !has_start) {
             return Err(Error::user(match why_anew {
                 Some(why) => format!("{why}, and without a key its rows would come twice. Empty {target}"),
                 None => format!(

@@ -12,6 +12,7 @@ mod files;
 mod increments;
 mod locate;
 mod naming;
+mod numbers;
 mod order;
 mod part;
 mod plan;

@@ -10,6 +10,7 @@ use drover_proto::TableCounts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::numbers::Scales;
 use crate::mask::Masks;
 use crate::refresh::Comparing;
 
@@ -47,7 +48,12 @@ pub enum Rows {
     /// The same, for an incremental table, with its keys.
     New { selection: Selection, split: Split, options: Map<String, Value> },
     /// A split of the source's files, and the columns that are kept.
-    File { split: Split, columns: Vec<String> },
+    File {
+        split: Split,
+        columns: Vec<String>,
+        #[serde(default)]
+        scales: Scales,
+    },
 }
 
 impl Rows {

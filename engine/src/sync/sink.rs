@@ -9,6 +9,7 @@ use drover_common::job::sync::Mode;
 use drover_common::work::{Attempt, Outcome, Receipt, Step};
 use drover_common::{Error, Result};
 use drover_connector_api::database::Access;
+use drover_connector_api::schema::Type;
 use drover_connector_api::sql::TargetTable;
 use drover_connector_api::{Gate, Moment, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes};
 use serde::Deserialize;
@@ -20,6 +21,8 @@ use super::files::FileEnd;
 use super::order::Order;
 use super::reading::ReadTable;
 use super::survey::{Pair, refuse_to_erase};
+use super::widening::{Verdict, compare};
+use crate::inspection::type_of;
 use crate::refresh::{self, Request};
 use crate::table_sinks::joint_stages;
 
@@ -51,7 +54,7 @@ pub fn writer(
 
 /// Without a mode, no row that a table has is added to or replaced.
 pub fn refuse_filled(pairs: &[(&ReadTable, &Pair)]) -> Result<()> {
-    let filled = pairs.iter().filter(|(table, pair)| table.choice.mode() == Mode::None && pair.has_rows);
+    let filled = pairs.iter().filter(|(table, pair)| table.choice.mode() == Mode::None && pair.has_rows == Some(true));
     let names: Vec<&str> = filled.map(|(_, pair)| pair.target.shown.as_str()).collect();
     if names.is_empty() {
         return Ok(());
@@ -133,15 +136,36 @@ impl Shared {
         Ok(found)
     }
 
+    /// Files that have types of their own, as a Delta table does, cannot be widened.
+    fn refuse_narrower(&self, table: &ReadTable, target: &Target) -> Result<()> {
+        Error::join(table.table.schema.fields().iter().zip(&target.columns).filter_map(|(field, (name, declared))| {
+            let theirs = Type::of_field(target.fields.iter().find(|other| other.name() == name)?);
+            let ours = Some(Type::of_field(field))
+                .filter(|ours| !(self.origin.is_files() && matches!(ours, Type::Text(_))))?;
+            (compare(&ours, &theirs, false) != Verdict::Holds).then(|| {
+                let problem = format!(
+                    "{name} is {} in the source, which {declared} in the target cannot hold unchanged. Write the table \
+                     anew, to an empty folder, or list the column in exclude",
+                    type_of(field)
+                );
+                Error::user(problem).context(&table.choice.name)
+            })
+        }))
+    }
+
     async fn check_files(&self, files: &FileEnd, moment: Moment) -> Result<Target> {
         let pairs = self.pairs().await?;
         if let Some(sink) = files.only_sink()? {
-            return sink.check(&pairs.iter().map(|(table, _)| table.table.clone()).collect::<Vec<_>>(), moment).await;
+            let target =
+                sink.check(&pairs.iter().map(|(table, _)| table.table.clone()).collect::<Vec<_>>(), moment).await?;
+            pairs.iter().try_for_each(|(table, _)| self.refuse_narrower(table, &target))?;
+            return Ok(target);
         }
         let mut targets = Vec::new();
         for (table, pair) in &pairs {
             let (sink, read) = (files.sink(&pair.target.address)?, std::slice::from_ref(&table.table));
             let target = sink.check(read, moment).await.map_err(|error| error.context(&table.choice.name))?;
+            self.refuse_narrower(table, &target)?;
             targets.push((&pair.target.address, target));
         }
         Ok(Target {

@@ -14,7 +14,7 @@ use drover_connector_api::{
 use super::ends::Origin;
 use super::part::{Part, Rows, Selection};
 use super::reading::{selection, source_of};
-use super::{Shared, SyncJob};
+use super::{Shared, SyncJob, numbers};
 use crate::incremental::Incremental;
 use crate::mask;
 
@@ -140,13 +140,13 @@ impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let Part { source, rows, masks, .. } = split.spec.decode()?;
         let (hasher, has_masks) = (self.job.hasher.clone(), !masks.is_empty());
-        let kept = if let Rows::File { columns, .. } = &rows { Some(columns.clone()) } else { None };
+        let kept =
+            if let Rows::File { columns, scales, .. } = &rows { Some((columns.clone(), scales.clone())) } else { None };
         let reader = self.read(&source, rows).await;
-        let mut reader = reader.map_err(|error| if has_masks { mask::without_values(error) } else { error })?;
-        if let Some(columns) = kept {
-            reader = Projected::wrap(reader, &columns)?;
-        }
-        mask::apply(reader, masks, hasher.as_ref())
+        let reader = reader.map_err(|error| if has_masks { mask::without_values(error) } else { error })?;
+        let Some((columns, scales)) = kept else { return mask::apply(reader, masks, hasher.as_ref()) };
+        let masked = mask::apply(Projected::wrap(reader, &columns)?, masks, hasher.as_ref())?;
+        Ok(numbers::guard(masked, &scales))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {

@@ -6,13 +6,13 @@ use drover_connector_api::migration::{BUNDLE_BYTES, SourceTable, bundle_label};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{Moment, Plan, PlanRequest, Query, sizing};
 
-use super::Shared;
 use super::ends::{Origin, Receiver};
 use super::order::{is_staged, refers_to_itself};
 use super::part::{Part, Rows};
 use super::reading::ReadTable;
 use super::sink::merges_on;
 use super::survey::Pair;
+use super::{Shared, numbers};
 use crate::refresh;
 
 /// The readers' planners split no smaller table.
@@ -134,7 +134,12 @@ impl Shared {
         let Origin::Files(source) = &self.origin else { return Err(Error::internal("files in a database")) };
         let planned = source.plan(&PlanRequest { tables: &source.check().await?, ..*request }).await?;
         notes.extend(planned.notes);
-        self.wrap(one, planned.splits, |split| Rows::File { split, columns: one.pair.read.clone() })
+        let scales = numbers::scales(one.table, one.pair);
+        self.wrap(one, planned.splits, |split| Rows::File {
+            split,
+            columns: one.pair.read.clone(),
+            scales: scales.clone(),
+        })
     }
 
     /// Makes each of a reader's splits one of the job's.

@@ -11,7 +11,7 @@ use drover_connector_api::sql::Syntax;
 
 use super::Shared;
 use super::changes::needs_key;
-use super::ends::TargetDatabase;
+use super::ends::{Receiver, TargetDatabase};
 use super::naming::TargetName;
 use super::reading::{ReadTable, find_column};
 use super::widening::{Verdict, compare};
@@ -31,7 +31,7 @@ pub struct Pair {
     /// The target's columns that the source lacks, and that nothing else fills.
     pub orphans: Vec<Column>,
     /// Known only where the table's mode depends on it.
-    pub has_rows: bool,
+    pub has_rows: Option<bool>,
     pub problems: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ impl Shared {
             let read: Vec<String> = table.schema().columns.iter().map(|column| column.name.clone()).collect();
             let changes = Changes { dialect: table.schema().dialect, ..Changes::default() };
             let (written, target, orphans, problems) = (read.clone(), target.clone(), Vec::new(), Vec::new());
-            Pair { target, found: None, read, written, changes, orphans, has_rows: false, problems }
+            Pair { target, found: None, read, written, changes, orphans, has_rows: None, problems }
         };
         let mut pairs: Vec<Pair> = tables.iter().zip(targets).map(unmatched).collect();
         if let Some(target) = self.receiver.database() {
@@ -82,8 +82,15 @@ impl Shared {
             let mut asked: Vec<&mut Pair> =
                 tables.iter().zip(&mut pairs).filter(|(table, pair)| asks(table, pair)).map(|(_, pair)| pair).collect();
             let addresses: Vec<String> = asked.iter().map(|pair| pair.target.address.clone()).collect();
+            asked.iter_mut().for_each(|pair| pair.has_rows = Some(false));
             for place in with_rows(&mut probe, target.access.database.syntax(), &addresses).await? {
-                asked[place].has_rows = true;
+                asked[place].has_rows = Some(true);
+            }
+        }
+        if let Receiver::Files(files) = &self.receiver {
+            for (_, pair) in tables.iter().zip(&mut pairs).filter(|(table, _)| table.choice.mode() == Mode::Incremental)
+            {
+                pair.has_rows = files.sink(&pair.target.address)?.has_rows().await?;
             }
         }
         let columns = tables.iter().zip(&pairs).map(|(table, pair)| {

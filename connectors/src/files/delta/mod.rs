@@ -31,7 +31,7 @@ fn reader(params: &Params, context: &Context) -> Result<Box<dyn Source>> {
 
 fn writer(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
     let (location, mode) = (sink::location(params, None, context), sink::write_mode(params));
-    sink_at(params, context, location, mode, params.texts("partitionBy"))
+    sink_at(params, context, location, mode, params.texts("partitionBy"), Default::default())
 }
 
 /// Whether a path is a folder that has a log. What keeps it from being looked at is reported when it is listed.

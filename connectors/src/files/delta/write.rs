@@ -1,5 +1,7 @@
 //! Writes a Delta table. Splits are staged and revealed as any files are, but count only once the log has them.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use delta_kernel::Engine;
@@ -10,9 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::{self, Commit};
 use super::design::{Design, Wishes};
+use super::read::{is_readable, travelling};
 use super::{LOG, kernel, log};
 use crate::files::encoding::Form;
-use crate::files::folder::{Destination, FileReceipt, Folder, HIDDEN, Manifest, WriteMode, is_data};
+use crate::files::folder::{
+    Care, Destination, FileReceipt, Folder, HIDDEN, Manifest, WriteMode, emptying_refused, is_data,
+};
 use crate::files::parquet::{Audience, ParquetOut};
 use crate::files::sink::{self, stage, writers};
 use crate::files::store::{Location, join};
@@ -44,10 +49,12 @@ pub fn sink_at(
     location: Location,
     mode: WriteMode,
     partition_by: Vec<String>,
+    care: Care,
 ) -> Result<Box<dyn Sink>> {
     let form = sink::form(Box::new(ParquetOut::new(params, Audience::Anyone)), Vec::new(), context)?;
     let (file_name, extension) = ("part".to_owned(), form.format.extension());
-    let destination = Destination { location, file_name, extension, mode: WriteMode::Append, partition_by: Vec::new() };
+    let destination =
+        Destination { location, file_name, extension, mode: WriteMode::Append, partition_by: Vec::new(), care };
     let wishes = Wishes { partition_by, adds_columns: params.flag("mergeSchema").unwrap_or_default() };
     Ok(Box::new(DeltaSink { destination, mode, wishes, form }))
 }
@@ -98,12 +105,19 @@ impl Sink for DeltaSink {
         for (design, table) in design.iter().cycle().zip(tables) {
             targets.push(design.partitioning(&self.form, &table.schema)?.targets(&table.schema)?);
         }
+        let fields =
+            design.iter().flat_map(|design| design.schema.fields()).filter(|field| is_readable(field.data_type()));
         Ok(Target {
+            fields: fields.map(|field| travelling(field).map(Arc::unwrap_or_clone)).collect::<Result<_>>()?,
             before: stage(StageKind::Prepare, &DeltaStep::Prepare)?,
             after: stage(StageKind::Publish, &DeltaStep::Commit(design.map(Box::new)))?,
             columns: targets.into_iter().next().unwrap_or_default(),
             ..Target::default()
         })
+    }
+
+    async fn has_rows(&self) -> Result<Option<bool>> {
+        self.connect()?.has_rows().await.map(Some)
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
@@ -157,6 +171,14 @@ impl Session {
             }
             None => Ok(()),
         }
+    }
+
+    async fn has_rows(&self) -> Result<bool> {
+        self.on_table(|engine| match log::snapshot(engine, None)? {
+            Some(table) => Ok(!log::select_files(engine, &table, |_| Ok(true))?.is_empty()),
+            None => Ok(false),
+        })
+        .await
     }
 
     async fn is_committed(&self, job: &JobId) -> Result<bool> {
@@ -215,6 +237,12 @@ impl SinkSession for Session {
             return Ok(());
         }
         let manifest = self.folder.plan(attempt, receipts).await?;
+        let DeltaSink { destination, mode, wishes, .. } = &self.sink;
+        let replaces_all = *mode == WriteMode::Truncate && wishes.partition_by.is_empty();
+        let is_empty = manifest.reveal.iter().all(|file| file.rows == 0);
+        if destination.care.keeps_rows && replaces_all && is_empty && self.has_rows().await? {
+            return Err(emptying_refused());
+        }
         let design = match planned {
             Some(planned) => self.folder.agree_on(job, DESIGN, *planned).await?,
             None => self.design(job, Schema::empty().into()).await?,

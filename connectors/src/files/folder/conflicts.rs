@@ -71,8 +71,32 @@ impl Folder {
         // A job that was cut off while publishing may be the one that is now resumed.
         let unfinished: BTreeSet<&str> = entries.iter().filter_map(|entry| entry.name().strip_prefix(HIDDEN)).collect();
         self.refuse_other_layout(&entries, &columns, &in_a_partition)?;
+        self.refuse_strangers(&entries)?;
         self.refuse_conflict(&entries, |tag| unfinished.contains(tag))?;
         self.refuse_conflict(&in_a_partition, |tag| unfinished.contains(tag))
+    }
+
+    /// Whether it has a file of this writer, or a partition.
+    pub async fn has_files(&self) -> Result<bool> {
+        let entries = self.entries().await?;
+        let has_partitions = !self.to.partition_by.is_empty();
+        Ok(entries
+            .iter()
+            .any(|entry| self.author(entry).is_some() || has_partitions && entry.is_folder && is_data(entry)))
+    }
+
+    fn refuse_strangers(&self, entries: &[Entry]) -> Result<()> {
+        let format = self.to.extension.rsplit('.').next().unwrap_or_default();
+        let is_stranger = |entry: &&Entry| {
+            is_data(entry) && entry.name().ends_with(format) && !entry.is_folder && self.author(entry).is_none()
+        };
+        match entries.iter().find(is_stranger).filter(|_| self.to.care.is_alone && self.to.mode != WriteMode::Append) {
+            Some(file) => Err(self.error(&format!(
+                "holds {}, which another program wrote and which would stay; remove it, or use another folder",
+                file.name()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Rows that lie in other folders than the job's own would never be replaced, and so be read twice.

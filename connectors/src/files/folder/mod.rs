@@ -48,6 +48,20 @@ pub struct Destination {
     pub mode: WriteMode,
     /// The columns whose values name the folders that the files lie in.
     pub partition_by: Vec<String>,
+    pub care: Care,
+}
+
+/// What is refused in a folder that stands for a table. DataX's writers refuse neither.
+#[derive(Clone, Copy, Default)]
+pub struct Care {
+    /// Files of other programs, which would stay beside the job's.
+    pub is_alone: bool,
+    /// That no rows replace some.
+    pub keeps_rows: bool,
+}
+
+pub fn emptying_refused() -> Error {
+    Error::user("the source has no rows, so the target is left as it is; set allowShrink to empty it")
 }
 
 fn tag(job: &JobId) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use drover_common::work::{Attempt, JobId, Receipt};
 use drover_common::{Error, Result, failpoint};
 
-use super::{Calls, FileReceipt, Folder, Manifest, Staged, WriteMode, is_data, tag};
+use super::{Calls, FileReceipt, Folder, Manifest, Staged, WriteMode, emptying_refused, is_data, tag};
 use crate::files::find::folder_of;
 use crate::files::partitions::tree;
 use crate::files::store::{Entry, join};
@@ -72,6 +72,13 @@ impl Folder {
             return Err(self.error(&format!(
                 "the folder {folder} lies in a partition that is to be replaced, so nothing was published; remove it"
             )));
+        }
+        // A file that is no larger than the job's empty one has no rows either.
+        if let [Staged { rows: 0, bytes, .. }] = reveal[..]
+            && self.to.care.keeps_rows
+            && old.iter().any(|entry| entry.size > bytes)
+        {
+            return Err(emptying_refused().context(self.to.location.show(&self.to.location.path)));
         }
         let manifest =
             Manifest { remove: old.into_iter().map(|entry| self.relative(entry).to_owned()).collect(), reveal };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::declared::Declared;
 use super::encoding::Form;
-use super::folder::{Destination, FileReceipt, Folder, WriteMode};
+use super::folder::{Care, Destination, FileReceipt, Folder, WriteMode};
 use super::format::WriteFormat;
 use super::partitions::Partitioning;
 use super::store::Location;
@@ -46,7 +46,8 @@ impl FileSink {
         let mode = write_mode(params);
         let (location, file_name) = (location(params, default_fs, context), params.required_text("fileName"));
         let form = form(format, declared, context)?;
-        let sink = Self::in_folder(params, location, form, file_name, mode, params.texts("partitionBy"));
+        let sink =
+            Self::in_folder(params, location, form, file_name, mode, params.texts("partitionBy"), Care::default());
         let keeps_order = sink.form.format.is_text() && sink.destination.partition_by.is_empty();
         Ok(Box::new(Self { keeps_order, ..sink }))
     }
@@ -58,12 +59,13 @@ impl FileSink {
         file_name: String,
         mode: WriteMode,
         partition_by: Vec<String>,
+        care: Care,
     ) -> Self {
         if file_name.contains(['/', '\0']) || file_name.len() > LONGEST_FILE_NAME {
             params.refuse("fileName", format!("must be a name without /, of at most {LONGEST_FILE_NAME} bytes"));
         }
         let extension = extension(params, &form);
-        Self::new(Destination { location, file_name, extension, mode, partition_by }, form)
+        Self::new(Destination { location, file_name, extension, mode, partition_by, care }, form)
     }
 
     pub fn new(destination: Destination, form: Form) -> Self {
@@ -137,6 +139,10 @@ impl Sink for FileSink {
             columns: tables.first().map(targets).transpose()?.unwrap_or_default(),
             ..Target::default()
         })
+    }
+
+    async fn has_rows(&self) -> Result<Option<bool>> {
+        Folder::connect(&self.destination)?.has_files().await.map(Some)
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {

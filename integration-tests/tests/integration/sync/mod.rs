@@ -3,6 +3,7 @@
 mod changes;
 mod copy;
 mod faults;
+mod lakes;
 mod masks;
 mod modes;
 mod passwords;
