@@ -17,7 +17,8 @@ use crate::output::{print, table};
 pub async fn check(arguments: Check) -> Result<ExitCode> {
     let text = arguments.file.text()?;
     let mut options = arguments.file.options(&text, &arguments.datasources)?;
-    let parts = sync::parts(&text, &options.variables);
+    let mut parts = sync::parts(&text, &options.variables);
+    parts.retain(|part| !part.is_repeated());
     for part in &parts {
         options.variables.insert(sync::PART.to_owned(), part.name.to_owned());
         check_job(&text, &options, arguments.offline).await?;

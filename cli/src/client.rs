@@ -154,7 +154,7 @@ pub async fn submit(arguments: Submit) -> Result<ExitCode> {
     if arguments.verify {
         request.set_verify(VerifyMode::AfterCopying);
     }
-    let submit = async |request| match arguments.wait {
+    let submit = async |request, must_wait: bool| match arguments.wait || must_wait {
         true => submit_and_wait(&arguments.client, request).await,
         false => submit_and_leave(&api, request, arguments.client.json).await,
     };

@@ -87,6 +87,9 @@ fn summary(job: &Job) -> String {
         for (name, count) in others.into_iter().chain(tallies).filter(|(_, count)| **count > 0) {
             rows += &format!(", {} {name}", HumanCount(*count));
         }
+        if job.following.is_some() {
+            rows += ", in the first copy";
+        }
         add("rows", &rows);
         let per_second = |amount: u64| (amount as f64 / seconds.max(0.001)) as u64;
         // A follower's time is not that of its copy.
@@ -116,7 +119,8 @@ fn summary(job: &Job) -> String {
     }
     job.notes.iter().for_each(|note| add("note", note));
     if job.state().has_ended() && job.stage == "follow" {
-        add("next", "the position is kept: go on with --follow, --catch-up or --cutover, or give up with --release");
+        let flags = "go on with --follow, --catch-up or --cutover, or give up with --release";
+        add("next", &format!("the position is kept: {flags}. A sync file has the key `follow` for these"));
     }
     for (label, text) in [("waits", &job.waiting_for), ("error", &job.error)] {
         if !text.is_empty() {

@@ -26,7 +26,7 @@ impl Place {
     }
 
     pub async fn run(&self, request: SubmitJobRequest, datasources: Datasources) -> Result<ExitCode> {
-        let run = async |request| match self.on_cluster {
+        let run = async |request, _| match self.on_cluster {
             true => client::submit_and_wait(&self.client, request).await,
             false => local::run_request(request, datasources.clone(), self.client.json).await,
         };

@@ -4,10 +4,12 @@
 
 mod assembly;
 mod end;
+mod entries;
 pub mod follow;
 pub mod incremental;
 pub mod inspection;
 pub mod job_schema;
+mod lineage;
 pub mod locate;
 mod lock_waits;
 mod mask;

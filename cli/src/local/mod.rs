@@ -29,7 +29,7 @@ pub async fn run(arguments: Run) -> Result<ExitCode> {
         request.set_verify(VerifyMode::AfterCopying);
     }
     let datasources = arguments.datasources.load()?;
-    each_job(request, async |request| run_request(request, datasources.clone(), arguments.json).await).await
+    each_job(request, async |request, _| run_request(request, datasources.clone(), arguments.json).await).await
 }
 
 pub async fn run_request(request: SubmitJobRequest, datasources: Datasources, json: bool) -> Result<ExitCode> {

@@ -16,6 +16,8 @@ use super::Scheduler;
 use super::records::Status;
 use super::summary::Summary;
 
+const FOLLOW_ANEW: &str = "To start anew, run the old job with --release, and then the new one with --overwrite";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct History {
@@ -95,6 +97,13 @@ impl History {
             && let changed @ [_, ..] =
                 &run.footprint.iter().flat_map(|own| own.changed_options(footprint)).collect::<Vec<_>>()[..]
         {
+            if run.has_written && run.holds_position {
+                let (id, changed) = (&run.id, changed.join(", "));
+                return Err(Error::user(format!(
+                    "job {id} is half done, and the job has since changed in {changed}. Change that back to go on. \
+                     {FOLLOW_ANEW}"
+                )));
+            }
             if run.has_written && run.status != Status::Succeeded {
                 return Err(Error::user(format!(
                     "job {} is half done, and the job has since changed in {}. Change that back to resume it, or \
@@ -153,6 +162,14 @@ fn stands_in_the_way(other: &Run, chosen: Option<&Run>, footprint: &Footprint) -
 
 fn refusal_beside(other: &Run, footprint: &Footprint) -> Error {
     let target = other.footprint.as_ref().and_then(|theirs| Some(theirs.shared_target(footprint)?.to_string()));
+    if other.holds_position {
+        return Error::user(format!(
+            "job {} follows into {}, with other tables or from another source. Go on with its own command or file. \
+             {FOLLOW_ANEW}",
+            other.id,
+            target.as_deref().unwrap_or("this target")
+        ));
+    }
     Error::user(format!(
         "there is no run of this job to go on with, but job {} stopped half done on {}. Its source, filter or server \
          differs from this job's. Resume it with its own job file, or run this job without --resume to start from the \

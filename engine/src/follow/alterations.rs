@@ -28,7 +28,12 @@ impl Run<'_> {
                 format!("the source has dropped or renamed the column {column} of {table}")
             }
         };
-        self.follower.ends.masks.check_alteration(&alteration).map_err(|error| error.context(&what))?;
+        let ends = &self.follower.ends;
+        ends.masks.check_alteration(&alteration).map_err(|error| error.context(&what))?;
+        if matches!(alteration.kind, AlterationKind::NewTable | AlterationKind::NewColumn(_)) {
+            let tables = std::slice::from_ref(&alteration.table);
+            ends.masks.check_children(&ends.source, tables).await.map_err(|error| error.context(&what))?;
+        }
         let altered = async { self.run_scripts(self.scripts_for(alteration).await?).await };
         altered.await.map_err(|error| {
             let advice = "The position is kept: mend that, and run the same command again";

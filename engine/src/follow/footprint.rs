@@ -8,14 +8,17 @@ use drover_connector_api::migration::SourceTable;
 use drover_connector_api::schema::TableSchema;
 use drover_connector_api::sql::TargetTable;
 
-use super::Follower;
+use super::{Follower, Goal};
 
 impl Follower {
     /// A migration claims its whole target. One with patterns now claims just the tables that they take.
     pub(crate) async fn narrow(&self, footprint: &mut Footprint) -> Result<()> {
         let (source, patterns) = (&self.ends.source, &self.ends.patterns);
         let Some(catalog) = source.connector.table_catalog.filter(|_| patterns.is_partial()) else { return Ok(()) };
-        let listed = catalog.list(&mut Probe::new(&mut source.session(&[])?, 0)).await?.tables;
+        let listing = catalog.list(&mut Probe::new(&mut source.session(&[])?, 0)).await?;
+        if let Some(division) = self.division.as_ref().filter(|_| self.goal != Goal::Release) {
+            division.check(&self.ends, &listing)?;
+        }
         let in_target = |ListedTable { schema, name, .. }: ListedTable| {
             let parts: Vec<String> = schema.into_iter().chain([name.clone()]).collect();
             let sql = parts.iter().map(|part| source.database.quote(part)).collect::<Vec<_>>().join(".");
@@ -29,7 +32,7 @@ impl Follower {
             })
         };
         let mut keys = self.target.writer_keys()?;
-        (keys.tables, keys.create_table) = (listed.into_iter().filter_map(in_target).collect(), true);
+        (keys.tables, keys.create_table) = (listing.tables.into_iter().filter_map(in_target).collect(), true);
         if keys.tables.is_empty() {
             return Ok(());
         }

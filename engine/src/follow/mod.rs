@@ -12,6 +12,7 @@ mod alterations;
 mod batches;
 mod compaction;
 mod cutover;
+mod division;
 mod footprint;
 mod plan;
 mod reading;
@@ -27,6 +28,7 @@ use drover_connector_api::database::Access;
 use drover_proto::Following;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::division::Division;
 use crate::migrate::Ends;
 
 const VERSION: u32 = 1;
@@ -37,6 +39,8 @@ pub struct Follower {
     log: &'static dyn ChangeLog,
     change_target: &'static dyn ChangeTarget,
     pub goal: Goal,
+    /// If a sync file gives other tables to another job.
+    division: Option<Division>,
 }
 
 /// The reader's key `follow`.
@@ -119,7 +123,13 @@ struct Run<'a> {
 }
 
 impl Follower {
-    pub(crate) fn new(ends: &Ends, goal: Goal, settings: &Settings, connectors: Connectors) -> Result<Self> {
+    pub(crate) fn new(
+        ends: &Ends,
+        goal: Goal,
+        division: Option<Division>,
+        settings: &Settings,
+        connectors: Connectors,
+    ) -> Result<Self> {
         let target = ends.target_database().ok_or_else(|| Error::user("files cannot follow a change log"))?;
         let (from, to) = (ends.source.connector, target.connector);
         let log = from.change_log;
@@ -137,7 +147,7 @@ impl Follower {
             )));
         }
         let goal = if goal == Goal::VerifiedCutover { Goal::Cutover } else { goal };
-        Ok(Self { ends: ends.clone(), target: target.clone(), log, change_target, goal })
+        Ok(Self { ends: ends.clone(), target: target.clone(), log, change_target, goal, division })
     }
 
     /// `position` is the last that any of the job's streams has reached.

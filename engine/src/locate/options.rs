@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// What the connectors resolve, so that its spelling does not matter.
 const RESOLVED: &str = "connection datasource jdbcUrl table querySql where session include exclude incremental path \
-    fileName defaultFS endpoint host port dbPath dbpath tableName tablename address dbName collectionName";
+    fileName defaultFS endpoint host port dbPath dbpath tableName tablename address dbName collectionName syncTables";
 /// What may change in the middle of a run. A key that is in neither list must not, which is the safe mistake.
 const FREE: &str = "username userId userid password pwd accessKey secretKey sessionToken hadoopUser hadoopConfig region \
     pathStyle socketTimeout queryTimeout writeTimeout fetchSize batchSize batchByteSize splitPk splitFactor splitSize hint \

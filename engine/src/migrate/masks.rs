@@ -1,5 +1,7 @@
 //! A migration's masks. Each names a column of any table, or follows a table's name or pattern and a dot.
 
+use std::collections::HashMap;
+
 use drover_common::job::sync::Mask;
 use drover_common::{Error, Params, Result};
 use drover_connector_api::changes::{Alteration, AlterationKind};
@@ -8,6 +10,8 @@ use drover_connector_api::migration::SourceTable;
 use drover_connector_api::schema::Column;
 use globset::{GlobBuilder, GlobMatcher};
 
+use crate::entries::full_name;
+use crate::lineage::Lineage;
 use crate::mask::{self, Hasher, Masks, names_column};
 
 #[derive(Clone, Default)]
@@ -121,6 +125,37 @@ impl MigrationMasks {
         })
     }
 
+    /// A table shows its children's rows as its own, but they are copied one by one. So each needs its parent's masks.
+    pub async fn check_children(&self, source: &Access, tables: &[SourceTable]) -> Result<()> {
+        let names_tables = self.rules.iter().any(|rule| rule.table.is_some());
+        let Some(catalog) = source.connector.table_catalog.filter(|_| names_tables) else { return Ok(()) };
+        let listing = catalog.list(&mut Probe::new(&mut source.session(&[])?, 0)).await?;
+        let lineage = Lineage::of(&listing);
+        let listed: HashMap<String, _> = listing.tables.iter().map(|table| (full_name(table), table)).collect();
+        for table in tables {
+            let Some(child) = listed.get(&table.name).copied() else { continue };
+            let masked = self.of(table);
+            let is_bare = |rule: &Rule| {
+                let is_named = |name: &String| names_column(&rule.column, name);
+                table.schema.columns.iter().any(|column| is_named(&column.name)) && !masked.keys().any(is_named)
+            };
+            for parent in lineage.upwards_from(child).into_iter().skip(1) {
+                let parent = SourceTable { name: full_name(parent), ..SourceTable::default() };
+                if let Some(Rule { written, column, .. }) =
+                    self.rules.iter().find(|rule| rule.takes(&parent) && is_bare(rule))
+                {
+                    return Err(Error::user(format!(
+                        "the mask of {written} misses the rows that {} has in {child}. Mask {column} of {child} too, or \
+                         of all tables. If they are followed already, use --release first, and then --overwrite",
+                        parent.name,
+                        child = table.name
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses a mask that names no column, or does not suit one.
     pub async fn check(&self, source: &Access, tables: &[SourceTable]) -> Result<()> {
         let is_idle = |rule: &&Rule| tables.iter().all(|table| rule.columns(table).next().is_none());
@@ -128,6 +163,7 @@ impl MigrationMasks {
             let advice = if rule.table.is_some() { ". A partitioned table goes by its partitions' names" } else { "" };
             Error::user(format!("mask names {}, but there is no such column{advice}", rule.written))
         }))?;
+        self.check_children(source, tables).await?;
         let mut session = source.session(&[])?;
         for table in tables {
             let masks = self.of(table);

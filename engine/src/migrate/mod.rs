@@ -27,7 +27,7 @@ use self::masks::MigrationMasks;
 pub(crate) use self::plan::target_tables;
 use crate::assembly::Parts;
 use crate::end::{Destination, params};
-use crate::follow::{Follower, Goal};
+use crate::follow::{Division, Follower, Goal};
 use crate::verify::{Verifier, Written};
 
 pub const READER: &str = "databasereader";
@@ -76,6 +76,7 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
     let reshaping = Reshaping::read(&writer);
     let reshaping = if goal.is_some() { reshaping.for_following()? } else { reshaping };
     let masks = MigrationMasks::read(&reader);
+    let division = Division::read(&reader)?;
     let is_plain = goal.is_none() && !reshaping.is_asked_for() && masks.is_empty();
     let source: Box<dyn Source> = match (source.connector.schema_source, source.connector.table_list, target) {
         (_, Some(list), MigrationTarget::Folders(folders)) if is_plain => {
@@ -89,7 +90,7 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
                      server's own definitions are used",
                 ));
             }
-            follower = goal.map(|goal| Follower::new(&ends, goal, &job.settings, connectors)).transpose()?;
+            follower = goal.map(|goal| Follower::new(&ends, goal, division, &job.settings, connectors)).transpose()?;
             Box::new(ends)
         }
         _ => return Err(connectors.lacking(source.connector, "read a schema", |other| other.schema_source.is_some())),

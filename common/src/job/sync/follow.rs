@@ -1,6 +1,7 @@
 //! The mode `follow`. A change log is followed by a migration, so the tables with that mode are read as one.
 //!
 //! That job goes on from run to run, and the other modes start anew each time. So a file that has both is two jobs.
+//! The followed tables catch up first: only their job knows whether the target has been handed to the application.
 
 use regex::Regex;
 use serde_json::{Map, Value, json};
@@ -13,15 +14,33 @@ use crate::job::{Findings, Params, Plugin};
 pub const PART: &str = "sync.part";
 pub const FOLLOWED: &str = "followed";
 const OTHERS: &str = "others";
-const GOALS: [&str; 5] = ["forever", "catchUp", "cutover", "verifiedCutover", RELEASE];
+/// The followed tables' job, which stops once it has caught up whatever the file says.
+const CATCH_UP: &str = "catchUp";
+const FOREVER: &str = "forever";
 const RELEASE: &str = "release";
+const CUTOVERS: [&str; 2] = ["cutover", "verifiedCutover"];
+const GOALS: [&str; 5] = [FOREVER, CATCH_UP, CUTOVERS[0], CUTOVERS[1], RELEASE];
+/// The reader's key under which the followed tables' job has the file's entries, if not all are followed.
+pub const ENTRIES: &str = "syncTables";
 
-/// One of the jobs of a file that follows.
+/// One run of one of the jobs of a file that follows.
+#[derive(Clone, Copy)]
 pub struct Part {
     /// For [`PART`].
     pub name: &'static str,
     /// It goes on from where it last stopped, without being asked to.
     pub resumes: bool,
+}
+
+impl Part {
+    pub fn follows(self) -> bool {
+        self.name != OTHERS
+    }
+
+    /// Whether a later part is the same job.
+    pub fn is_repeated(self) -> bool {
+        self.name == CATCH_UP
+    }
 }
 
 /// In the order in which they run. Empty for a job that follows no table, and for one that is faulty.
@@ -32,11 +51,15 @@ pub fn parts(text: &str, variables: &Variables) -> Vec<Part> {
     let Some(sync) = super::is_sync(&root).then(|| SyncTables::read(&params)).filter(has_follow) else {
         return Vec::new();
     };
-    let is_released = goal(&params) == RELEASE;
-    let has_others = !is_released && roles(&sync, &params).iter().any(|(_, role)| *role == Role::Other);
-    let others = has_others.then_some(Part { name: OTHERS, resumes: false });
-    let all = others.into_iter().chain([Part { name: FOLLOWED, resumes: !is_released }]);
-    all.filter(|part| variables.get(PART).is_none_or(|wanted| wanted == part.name)).collect()
+    let (goal, has_others) = (goal(&params), roles(&sync, &params).iter().any(|(_, role)| *role == Role::Other));
+    let names = match (variables.get(PART), goal) {
+        (Some(wanted), _) => [FOLLOWED, OTHERS, CATCH_UP].into_iter().filter(|name| *name == wanted.as_str()).collect(),
+        (None, _) if !has_others || goal == RELEASE => vec![FOLLOWED],
+        (None, CATCH_UP) => vec![FOLLOWED, OTHERS],
+        (None, FOREVER) => vec![CATCH_UP, OTHERS, FOLLOWED],
+        (None, _) => Vec::new(),
+    };
+    names.into_iter().map(|name| Part { name, resumes: name != OTHERS && goal != RELEASE }).collect()
 }
 
 fn has_follow(sync: &SyncTables) -> bool {
@@ -44,7 +67,7 @@ fn has_follow(sync: &SyncTables) -> bool {
 }
 
 fn goal(root: &Params) -> &'static str {
-    root.choice("follow", &GOALS.map(|goal| (goal, goal))).unwrap_or(GOALS[0])
+    root.choice("follow", &GOALS.map(|goal| (goal, goal))).unwrap_or(FOREVER)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +79,7 @@ enum Role {
 
 /// If this is the job of the followed tables, makes the two ends those of their migration, and returns true.
 pub fn convert(sync: &SyncTables, [reader, writer]: [&mut Plugin; 2], root: &Params, variables: &Variables) -> bool {
-    let (goal, part) = (goal(root), variables.get(PART).map(String::as_str));
+    let (mut goal, part) = (goal(root), variables.get(PART).map(String::as_str));
     if !has_follow(sync) {
         if root.value("follow").is_some() {
             root.refuse("follow", "needs a table with the mode follow");
@@ -64,13 +87,23 @@ pub fn convert(sync: &SyncTables, [reader, writer]: [&mut Plugin; 2], root: &Par
         return false;
     }
     let roles = roles(sync, root);
-    let (include, exclude, masks) =
-        (names(&roles, Role::Followed), exclusions(&roles, root), masks(sync, &roles, root));
+    let (include, exclude) = (names(&roles, Role::Followed), exclusions(&roles, root));
+    let masks = masks(sync, &roles, &exclude, root);
     let has_others = !names(&roles, Role::Other).is_empty();
     match part {
-        Some(OTHERS) if has_others => return false,
+        Some(OTHERS) if has_others && [FOREVER, CATCH_UP].contains(&goal) => return false,
+        Some(OTHERS) if has_others => root.refuse("follow", format!("{goal} is only for the followed tables")),
+        Some(CATCH_UP) if goal == FOREVER => goal = CATCH_UP,
         Some(FOLLOWED) => {}
         None if !has_others => {}
+        None if CUTOVERS.contains(&goal) => root.refuse(
+            "follow",
+            format!(
+                "a cutover cannot tell whether the tables that are not followed are still being written, and they have \
+                 no defaults, counters or indexes. To move an application, follow all its tables. To finish only the \
+                 followed ones, add -p {PART}={FOLLOWED}"
+            ),
+        ),
         None => root.refuse(
             "tables",
             format!(
@@ -88,8 +121,12 @@ pub fn convert(sync: &SyncTables, [reader, writer]: [&mut Plugin; 2], root: &Par
     } else {
         reader.parameter.insert("mask".to_owned(), masks.into());
     }
+    let include_count = include.len();
     let keys = [("include", include.into()), ("exclude", exclude.into()), ("follow", goal.into())];
     reader.parameter.extend(keys.map(|(key, value): (&str, Value)| (key.to_owned(), value)));
+    if include_count < roles.len() {
+        reader.parameter.insert(ENTRIES.to_owned(), json!(sync));
+    }
     // As `drover migrate` spells it, so that `--cutover` goes on with this job.
     writer.parameter.entry("keepOwners").or_insert(true.into());
     true
@@ -155,7 +192,7 @@ fn exclusions<'a>(roles: &[(&'a TableEntry, Role)], root: &Params) -> Vec<&'a st
 }
 
 /// As a migration has them. Refuses the other keys that would apply to a followed table.
-fn masks(sync: &SyncTables, roles: &[(&TableEntry, Role)], root: &Params) -> Map<String, Value> {
+fn masks(sync: &SyncTables, roles: &[(&TableEntry, Role)], excluded: &[&str], root: &Params) -> Map<String, Value> {
     let written = |mask: &Mask| match mask {
         Mask::Hash => json!("hash"),
         Mask::Null => json!("null"),
@@ -165,7 +202,7 @@ fn masks(sync: &SyncTables, roles: &[(&TableEntry, Role)], root: &Params) -> Map
     for (entry, _) in roles.iter().filter(|(_, role)| *role == Role::Followed) {
         let mut options = sync.defaults.clone();
         let patterns = sync.entries.iter().filter(|other| other.is_pattern() && may_overlap(other, entry));
-        for applied in patterns.chain([*entry]) {
+        for applied in patterns.filter(|pattern| !excluded.contains(&pattern.name.as_str())).chain([*entry]) {
             options.overlay(&applied.options);
             let named = |(column, mask): (&String, &Mask)| (format!("{}.{column}", applied.name), written(mask));
             masks.extend(applied.options.masks.iter().map(named));

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 pub use self::address::{Address, DatabaseUrl};
-pub use self::follow::{FOLLOWED, PART, Part, parts};
+pub use self::follow::{ENTRIES, FOLLOWED, PART, Part, parts};
 pub use self::masks::{MASK_KEY, Mask};
 pub use self::tables::{Mode, SyncTables, TableEntry, TableOptions};
 use super::settings::{self, positive, set_channels};

@@ -1,13 +1,14 @@
 //! Turns the events of committed transactions into changes, and keeps the tables' definitions in step with them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::BinaryArray;
 use drover_common::{Error, Result};
 use drover_connector_api::changes::{Counter, Event, LoggedTable, TableId};
 use drover_connector_api::convert::Faults;
 use drover_connector_api::database::Script;
+use regex::Regex;
 
 use super::Origin;
 use super::ddl::{Context, Effect, Stop, possible_instants};
@@ -124,7 +125,7 @@ impl Interpreter {
         };
         let effect = match context.effect(&sql) {
             Err(Stop::Harmless) if self.origin.connection.address.skips_harmless_ddl => {
-                tracing::warn!("not carried over, as skipHarmlessDdl allows: {}", Script::excerpt(&sql));
+                tracing::warn!("not carried over, as skipHarmlessDdl allows: {}", without_values(&sql));
                 Context { skips_harmless: true, ..context }.effect(&sql)
             }
             effect => effect,
@@ -195,11 +196,22 @@ impl Interpreter {
     }
 }
 
+/// A statement up to where it may hold values, which a mask may be meant to hide.
+fn without_values(sql: &str) -> String {
+    static VALUES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)['"]|\b(?:select|values|default|check)\b"#).expect("the pattern is a constant")
+    });
+    match VALUES.find(sql) {
+        Some(found) => format!("{} …", Script::excerpt(&sql[..found.start()])),
+        None => Script::excerpt(sql),
+    }
+}
+
 fn refusal(stop: Stop, sql: &str) -> Error {
     const KEPT: &str = "The target has all that came before it";
     const COPY_AGAIN: &str = "Only a new table, a new column, a wider type and TRUNCATE are followed, so the tables must \
         be copied again: use --release, and then --overwrite";
-    let statement = Script::excerpt(sql);
+    let statement = without_values(sql);
     Error::user(match stop {
         Stop::Harmless => format!(
             "the source ran a statement that is not followed: {statement}. {KEPT}. It changes no row, so make the same \

@@ -78,6 +78,14 @@ fn any_other_change_stops_the_job_just_before_it() {
 }
 
 #[test]
+fn a_statement_that_stops_the_job_is_quoted_without_its_values() {
+    let pair = Pair::copied(Flavor::MariaDb, ITEMS);
+    pair.source.sql("set binlog_format = statement; create table made as select 987654321 id, 'hidden' email");
+    let stopped = format!("{:?}", pair.catch_up().failed_with(&["create table made"]));
+    assert!(!stopped.contains("hidden") && !stopped.contains("987654321"), "{stopped}");
+}
+
+#[test]
 fn what_the_source_drops_stops_the_job_until_it_is_dropped_in_the_target_too() {
     let pair = Pair::copied(Flavor::Mysql, &format!("{ITEMS} create table old as select id from items"));
     pair.source
