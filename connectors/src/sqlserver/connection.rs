@@ -26,7 +26,8 @@ const PACKET_BYTES: u32 = 16_000;
 const APPLICATION: &str = "drover";
 
 pub struct Connection {
-    pub client: Client<Compat<TcpStream>>,
+    /// Boxed, as is the login's future: each is large enough to fill a stack when many futures hold it.
+    pub client: Box<Client<Compat<TcpStream>>>,
     pub line: Line,
     pub socket_timeout: Duration,
     /// Each query sees the database at one point in time. Known only of a connection for reading.
@@ -67,7 +68,7 @@ impl Connection {
     }
 
     async fn log_in(address: &Address, login: &Login, application: &str) -> Result<Self> {
-        let connecting = tokio::time::timeout(address.login_timeout, negotiate(address, login, application));
+        let connecting = tokio::time::timeout(address.login_timeout, Box::pin(negotiate(address, login, application)));
         let connected = connecting.await.unwrap_or_else(|_| Err(timed_out()));
         let mut connection = connected.map_err(|error| error.context(format!("cannot connect to {address}")))?;
         connection.execute(&format!("{SETTINGS}; SET LOCK_TIMEOUT {}", address.lock_timeout.as_millis())).await?;
@@ -178,7 +179,7 @@ async fn connect(address: &Address, config: Config) -> Result<Connection, Driver
     let socket = SockRef::from(&tcp).try_clone()?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)))?;
     Ok(Connection {
-        client: Client::connect(config, tcp.compat_write()).await?,
+        client: Box::new(Box::pin(Client::connect(config, tcp.compat_write())).await?),
         line: Line { socket, is_cut: false },
         socket_timeout: address.socket_timeout,
         has_snapshots: false,

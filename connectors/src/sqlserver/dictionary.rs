@@ -197,6 +197,7 @@ async fn add_columns(probe: &mut Probe<'_>, catalog: &str, condition: &str, tabl
         let [is_nullable, is_identity, has_default, is_computed, is_hidden, is_period] =
             flags.map(|flag| is_set(&flag));
         let declared = types::declared(&type_, bytes.parse().unwrap_or(-1), &precision, &scale);
+        let declared = if is_computed { types::unless_made_up(declared) } else { declared };
         let type_ = SqlType::parse(&declared);
         let is_generated = is_computed || is_period || type_ == SqlType::RowVersion;
         if let Some(table) = tables.get_mut(&table) {

@@ -133,6 +133,11 @@ impl SqlType {
     }
 }
 
+/// Babelfish gives this size to a computed decimal of any other.
+pub fn unless_made_up(declared: String) -> String {
+    if declared.ends_with("(38,38)") { "decimal".to_owned() } else { declared }
+}
+
 /// Puts a type together from what `sys.columns` has, which counts lengths in bytes and gives -1 for `max`.
 pub fn declared(name: &str, bytes: i32, precision: &str, scale: &str) -> String {
     match name {

@@ -87,7 +87,16 @@ pub async fn add_details(
 async fn add_identities(probe: &mut Probe<'_>, tables: &mut Tables, losses: &mut Losses) -> Result<()> {
     let sql = "SELECT object_id, column_id, CAST(seed_value AS decimal(38,0)), CAST(increment_value AS decimal(38,0)), \
         CAST(last_value AS decimal(38,0)) FROM sys.identity_columns";
-    for [table, column, numbers @ ..] in ask::<5>(probe, sql).await? {
+    let mut rows: Vec<[String; 5]> = ask(probe, sql).await?;
+    rows.sort();
+    for rows in rows.chunk_by(|one, next| one[0] == next[0]) {
+        let [table, column, mut numbers @ ..] = rows[0].clone();
+        // Babelfish lists a column with the numbers of every identity of its name.
+        if let Some((definition, _)) = tables.get(&table).filter(|_| rows.len() > 1) {
+            let number = |which| format!("CAST(IDENT_{which}({}) AS decimal(38,0))", quote::text(&definition.sql()));
+            let sql = format!("SELECT {}", ["SEED", "INCR", "CURRENT"].map(number).join(", "));
+            numbers = ask(probe, &sql).await?.pop().unwrap_or_default();
+        }
         let Some((table, column)) = find(tables, &table, &column) else { continue };
         let [seed, step, last] = numbers.map(|number| number.parse::<i128>().ok());
         let (seed, step) = (seed.unwrap_or(1), step.unwrap_or(1));

@@ -95,7 +95,7 @@ fn own_type<'a>(table: &TableSchema, column: &'a Column) -> Option<&'a str> {
     match SqlType::parse(&column.declared) {
         _ if table.dialect != DIALECT || column.declared.is_empty() || column.is_retyped => None,
         SqlType::RowVersion => Some("binary(8)"),
-        SqlType::Variant => None,
+        SqlType::Variant | SqlType::Decimal(None) => None,
         _ => Some(&column.declared),
     }
 }

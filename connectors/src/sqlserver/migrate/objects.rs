@@ -16,16 +16,19 @@ pub async fn read(
     losses: &mut Losses,
 ) -> Result<Objects> {
     let is_taken = |schema: &str, name: &str| patterns.take(&[format!("{schema}.{name}"), name.to_owned()]);
-    let mut has_sequences = false;
+    let mut sequences = Vec::new();
     let sql = format!(
         "SELECT o.type, s.name, o.name, o.parent_object_id, m.definition FROM {OBJECTS} \
          LEFT JOIN sys.sql_modules m ON m.object_id = o.object_id WHERE {IS_USERS_OWN} ORDER BY s.name, o.name"
     );
     for [kind, schema, name, table, code] in ask(probe, &sql).await? {
-        has_sequences |= kind == "SO";
         let what = match kind.trim() {
             "TR" | "TA" if tables.contains_key(&table) => "triggers",
             _ if !is_taken(&schema, &name) => continue,
+            "SO" => {
+                sequences.push(format!("{schema}.{name}"));
+                continue;
+            }
             "V" => "views",
             "P" | "PC" | "FN" | "IF" | "TF" | "FS" | "FT" | "AF" => "routines",
             "SN" => "synonyms",
@@ -36,7 +39,7 @@ pub async fn read(
     }
     let mut objects = Objects { language: Some(&language::TRANSACT_SQL), ..Objects::default() };
     // A server before 2012 has neither sequences nor their view.
-    if has_sequences {
+    if !sequences.is_empty() {
         let number = |column: &str| format!("CAST(q.{column} AS decimal(38,0))");
         let numbers = ["current_value", "increment", "minimum_value", "maximum_value"].map(number).join(", ");
         let sql = format!(
@@ -57,6 +60,9 @@ pub async fn read(
                 cycles: is_set(&cycles),
             }));
         }
+    }
+    for name in sequences.iter().filter(|name| objects.sequences.iter().all(|known| known.source_name != **name)) {
+        losses.leave("sequences", (name, ""), "", "the server does not tell its numbers");
     }
     add_comments(probe, tables).await?;
     Ok(objects)

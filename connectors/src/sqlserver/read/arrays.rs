@@ -19,7 +19,7 @@ const MONEY_UNITS: f64 = 10_000.0;
 /// Up to here, a float that came from `money` tells each of its ten-thousandths.
 const MOST_EXACT_MONEY: f64 = 100_000_000_000.0;
 
-/// `None` if a value is of another type. A time with a seventh decimal makes its column text.
+/// `None` if a value is of another type. A seventh decimal of a time, or another scale, makes its column text.
 pub fn build(type_: SqlType, cells: &[&Cell], keeps_offsets: bool) -> Option<ArrayRef> {
     macro_rules! values {
         ($($pattern:pat => $value:expr),+) => {
@@ -43,8 +43,11 @@ pub fn build(type_: SqlType, cells: &[&Cell], keeps_offsets: bool) -> Option<Arr
             let unscaled = each(cells, |cell| match cell {
                 Numeric(Some(number)) if number.scale() == scale => Some(number.value()),
                 _ => None,
-            })?;
-            shared(Decimal128Array::from(unscaled).with_data_type(type_.data_type()))
+            });
+            match unscaled {
+                Some(unscaled) => shared(Decimal128Array::from(unscaled).with_data_type(type_.data_type())),
+                None => shared(StringArray::from(each(cells, values::text)?)),
+            }
         }
         SqlType::SmallMoney | SqlType::Money => {
             let unscaled = values!(

@@ -88,7 +88,7 @@ pub async fn ask(connection: &mut Connection, sql: &str) -> Result<Option<Vec<Re
         // A CLR type has no system type.
         let type_ = text("system_type_name").or_else(|| text("user_type_name"))?;
         let (bytes, precision, scale) = (text("max_length")?.parse().ok()?, text("precision")?, text("scale")?);
-        let declared = types::declared(type_.split('(').next()?, bytes, &precision, &scale);
+        let declared = types::unless_made_up(types::declared(type_.split('(').next()?, bytes, &precision, &scale));
         Some(ResultColumn::new(place, &name, &declared, &collation))
     };
     Ok(rows.iter().enumerate().map(column).collect::<Option<Vec<_>>>().filter(|columns| !columns.is_empty()))

@@ -66,7 +66,7 @@ pub fn set_long_value(place: usize, row_number: usize) -> String {
     format!("UPDATE {STAGE} SET {} = @P1 WHERE {ROW_NUMBER} = {row_number}", stage_column(place))
 }
 
-/// Queries that count the staged rows which would end the whole transaction, each with what is wrong with them.
+/// Queries that count the staged rows which would end the transaction or lose another row, each with what is wrong with them.
 pub fn guards(destination: &Destination) -> Vec<(String, String)> {
     let mut guards = Vec::new();
     for (place, column) in destination.columns().filter(|(_, column)| column.type_ == SqlType::Xml) {
@@ -78,6 +78,18 @@ pub fn guards(destination: &Destination) -> Vec<(String, String)> {
         let key = join(destination.key.iter().map(|place| key_value(destination, *place)), ", ");
         let repeated = format!("SELECT 1 AS one FROM {STAGE} AS s GROUP BY {key} HAVING COUNT(*) > 1");
         guards.push((format!("SELECT COUNT(*) FROM ({repeated}) AS repeated"), "its key is repeated".to_owned()));
+    }
+    // Even a collation that heeds all else takes `a` and `a ` for one key, and one row would take the other's place.
+    for (place, column) in destination.columns().filter(|(place, _)| destination.key.contains(place)) {
+        if matches!(column.type_, SqlType::Text { is_fixed: false, .. }) && column.collation.contains("_BIN") {
+            let (own, new) = (quote::name(&column.name), stage_column(place));
+            let sql = format!(
+                "SELECT COUNT(*) FROM {STAGE} AS s JOIN {} AS t ON {} WHERE LEN(t.{own} + N'.') <> LEN(s.{new} + N'.')",
+                destination.table,
+                same_key(destination)
+            );
+            guards.push((sql, format!("its {} differs from another row's only by spaces at its end", column.name)));
+        }
     }
     guards
 }
@@ -93,14 +105,6 @@ pub fn apply_stage(destination: &Destination) -> String {
             "INSERT INTO {table} ({names}) SELECT {values} FROM {STAGE} AS s ORDER BY s.{ROW_NUMBER}; SELECT @@ROWCOUNT"
         )
     } else {
-        let equal = |place: &usize| {
-            let (own, new) = (format!("t.{}", name(*place)), key_value(destination, *place));
-            // A unique index takes one NULL only.
-            match destination.listed[*place].is_nullable {
-                true => format!("({own} = {new} OR {own} IS NULL AND {new} IS NULL)"),
-                false => format!("{own} = {new}"),
-            }
-        };
         // A key's text may be equal to the target's and yet differ from it, as in its case.
         let changes = |(place, column): &(usize, &ColumnDefinition)| {
             !destination.key.contains(place) || matches!(column.type_, SqlType::Text { .. })
@@ -113,13 +117,27 @@ pub fn apply_stage(destination: &Destination) -> String {
         format!(
             "MERGE INTO {table} WITH (HOLDLOCK) AS t USING {STAGE} AS s ON {}{update} \
              WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({values}); SELECT {count}",
-            join(destination.key.iter().map(equal), " AND ")
+            same_key(destination)
         )
     };
     match destination.sets_identity() {
         true => format!("SET IDENTITY_INSERT {table} ON; {statement}; SET IDENTITY_INSERT {table} OFF"),
         false => statement,
     }
+}
+
+/// Of a target's row `t` and a staged row `s`.
+fn same_key(destination: &Destination) -> String {
+    let equal = |place: &usize| {
+        let column = &destination.listed[*place];
+        let (own, new) = (format!("t.{}", quote::name(&column.name)), key_value(destination, *place));
+        // A unique index takes one NULL only.
+        match column.is_nullable {
+            true => format!("({own} = {new} OR {own} IS NULL AND {new} IS NULL)"),
+            false => format!("{own} = {new}"),
+        }
+    };
+    join(destination.key.iter().map(equal), " AND ")
 }
 
 /// The server converts text and bytes as it stores them, and then fails where a cast would cut them.
@@ -139,7 +157,9 @@ fn value(destination: &Destination, place: usize) -> String {
 fn key_value(destination: &Destination, place: usize) -> String {
     let (column, value) = (&destination.listed[place], value(destination, place));
     match column.type_ {
-        SqlType::Text { .. } => format!("CAST({value} COLLATE {} AS {})", column.collation, column.declared),
+        SqlType::Text { .. } => {
+            format!("CAST({value} COLLATE {0} AS {1}) COLLATE {0}", column.collation, column.declared)
+        }
         _ => format!("CAST({value} AS {})", column.declared),
     }
 }

@@ -150,3 +150,13 @@ fn a_statement_that_fails_undoes_its_whole_entry() {
     copy(database.reader("s", json!({})), writer).failed_with(&["preSql[0]", "515"]);
     assert_eq!(database.sql("select n from t"), "1");
 }
+
+#[test]
+fn names_may_hold_brackets_and_quotes() {
+    let database = Database::with(
+        "create table [it's] ([a]]; --] int primary key, [b'] nchar(1)); insert into [it's] values (1, 'x')",
+    );
+    let writer = database.writer("[a.copy]", json!({"createTable": true, "writeMode": "update"}));
+    copy(database.reader("[it's]", json!({"splitPk": "auto"})), writer).succeeded();
+    assert_eq!(database.sql("select [a]]; --], [b'] from [a.copy]"), "1|x");
+}
