@@ -6,7 +6,7 @@ use drover_common::Result;
 use drover_connector_api::database::Probe;
 use drover_connector_api::database::tables::cells;
 use drover_connector_api::schema::{Column, TableSchema};
-use drover_connector_api::sql::{Size, Token};
+use drover_connector_api::sql::{Size, Token, TokenKind};
 
 use super::quote::{self, TableName};
 use super::types::{BYTES_MARK, TypedColumn, split_at_commas};
@@ -25,6 +25,8 @@ pub struct Definition {
     /// With its database.
     pub name: TableName,
     pub engine: String,
+    /// With its arguments and clauses.
+    engine_sql: String,
     pub uuid: String,
     pub sorting_key: String,
     pub partition_key: String,
@@ -73,16 +75,28 @@ impl Definition {
         let tables = format!(
             "SELECT database, name, engine, toString(uuid), sorting_key, total_rows, toUInt8(notEmpty(dependencies_table)), \
              toUInt8(database IN (SELECT name FROM system.databases WHERE engine IN ('Replicated', 'Shared'))), comment, \
-             partition_key \
+             partition_key, engine_full \
              FROM system.tables WHERE {tables}"
         );
         let mut found = BTreeMap::new();
         for row in probe.rows(tables).await? {
-            let [database, table, engine, uuid, sorting_key, rows, feeds_views, is_replicated, comment, partition_key] =
-                cells(&row);
+            let [
+                database,
+                table,
+                engine,
+                uuid,
+                sorting_key,
+                rows,
+                feeds_views,
+                is_replicated,
+                comment,
+                partition_key,
+                full,
+            ] = cells(&row);
             let definition = Self {
                 name: TableName { database: Some(database), table: table.clone() },
                 engine,
+                engine_sql: full,
                 uuid,
                 sorting_key,
                 partition_key,
@@ -163,6 +177,14 @@ impl Definition {
         columns.filter(|_| self.replaces_rows()).unwrap_or_default()
     }
 
+    /// The column by which a `ReplacingMergeTree` chooses among the rows of a key, if not by their arrival.
+    pub fn version_column(&self) -> Option<String> {
+        let tokens = SYNTAX.tokens(&self.engine_sql);
+        let arguments = tokens.get(1..).filter(|rest| rest.first().is_some_and(|open| open.is("(")))?;
+        let names = arguments.iter().take_while(|token| !token.is(")")).filter(|token| token.kind != TokenKind::String);
+        names.map(|token| quote::unquote(token.text)).find(|name| self.column(name).is_some())
+    }
+
     /// Whether rows with one sorting key are always in one partition. No merge ever combines those of two.
     pub fn keeps_keys_together(&self) -> bool {
         let sorted = self.sorting_columns();
@@ -194,6 +216,7 @@ impl Definition {
         let column = |column: &ColumnDefinition| Column {
             name: column.typed.name.clone(),
             type_: column.typed.neutral(),
+            is_retyped: column.typed.is_finer_than_microseconds(),
             declared: column.typed.bare_type().to_owned(),
             is_nullable: column.typed.type_.is_nullable() || column.typed.type_.is_read_as_text(),
             is_generated: column.is_generated(),

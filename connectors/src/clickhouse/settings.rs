@@ -33,6 +33,9 @@ const fn preferred(name: &'static str, value: &'static str, purpose: Purpose) ->
     Pin { name, value, is_essential: false, purpose: Some(purpose) }
 }
 
+/// Together they show each table as its merges would leave it.
+pub const AS_IF_MERGED: [&str; 2] = ["final", "do_not_merge_across_partitions_select_final"];
+
 const PINS: &[Pin] = &[
     // Each of these can end a result early, or leave rows out of it, with no error.
     essential("read_overflow_mode", "throw", None),
@@ -57,8 +60,8 @@ const PINS: &[Pin] = &[
     // A split is one large insert, where DataX sends many small ones.
     preferred("max_partitions_per_insert_block", "0", Purpose::Write),
     preferred("input_format_null_as_default", "1", Purpose::Write),
-    preferred("final", "1", Purpose::Read),
-    preferred("do_not_merge_across_partitions_select_final", "1", Purpose::Read),
+    preferred(AS_IF_MERGED[0], "1", Purpose::Read),
+    preferred(AS_IF_MERGED[1], "1", Purpose::Read),
     preferred("readonly", "2", Purpose::Read),
     preferred("cancel_http_readonly_queries_on_client_close", "1", Purpose::Read),
     preferred("output_format_json_quote_64bit_integers", "0", Purpose::Read),

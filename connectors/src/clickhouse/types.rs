@@ -242,8 +242,16 @@ impl TypedColumn {
         }
     }
 
+    /// Other systems' times would round it.
+    pub fn is_finer_than_microseconds(&self) -> bool {
+        self.type_
+            .has(|type_| matches!(type_, Type::DateTime { scale: Some(7..), .. } | Type::Time { scale: Some(7..) }))
+    }
+
     pub fn neutral(&self) -> schema::Type {
         match self.type_.bare() {
+            type_ if self.is_finer_than_microseconds() && type_.children().is_empty() => schema::Type::Text(None),
+            _ if self.is_finer_than_microseconds() => schema::Type::Json,
             Type::DateTime { scale, .. } => schema::Type::Instant(Some(scale.unwrap_or(0)).filter(|scale| *scale < 6)),
             Type::Time { scale } => schema::Type::Duration(Some(scale.unwrap_or(0)).filter(|scale| *scale < 6)),
             Type::Json => schema::Type::Json,

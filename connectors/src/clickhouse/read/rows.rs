@@ -7,13 +7,14 @@ use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use drover_common::work::Split;
 use drover_common::{Error, Result};
-use drover_connector_api::sql::tables_read;
+use drover_connector_api::sql::{Token, TokenKind, tables_read};
 use drover_connector_api::{Batch, Layout, Query, ReadRequest, Reader, SourceSession};
 
 use crate::clickhouse::SYNTAX;
 use crate::clickhouse::link::Link;
 use crate::clickhouse::native::{Decoder, Input, WITH_RAW_STRINGS};
 use crate::clickhouse::quote::{self, TableName};
+use crate::clickhouse::settings::AS_IF_MERGED;
 use crate::clickhouse::types::{BYTES_MARK, Type, TypedColumn};
 
 impl Link {
@@ -28,9 +29,7 @@ impl Link {
                 "column {name} holds the states of an aggregate function; select finalizeAggregation({name}) instead"
             )));
         }
-        let tables = tables_read(&SYNTAX.tokens(sql)).into_iter().filter_map(|table| TableName::parse(&table.name));
-        let tables = tables.filter(|table| table.database.as_deref() != Some("system"));
-        let tables: Vec<String> = tables.map(|table| table.condition("table")).collect();
+        let tables: Vec<String> = tables_in(sql).iter().map(|table| table.condition("table")).collect();
         if !tables.is_empty() && columns.iter().any(|column| column.type_.has_strings()) {
             let marked =
                 |table| format!("SELECT name FROM system.columns WHERE {table} AND comment LIKE '%{BYTES_MARK}%'");
@@ -39,6 +38,35 @@ impl Link {
         }
         Ok(columns)
     }
+
+    /// The link to run a query by. SQL that may have a `FINAL` of its own means what it does to any other client.
+    async fn for_query(&self, sql: &str) -> Result<Self> {
+        let view = |table: &TableName| {
+            format!("SELECT name FROM system.tables WHERE {} AND engine = 'View'", table.condition("name"))
+        };
+        let views = tables_in(sql).iter().map(view).collect::<Vec<_>>().join(" UNION ALL ");
+        let mut link = self.clone();
+        if has_final(sql) || !views.is_empty() && !self.column(&views).await?.is_empty() {
+            link.settings
+                .retain(|name, _| !AS_IF_MERGED.contains(&name.as_str()) || self.address.settings.contains_key(name));
+        }
+        Ok(link)
+    }
+}
+
+/// Those that a query names, but for the server's own.
+fn tables_in(sql: &str) -> Vec<TableName> {
+    let tables = tables_read(&SYNTAX.tokens(sql)).into_iter().filter_map(|table| TableName::parse(&table.name));
+    tables.filter(|table| table.database.as_deref() != Some("system")).collect()
+}
+
+/// The keyword follows a table's name or alias, where a column of that name follows a keyword or a symbol.
+fn has_final(sql: &str) -> bool {
+    let is_name = |token: &Token| {
+        token.kind != TokenKind::Symbol
+            && !token.is("select distinct as where prewhere having on and or not by when then else")
+    };
+    SYNTAX.tokens(sql).windows(2).any(|pair| pair[1].is("final") && is_name(&pair[0]))
 }
 
 pub fn schema(columns: &[TypedColumn], zone: &str) -> SchemaRef {
@@ -54,12 +82,12 @@ impl SourceSession for Link {
     async fn query<'a>(&'a mut self, _: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
         let mut sql = query.sql();
         let mut columns = self.describe(&sql).await?;
-        let schema = schema(&columns, &self.facts.zone);
+        let (link, schema) = (self.for_query(&sql).await?, schema(&columns, &self.facts.zone));
         if columns.iter().any(|column| column.type_.is_read_as_text()) {
             let list: Vec<String> = columns.iter_mut().map(make_readable).collect();
             sql = format!("SELECT {} FROM ({sql}\n)", list.join(", "));
         }
-        Ok(Box::new(Rows { link: self, sql, columns, schema, decoder: None, rest: None }))
+        Ok(Box::new(Rows { link, sql, columns, schema, decoder: None, rest: None }))
     }
 }
 
@@ -75,8 +103,8 @@ fn make_readable(column: &mut TypedColumn) -> String {
 }
 
 /// Dropping it closes its connection, which stops the query.
-struct Rows<'a> {
-    link: &'a Link,
+struct Rows {
+    link: Link,
     sql: String,
     columns: Vec<TypedColumn>,
     schema: SchemaRef,
@@ -87,7 +115,7 @@ struct Rows<'a> {
 }
 
 #[async_trait]
-impl Reader for Rows<'_> {
+impl Reader for Rows {
     fn layout(&self) -> Layout {
         Layout { schema: self.schema.clone(), native: vec![WITH_RAW_STRINGS] }
     }

@@ -118,6 +118,9 @@ impl Session {
             Some(_) if keys.may_be_altered(target, moment) => return Ok(()),
             Some(table) => table,
         };
+        // A sync file's check has no sources, and its mode must still suit the table.
+        let all: Vec<_> = table.columns.iter().map(|column| column.typed.clone()).collect();
+        sink.mode.check(&table, &all).map_err(at_table)?;
         for source in if keys.tables.len() == 1 { sources } else { sources.get(place..=place).unwrap_or(&[]) } {
             let insertion = sink.insertion(link, &table, keys.columns.value.as_deref(), source).map_err(at_table)?;
             if moment == Moment::BeforePreparing && (table.stores_rows() || table.engine == "Distributed") {
@@ -132,10 +135,7 @@ impl Session {
         found.notes.extend(table.why_not_staged().map(|why| {
             format!("each split is inserted into {} at its end, with no staging table, since {why}", target.name)
         }));
-        found.notes.extend(
-            (table.combines_rows() && !sink.mode.merges_rows())
-                .then(|| format!("{} is a {}, so rows with one sorting key become one", target.name, table.engine)),
-        );
+        found.notes.extend(sink.mode.notes(&table, &target.name));
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use drover_common::{Error, Params, Result};
 use drover_connector_api::sql::Located;
 
-use crate::clickhouse::definition::Definition;
+use crate::clickhouse::definition::{Definition, VERSION};
 use crate::clickhouse::quote;
 use crate::clickhouse::types::TypedColumn;
 
@@ -33,6 +33,20 @@ impl Mode {
 
     pub fn merges_rows(&self) -> bool {
         !matches!(self, Self::Insert)
+    }
+
+    /// For the report: how the table's own definition may keep a row from replacing the one with its key.
+    pub fn notes(&self, table: &Definition, name: &str) -> Vec<String> {
+        if !self.merges_rows() {
+            let note = || format!("{name} is a {}, so rows with one sorting key become one", table.engine);
+            return Vec::from_iter(table.combines_rows().then(note));
+        }
+        let version = table.version_column().filter(|column| column != VERSION);
+        let by_version =
+            version.map(|column| format!("{name} keeps its old row where the new one has a lower {column}"));
+        let by_partition = (!table.keeps_keys_together())
+            .then(|| format!("{name} keeps its old row too where the new one has another {}", table.partition_key));
+        by_version.into_iter().chain(by_partition).collect()
     }
 
     pub fn check(&self, table: &Definition, written: &[TypedColumn]) -> Result<()> {

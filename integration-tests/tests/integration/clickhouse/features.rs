@@ -43,12 +43,16 @@ fn postgresql_migrates_in_and_its_values_come_back_the_same() {
 }
 
 #[test]
-fn clickhouse_migrates_out_without_its_views() {
+fn clickhouse_migrates_out_with_its_nanoseconds_and_without_its_views() {
     let source = Database::with(&format!("{NUMBERED};\nCREATE VIEW v AS SELECT * FROM t"));
+    source.sql(
+        "CREATE TABLE fine ENGINE = Memory AS SELECT toDateTime64('2024-01-01 00:00:00.123456789', 9, 'UTC') AS at",
+    );
     let target = postgres::Database::with("");
     let migrated = Drover::default().call(&["migrate", &source.url(), &target.url(), "--verify"]).succeeded();
     assert!(format!("{migrated:?}").contains("View v"), "{migrated:?}");
     assert_eq!(target.sql("select count(*), sum(id), sum(note::int) from t"), "5000|12497500|87482500");
+    assert!(target.sql("select at from fine").starts_with("2024-01-01 00:00:00.123456789"));
 }
 
 #[test]

@@ -74,3 +74,20 @@ fn rows_of_one_key_in_two_partitions_are_both_read_and_the_key_is_none() {
         assert_eq!(target.sql("select (select count(*) from t), count(*) from u"), "2|2", "{user}");
     }
 }
+
+#[test]
+fn a_final_in_a_query_or_a_view_means_what_it_does_to_any_client() {
+    let database = Database::with(
+        "CREATE TABLE t (id Int8, day Date) ENGINE = ReplacingMergeTree(day) PARTITION BY day ORDER BY id;
+         INSERT INTO t VALUES (1, '2024-01-01'), (1, '2024-01-02');
+         CREATE VIEW latest AS SELECT * FROM t FINAL;
+         CREATE TABLE copy AS t ENGINE = Memory",
+    );
+    for reader in [database.query("SELECT * FROM t AS own FINAL"), database.reader("latest", json!({}))] {
+        run(reader, database.writer("copy", json!({"preSql": ["TRUNCATE TABLE copy"]}))).succeeded();
+        assert_eq!(database.sql("SELECT * FROM copy"), "1|2024-01-02");
+    }
+    let replaced = run(database.reader("copy", json!({})), database.writer("t", json!({"writeMode": "replace"})));
+    let report = replaced.succeeded().stdout;
+    assert!(report.contains("has a lower day") && report.contains("has another day"), "{report}");
+}
