@@ -3,6 +3,8 @@
 #![cfg_attr(not(feature = "default"), allow(dead_code))]
 
 mod clickhouse;
+// Its login uses the RSA of MySQL's library.
+#[cfg(feature = "mysql")]
 mod dolphindb;
 #[cfg(feature = "mysql")]
 mod doris;
@@ -44,6 +46,7 @@ pub const ALL: Connectors = Connectors(&[
     #[cfg(feature = "mysql")]
     doris::STARROCKS,
     clickhouse::CLICKHOUSE,
+    #[cfg(feature = "mysql")]
     dolphindb::DOLPHINDB,
     #[cfg(feature = "files")]
     files::BY_PATH,
