@@ -12,13 +12,13 @@ pub const BY_URL: &str = "rdbms";
 
 /// The start of the names of DataX's plugins, and their system.
 #[rustfmt::skip]
-const LACKED: [(&str, &str); 25] = [
-    ("cassandra", "Cassandra"), ("databend", "Databend"), ("datahub", "DataHub"), ("dorisreader", "reading Doris"),
+const LACKED: [(&str, &str); 23] = [
+    ("cassandra", "Cassandra"), ("databend", "Databend"), ("datahub", "DataHub"),
     ("elasticsearch", "Elasticsearch"), ("gdb", "GDB"), ("hbase", "HBase"), ("hologres", "Hologres"),
     ("kingbasees", "KingbaseES"), ("kudu", "Kudu"), ("loghub", "LogHub"), ("milvus", "Milvus"), ("neo4j", "Neo4j"),
     ("obhbase", "OceanBase's HBase interface"), ("ocs", "Memcache"), ("odps", "MaxCompute"), ("opentsdb", "OpenTSDB"),
     ("oscar", "Oscar"), ("oss", "OSS"), ("ots", "Tablestore"), ("selectdb", "SelectDB"),
-    ("starrocksreader", "reading StarRocks"), ("sybase", "Sybase"), ("tdengine", "TDengine"), ("tsdb", "TSDB"),
+    ("sybase", "Sybase"), ("tdengine", "TDengine"), ("tsdb", "TSDB"),
 ];
 
 /// `side` is `reader` or `writer`.

@@ -3,7 +3,7 @@
 use drover_common::job::sync::Mode;
 use drover_common::work::{Stage, StageKind};
 use drover_common::{Error, Result};
-use drover_connector_api::database::{Probe, Script};
+use drover_connector_api::database::{Access, Probe, Script};
 use drover_connector_api::migration::{NewTable, notes_on};
 use drover_connector_api::schema::{Column, TableSchema, Type};
 use drover_connector_api::{Table, Target, infer};
@@ -11,7 +11,7 @@ use drover_connector_api::{Table, Target, infer};
 use super::Shared;
 use super::ends::{Origin, TargetDatabase};
 use super::reading::ReadTable;
-use super::survey::Pair;
+use super::survey::{Pair, with_rows};
 
 /// Each may take a few of the server's locks until its transaction ends.
 const TABLES_PER_STEP: usize = 50;
@@ -36,6 +36,7 @@ impl Shared {
         found: &mut Target,
     ) -> Result<()> {
         let (access, schema_target) = (&target.access, target.access.schema_target()?);
+        self.refuse_stale_values(access, pairs).await?;
         let (mut alterations, mut new_tables, mut names) = (Vec::new(), Vec::new(), Vec::new());
         for (table, pair) in pairs {
             let at_table = |error: Error| error.context(&pair.target.shown).context(&table.choice.place);
@@ -79,6 +80,30 @@ impl Shared {
         ];
         found.before.extend(stages.into_iter().flatten());
         Ok(())
+    }
+
+    /// A collection loses a column with the last document that has the field, and a merge would leave that one's value.
+    /// Nothing tells such a column from one of the target's own, which must not be emptied.
+    async fn refuse_stale_values(&self, target: &Access, pairs: &[(&ReadTable, &Pair)]) -> Result<()> {
+        let catalog = self.origin.database().ok().and_then(|source| source.connector.table_catalog);
+        if catalog.and_then(|catalog| catalog.collection_sink()).is_none() {
+            return Ok(());
+        }
+        let (mut refusals, mut relations) = (Vec::new(), Vec::new());
+        for (table, pair) in pairs.iter().filter(|(table, _)| needs_key(table) && table.choice.listed.is_some()) {
+            for Column { name, .. } in &pair.orphans {
+                relations.push(format!("{} WHERE {} IS NOT NULL", pair.target.address, target.database.quote(name)));
+                let problem = format!(
+                    "{}.{name} has values, but no document has that field now. If they are stale, set them to NULL. \
+                     If they are the target's own, list the column in exclude",
+                    pair.target.shown
+                );
+                refusals.push(Error::user(problem).context(&table.choice.place));
+            }
+        }
+        let syntax = target.database.syntax();
+        let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), syntax, &relations).await?;
+        Error::join(places.into_iter().map(|place| refusals[place].clone()))
     }
 
     /// Only its key's columns refuse NULL, so that it takes whatever the source comes to hold.

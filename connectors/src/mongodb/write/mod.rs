@@ -69,14 +69,11 @@ impl MongoSink {
             return Err(Error::user(format!("{name} is capped, and so would drop documents without a word")));
         }
         self.check_rights(&connection).await?;
-        if is_first && keys.existing == Existing::Refuse && found.is_some() {
-            let any = doc! {"find": name, "limit": 1, "projection": {ID: 1}};
-            if !connection.list(any).await?.is_empty() {
-                return Err(Error::user(format!(
-                    "the target already has documents in {name}. Give a mode, such as append, upsert or overwrite, or \
-                     use --resume to go on with a run that stopped"
-                )));
-            }
+        if is_first && keys.existing == Existing::Refuse && has_documents(&connection, name).await? {
+            return Err(Error::user(format!(
+                "the target already has documents in {name}. Give a mode, such as append, upsert or overwrite, or use \
+                 --resume to go on with a run that stopped"
+            )));
         }
         target.before.extend(keys.clearing.as_ref().map(|_| Task::Clear.stage()).transpose()?);
         if keys.existing == Existing::Replace {
@@ -141,6 +138,11 @@ impl MongoSink {
     }
 }
 
+async fn has_documents(connection: &Connection, name: &str) -> Result<bool> {
+    let any = doc! {"find": name, "limit": 1, "projection": {ID: 1}};
+    Ok(connection.collection(name).await?.is_some() && !connection.list(any).await?.is_empty())
+}
+
 #[async_trait]
 impl Sink for MongoSink {
     async fn locate(&self) -> Result<Writes> {
@@ -178,6 +180,10 @@ impl Sink for MongoSink {
         }
         self.check_collection(moment, &mut target).await.map_err(|error| error.context(&self.keys.place))?;
         Ok(target)
+    }
+
+    async fn has_rows(&self) -> Result<Option<bool>> {
+        has_documents(&self.connect().await?, &self.keys.collection).await.map(Some)
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {

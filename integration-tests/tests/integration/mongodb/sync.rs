@@ -52,6 +52,27 @@ fn a_late_value_of_another_type_changes_no_other_row() {
 }
 
 #[test]
+fn a_field_that_has_left_its_last_document_leaves_no_stale_value() {
+    let source = Database::with("db.t.insert_many([{'_id': 1, 'v': 1, 'gone': 'x'}, {'_id': 2, 'v': 2}])");
+    let (target, user) = (postgres::Database::with("select 1"), Drover::default());
+    let run = |flags: &str| copy(&user, &source.url(), &target.url(), &format!("--table t --mode {flags}"));
+    run("upsert").succeeded();
+    source.python("db.t.update_many({}, {'$unset': {'gone': 1}})");
+    for mode in ["upsert", "mirror"] {
+        run(mode).failed_with(&["t.gone has values"]);
+    }
+    run("upsert --exclude gone").succeeded();
+    target.sql("update t set gone = null");
+    run("mirror").succeeded();
+
+    // A query keeps the column, whatever the documents have.
+    target.sql("update t set gone = 'x'");
+    let query = "SELECT _id, v, CAST(gone AS string) FROM t";
+    user.call(&["copy", &source.url(), &target.url(), "--query", query, "--to", "t", "--mode", "upsert"]).succeeded();
+    assert_eq!(target.sql("select count(*), count(gone) from t"), "2|0");
+}
+
+#[test]
 fn documents_that_pass_as_columns_keep_their_values_or_are_refused() {
     let source =
         Database::with("db.t.insert_one({'_id': 1, 'hook': {'n': {'$numberInt': '5'}, 'at': {'$date': 'x'}}})");
@@ -110,6 +131,9 @@ fn tables_become_collections_in_each_mode() {
     for written in [10, 0] {
         assert_eq!(run("--table a --mode incremental --column id --key id").succeeded().count("rowsWritten"), written);
     }
+    assert_eq!(state()[0], 10);
+    target.python("db.a.drop()");
+    run("--table a --mode incremental --column id --key id").succeeded();
     assert_eq!(state()[0], 10);
 }
 
