@@ -77,6 +77,10 @@ impl SchemaTarget for SqlServer {
             create.must_be_empty.push(sql);
             note_losses(table, losses);
         }
+        // Another SQL Server's columns have their collations in their types, so none is lost.
+        for table in tables.iter_mut().filter(|table| table.schema.dialect == DIALECT) {
+            table.schema.columns.iter_mut().for_each(|column| column.ignores_case = false);
+        }
         leave_all(tables, objects, losses);
         let mut all = create.clone();
         all.statements.extend(indexes.iter().flat_map(|script| script.statements.clone()));

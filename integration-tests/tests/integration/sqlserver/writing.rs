@@ -160,3 +160,16 @@ fn names_may_hold_brackets_and_quotes() {
     copy(database.reader("[it's]", json!({"splitPk": "auto"})), writer).succeeded();
     assert_eq!(database.sql("select [a]]; --], [b'] from [a.copy]"), "1|x");
 }
+
+#[test]
+fn an_upsert_into_a_created_table_loses_no_key_that_differs_only_by_spaces() {
+    let source = postgres::Database::with(
+        "create table t (n int, code text primary key); insert into t values (1, 'a'), (2, 'a ')",
+    );
+    let target = Database::with("");
+    let writer = target.writer("t", json!({"createTable": true, "writeMode": "update"}));
+    let job = job(source.reader("t", json!({})), writer, json!({"errorLimit": {"record": 1}}));
+    let written = Drover::default().run(&job).succeeded().count("rowsWritten");
+    // The stand-in tells the two apart. For SQL Server the second is dirty.
+    assert_eq!(target.sql("select count(*), min(n) from t"), format!("{written}|1"));
+}
