@@ -52,11 +52,12 @@ impl Form {
         if !self.declared.is_empty() {
             return self.declared.clone();
         }
-        // A query may give two columns one name, which a typed file cannot have.
+        // A query may give two columns one name, which a file cannot have. Readers of typed files ignore case.
         let mut taken = BTreeSet::new();
+        let compared = |name: &String| if self.format.is_text() { name.clone() } else { name.to_lowercase() };
         let natural = source.fields().iter().enumerate().map(|(place, field)| {
             let mut name = field.name().clone();
-            while !taken.insert(name.to_lowercase()) {
+            while !taken.insert(compared(&name)) {
                 if name.ends_with("____") { name += &place.to_string() } else { name.push('_') }
             }
             let measured =

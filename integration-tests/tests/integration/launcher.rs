@@ -218,8 +218,8 @@ fn a_skeleton_has_the_keys_of_its_plugins() {
                 .unwrap();
         assert_eq!(skeleton["job"]["content"][0]["reader"]["parameter"]["connection"][0]["jdbcUrl"], json!([]));
         datax
-            .call(&["-r", "mongodbreader", "-w", "streamwriter"])
-            .failed_with(&["no reader mongodbreader", "streamreader"]);
+            .call(&["-r", "hbase11xreader", "-w", "streamwriter"])
+            .failed_with(&["no reader hbase11xreader", "streamreader"]);
     }
 }
 

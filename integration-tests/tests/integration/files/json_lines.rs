@@ -61,6 +61,13 @@ fn a_nested_value_comes_back_as_json_and_one_that_repeats_a_key_is_dirty() {
 }
 
 #[test]
+fn keys_that_differ_only_in_case_keep_their_names() {
+    let (database, drover) = (Database::with(r#"create view t as select 1 "Name", 2 "name""#), Drover::default());
+    drover.run(&job(database.reader("t", json!({})), to("t.jsonl", json!({})), json!({}))).succeeded();
+    assert_eq!(text_of(&drover, "t.jsonl"), "{\"Name\":1,\"name\":2}\n");
+}
+
+#[test]
 fn one_json_document_is_refused() {
     for contents in ["[{\"a\": 1}]", "{\n  \"a\": 1\n}\n"] {
         print(&with_files(&[("in.json", contents)]), from("in.json", json!({})), json!({}))
