@@ -15,10 +15,17 @@ fn a_hundred_thousand_splits_and_a_thousand_queued_jobs_fit_a_default_etcd() {
     let id = cluster.submit(&simulated::job_of_splits(&Database::with("select 1"), 100_000, 100));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let coordinators = Coordinators::remote(&cluster.addresses, &Default::default()).unwrap();
-        let request =
-            &SubmitJobRequest { job_text: stream_job(1, json!({})).to_string(), ..SubmitJobRequest::default() };
-        let submit =
-            |_| coordinators.call(Duration::from_secs(120), |to| async { to.jobs().submit_job(request.clone()).await });
+        let (coordinators, job_text) = (&coordinators, &stream_job(1, json!({})).to_string());
+        // A busy machine may stall etcd, and so cost the leader its term.
+        let submit = |number: u32| async move {
+            let request =
+                &SubmitJobRequest { job_text: job_text.clone(), request_id: number.to_string(), ..Default::default() };
+            coordinators
+                .call_until_answered(Duration::from_secs(120), |to| async {
+                    to.jobs().submit_job(request.clone()).await
+                })
+                .await
+        };
         futures::future::try_join_all((0..1000).map(submit)).await.unwrap();
     });
     let workers = simulated::Workers::start(&cluster, 10, 10);
