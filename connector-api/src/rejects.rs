@@ -66,6 +66,11 @@ impl Rejects {
         Self { split, allowance, count: 0, sample, sample_bytes: 0, names, sampled_names, spool, tallies }
     }
 
+    /// Fails at the first row.
+    pub fn strict(split: &str) -> Self {
+        Self::new(split, Some(0), Box::new(io::sink()))
+    }
+
     /// Names the values of the rows to come. A row with more or fewer values gets no names.
     pub fn name_values(&mut self, names: Vec<String>) {
         self.names = names;

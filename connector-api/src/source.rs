@@ -79,6 +79,13 @@ pub struct Plan {
     pub made_tables: Vec<String>,
 }
 
+impl Plan {
+    /// What a session joins its snapshot by. Empty if it has none.
+    pub fn snapshot_tokens(&self) -> Vec<String> {
+        self.snapshot.iter().map(|snapshot| snapshot.token()).collect()
+    }
+}
+
 /// Keeps one point in time readable until it is dropped.
 #[async_trait]
 pub trait Snapshot: Send + Sync {
@@ -112,6 +119,11 @@ pub struct Query {
 }
 
 impl Query {
+    /// For rows that are copied or compared, with which a reader takes the same care as with a table's.
+    pub fn for_rows(sql: impl Into<String>) -> Self {
+        Self { head: sql.into(), tail: Some(String::new()) }
+    }
+
     pub fn sql(&self) -> String {
         format!("{}{}", self.head, self.tail.as_deref().unwrap_or_default())
     }

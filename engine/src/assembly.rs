@@ -5,9 +5,10 @@ use drover_common::job::{Findings, Plugin, Verify};
 use drover_common::{Error, Job, Params, Result};
 use drover_connector_api::{Connector, Connectors, Context, Plan, PlanRequest, Sink, Source};
 
-use crate::end::{Destination, End, params};
+use crate::end::{Destination, ReaderEnd, WriterEnd, params};
 use crate::follow::Follower;
 use crate::incremental::Incremental;
+use crate::plugin_names::Side;
 use crate::refresh::Refreshing;
 use crate::route::{Checked, Planner, Route};
 use crate::sync::{self, SyncJob};
@@ -73,36 +74,37 @@ pub fn assemble(job: &Job, connectors: Connectors, context: &Context, findings: 
 }
 
 fn assemble_copy(job: &Job, connectors: Connectors, context: &Context, findings: &Findings) -> Option<Parts> {
-    let [reader, writer] = [(&job.reader, "reader"), (&job.writer, "writer")]
-        .map(|(plugin, side)| noted(plugin_names::resolved(plugin, side, connectors, findings), findings));
+    let reader = noted(plugin_names::resolved(&job.reader, Side::Reader, connectors, findings), findings);
+    let writer = noted(plugin_names::resolved(&job.writer, Side::Writer, connectors, findings), findings);
     let job = &Job { reader: reader?, writer: writer?, ..job.clone() };
     let usual = in_usual_form(job, connectors);
     let job = usual.as_ref().unwrap_or(job);
-    let readers = connectors.readers().collect();
-    let reader = make(readers, (migrate::READER, migrate::lone_reader), &job.reader, findings, context, connectors);
-    let writers = connectors.writers().collect();
+    let source = make(Side::Reader, &job.reader, connectors.readers(), connectors, context, findings);
     let refreshing = Refreshing::read(job, connectors, findings);
     let inserting = refreshing.as_ref().map(|refreshing| refreshing.writer(job));
-    let writer = inserting.as_ref().unwrap_or(&job.writer);
-    let writer = make(writers, (migrate::WRITER, migrate::lone_writer), writer, findings, context, connectors);
-    let (reader, source) = reader?;
-    let (source, incremental) = Incremental::wrap(source, job, reader, connectors, findings);
-    let (writer, sink) = writer?;
-    let writer = End { plugin: &job.writer, ..writer };
-    let written =
-        writer.as_written_database().map_or(Destination::Other, |tables| Destination::Tables(Box::new(tables)));
+    let plugin = inserting.as_ref().unwrap_or(&job.writer);
+    let (writer, sink) = make(Side::Writer, plugin, connectors.writers(), connectors, context, findings).unzip();
+    let writer = writer.map(|connector| WriterEnd::new(&job.writer, connector, context));
+
+    // The problems of `incremental` are noted even if the writer has failed.
+    let (connector, source) = source?;
+    let reader = ReaderEnd::new(&job.reader, connector, context);
+    let (source, incremental) = Incremental::wrap(source, job, &reader, writer.as_ref(), connectors, findings);
+    let (writer, sink) = writer.zip(sink)?;
+
+    let written = writer.database.clone().map_or(Destination::Other, Destination::Tables);
     let mut parts = Parts { incremental, written, ..Parts::new(source, sink) };
     if let Some(refreshing) = refreshing {
-        parts = noted(refreshing.wrap(parts, job, (reader, writer)), findings)?;
+        parts = noted(refreshing.wrap(parts, job, &reader, &writer), findings)?;
     }
-    parts.sink = noted(new_table::wrap(parts.sink, job, (reader, writer), connectors), findings)?;
+    parts.sink = noted(new_table::wrap(parts.sink, job, &reader, &writer, connectors), findings)?;
     if job.settings.verify == Verify::No {
         return Some(parts);
     }
     if parts.incremental.is_some() {
         findings.add(Error::user("an incremental run cannot verify itself; `drover verify` compares its whole tables"));
     }
-    parts.verifier = Some(noted(Verifier::of_job(reader, writer, connectors), findings)?);
+    parts.verifier = Some(noted(Verifier::of_job(&reader, &writer, connectors), findings)?);
     Some(Parts { planner: Box::new(verify::Verifying), ..parts })
 }
 
@@ -119,26 +121,27 @@ fn noted<T>(result: Result<T>, findings: &Findings) -> Option<T> {
 
 type Make<T> = fn(&Params, &Context) -> Result<T>;
 
-/// `lone` is the name of the migration's plugin for this end, and its refusal to work without the other.
-fn make<'a, T>(
-    known: Vec<(String, &'static Connector, Make<T>)>,
-    (lone_name, refuse_lone): (&str, fn(&Params) -> Error),
-    plugin: &'a Plugin,
-    findings: &Findings,
-    context: &'a Context,
+/// Makes the source or the sink of a plugin, which must be one of those `known`.
+fn make<T>(
+    side: Side,
+    plugin: &Plugin,
+    known: impl Iterator<Item = (String, &'static Connector, Make<T>)>,
     connectors: Connectors,
-) -> Option<(End<'a>, T)> {
+    context: &Context,
+    findings: &Findings,
+) -> Option<(&'static Connector, T)> {
+    let known: Vec<_> = known.collect();
     if let Some((_, connector, make)) = known.iter().find(|(name, ..)| *name == plugin.name) {
-        let made = noted(make(&params(plugin, findings), context), findings)?;
-        return Some((End { plugin, connector, context }, made));
+        return Some((*connector, noted(make(&params(plugin, findings), context), findings)?));
     }
-    if plugin.name == lone_name {
-        findings.add(refuse_lone(&params(plugin, findings)));
-        return None;
-    }
-    let names: Vec<&str> = known.iter().map(|(name, ..)| name.as_str()).chain([lone_name]).collect();
-    let side = if lone_name == migrate::READER { "reader" } else { "writer" };
-    let message = plugin_names::unknown(&plugin.name, side, &names, connectors);
-    findings.add(Error::user(message).context(findings.place(&format!("{}.name", plugin.key))));
+    findings.add(match (side, plugin.name.as_str()) {
+        (Side::Reader, migrate::READER) => migrate::lone_reader(&params(plugin, findings)),
+        (Side::Writer, migrate::WRITER) => migrate::lone_writer(&params(plugin, findings)),
+        (_, name) => {
+            let names: Vec<&str> = known.iter().map(|(name, ..)| name.as_str()).collect();
+            let message = plugin_names::unknown(name, side, &names, connectors);
+            Error::user(message).context(findings.place(&format!("{}.name", plugin.key)))
+        }
+    });
     None
 }

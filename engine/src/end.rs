@@ -1,17 +1,24 @@
 //! One end of a job, for the features that need more of it than its rows.
 
+use std::sync::Arc;
+
 use drover_common::Params;
 use drover_common::job::{Findings, Plugin};
 use drover_connector_api::database::Access;
 use drover_connector_api::sql::{Login, ReaderKeys, WriterKeys};
-use drover_connector_api::{Connector, Context};
+use drover_connector_api::{Connector, Connectors, Context};
 
-#[derive(Clone, Copy)]
-pub struct End<'a> {
+/// A plugin, with the keys that all databases have. Those are read once, for all features.
+pub struct End<'a, D> {
     pub plugin: &'a Plugin,
     pub connector: &'static Connector,
     pub context: &'a Context,
+    /// `None` unless the connector is a database.
+    pub database: Option<Arc<D>>,
 }
+
+pub type ReaderEnd<'a> = End<'a, ReadDatabase>;
+pub type WriterEnd<'a> = End<'a, WrittenDatabase>;
 
 /// A reader of a database, and what its job says of the tables.
 pub struct ReadDatabase {
@@ -27,7 +34,7 @@ pub struct WrittenDatabase {
 /// Where a job's rows can be counted.
 pub enum Destination {
     /// The tables that the writer names.
-    Tables(Box<WrittenDatabase>),
+    Tables(Arc<WrittenDatabase>),
     /// The tables that a migration's splits name. `None` if they are folders.
     Migrated(Option<Access>),
     /// The tables that the splits of a sync file name.
@@ -40,28 +47,47 @@ pub fn params<'a>(plugin: &'a Plugin, findings: &'a Findings) -> Params<'a> {
     findings.params(&format!("{}.parameter", plugin.key), &plugin.parameter)
 }
 
-impl End<'_> {
-    /// Reads the plugin's own keys once more. It has reported their problems already.
-    pub fn reread<T>(&self, read: impl FnOnce(&Params) -> T) -> T {
-        read(&params(self.plugin, &Findings::default()))
-    }
+/// The connector that a connection's first URL names.
+pub fn connector_of(connection: &Params, connectors: Connectors) -> Option<&'static Connector> {
+    connectors.of_url(connection.texts("jdbcUrl").first()?)
+}
 
-    /// `None` unless the connector is a database.
-    pub fn as_read_database(&self) -> Option<ReadDatabase> {
-        self.reread(|params| {
-            let access = Access::read(self.connector, params, self.context)?;
-            let keys =
-                ReaderKeys::read(params, access.database.syntax(), Login::of(access.database, params), |_| Ok(()));
-            Some(ReadDatabase { access, keys })
-        })
-    }
+/// Reads a plugin's keys without noting their problems, which its connector reports.
+pub fn read_quietly<T>(plugin: &Plugin, read: impl FnOnce(&Params) -> T) -> T {
+    read(&params(plugin, &Findings::default()))
+}
 
-    pub fn as_written_database(&self) -> Option<WrittenDatabase> {
-        self.reread(|params| {
-            let access = Access::read(self.connector, params, self.context)?;
-            let keys =
-                WriterKeys::read(params, access.database.syntax(), Login::of(access.database, params), |_| Ok(()));
-            Some(WrittenDatabase { access, keys })
-        })
+impl<'a> ReaderEnd<'a> {
+    pub fn new(plugin: &'a Plugin, connector: &'static Connector, context: &'a Context) -> Self {
+        let database = read_quietly(plugin, |params| {
+            let access = Access::read(connector, params, context)?;
+            let login = Login::of(access.database, params);
+            let keys = ReaderKeys::read(params, access.database.syntax(), login, |_| Ok(()));
+            Some(Arc::new(ReadDatabase { access, keys }))
+        });
+        Self { plugin, connector, context, database }
     }
+}
+
+impl<'a> WriterEnd<'a> {
+    pub fn new(plugin: &'a Plugin, connector: &'static Connector, context: &'a Context) -> Self {
+        let database = read_quietly(plugin, |params| {
+            let access = Access::read(connector, params, context)?;
+            let login = Login::of(access.database, params);
+            let keys = WriterKeys::read(params, access.database.syntax(), login, |_| Ok(()));
+            Some(Arc::new(WrittenDatabase { access, keys }))
+        });
+        Self { plugin, connector, context, database }
+    }
+}
+
+/// A `writeMode` such as `update (a, b)`, as its verb and the columns that it lists.
+pub fn split_write_mode(text: &str) -> (&str, Vec<&str>) {
+    let (verb, listed) = text.split_once('(').unwrap_or((text, ""));
+    (verb.trim(), listed_names(listed.trim().trim_end_matches(')')).collect())
+}
+
+/// The names between the commas.
+pub fn listed_names(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|name| !name.is_empty())
 }

@@ -24,6 +24,7 @@ mod sync;
 mod table_lines;
 mod table_sinks;
 mod transform;
+mod ungated;
 pub mod verify;
 pub mod wizard;
 

@@ -40,11 +40,14 @@ impl Route {
         // A table may gain columns at its end, but one job's files must all have the same.
         let columns = if let Destination::Tables(_) = self.written { planned.columns } else { usize::MAX };
         let now = self.shape_of_first(&checked, columns);
-        let change = match () {
-            () if now.source != planned.source => "the names, order or types of the source's columns have",
-            () if now.target != planned.target => "the names or order of the target's columns have",
-            () if now.settings != planned.settings => "the time zone, patterns or encoding in common.column have",
-            () => return Ok(()),
+        let change = if now.source != planned.source {
+            "the names, order or types of the source's columns have"
+        } else if now.target != planned.target {
+            "the names or order of the target's columns have"
+        } else if now.settings != planned.settings {
+            "the time zone, patterns or encoding in common.column have"
+        } else {
+            return Ok(());
         };
         Err(Error::user(format!(
             "the run cannot resume: {change} changed since it was planned. Change that back, or {}",

@@ -11,6 +11,8 @@ use drover_connector_api::{Batch, Gate, Prepared, Rejects, Sink, SinkSession, Wr
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use crate::ungated::Ungated;
+
 const TABLES_PER_STEP: usize = 200;
 /// What would make a name into a path, a pattern or a URL's query.
 const UNSAFE: &AsciiSet =
@@ -122,18 +124,8 @@ impl SinkSession for Session {
         }
         gate.pass(Receipt::default()).await?;
         for (table, receipts) in tables {
-            (self.sinks.0)(&table)?.session().await?.step(attempt, &step, &receipts, &mut Passed).await?;
+            (self.sinks.0)(&table)?.session().await?.step(attempt, &step, &receipts, &mut Ungated).await?;
         }
-        Ok(())
-    }
-}
-
-/// The permission to commit that the whole step has had already.
-struct Passed;
-
-#[async_trait]
-impl Gate for Passed {
-    async fn pass(&mut self, _: Receipt) -> Result<()> {
         Ok(())
     }
 }

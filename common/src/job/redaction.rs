@@ -7,13 +7,12 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::variables::{Variables, is_secret};
-use crate::Result;
+use crate::{Result, pattern};
 
 /// A password in a URL, among its options, or in Oracle's `thin:user/password@host`.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
     let user = r"(?<user>:/+[^\s:/@]*:|:thin:[^\s/@]+/)(?<own>\S*)(?<at>@)";
-    Regex::new(&format!(r"(?i){user}|(?<key>\b(?:\w*password|pwd|secretKey)=)(?<given>[^\s&]+)"))
-        .expect("the pattern is a constant")
+    pattern(&format!(r"(?i){user}|(?<key>\b(?:\w*password|pwd|secretKey)=)(?<given>[^\s&]+)"))
 });
 
 pub struct Redacted {

@@ -6,6 +6,7 @@ use axum::Router;
 use axum::response::IntoResponse;
 use axum::routing::post;
 use drover_common::client::Coordinators;
+use drover_common::pattern;
 use drover_connector_api::DirtyRow;
 use drover_proto::ListDirtyRowsRequest;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
@@ -70,9 +71,7 @@ fn csv(rows: &[String]) -> Result<String, Refusal> {
 /// Puts `'` before whatever a spreadsheet could run as a formula. Where `;` or a tab is taken for the separator,
 /// quotes are passed over, so a cell may also start inside a value.
 fn cell(value: &str) -> String {
-    static FORMULA: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"((?:^|[;\t\r\n])[\s"\p{C}]*)([=+\-@＝＋－＠])"#).expect("the pattern is a constant")
-    });
+    static FORMULA: LazyLock<Regex> = LazyLock::new(|| pattern(r#"((?:^|[;\t\r\n])[\s"\p{C}]*)([=+\-@＝＋－＠])"#));
     let is_number = value.parse::<f64>().is_ok_and(f64::is_finite);
     let defused = if is_number { value.into() } else { FORMULA.replace_all(value, "$1'$2") };
     format!("\"{}\"", defused.replace('"', "\"\""))

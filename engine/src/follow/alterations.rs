@@ -2,16 +2,14 @@
 //!
 //! Some systems commit DDL by itself, so it is in no batch and has no receipt. It is safe to do again instead.
 
-use async_trait::async_trait;
-use drover_common::work::{Receipt, Work};
 use drover_common::{Error, Result, failpoint};
-use drover_connector_api::Gate;
 use drover_connector_api::changes::{Alteration, AlterationKind};
 use drover_connector_api::database::{Probe, Script};
 use drover_connector_api::migration::{Inventory, SourceTable};
 use drover_connector_api::schema::Column;
 
 use super::Run;
+use crate::ungated::Ungated;
 
 impl Run<'_> {
     pub(super) async fn alter(self, alteration: Alteration) -> Result<()> {
@@ -59,9 +57,8 @@ impl Run<'_> {
             present.iter().any(|column| target.database.is_same_column(&column.name, &name))
         };
         let is_whole_table = matches!(kind, AlterationKind::NewTable | AlterationKind::DroppedTable);
-        let has_rows = is_whole_table
-            && !present.is_empty()
-            && probe.value(format!("SELECT 1 FROM {sql} LIMIT 1")).await?.is_some();
+        let first_row = target.database.syntax().first_rows(&format!("SELECT 1 FROM {sql}"), 1);
+        let has_rows = is_whole_table && !present.is_empty() && probe.value(first_row).await?.is_some();
         // Its locks would be in the way.
         session.close();
         let (name, is_new) = match &kind {
@@ -106,8 +103,7 @@ impl Run<'_> {
         follower.target.schema_target()?.add_stages(&follower.target, false, &mut inventory).await?;
         inventory.losses.notes().for_each(|note| tracing::warn!("{note}"));
         let tasks = inventory.before.iter().chain(&inventory.after).flat_map(|stage| &stage.tasks);
-        let script = |work: &Work| if let Work::Step(step) = work { Script::of(step).transpose() } else { None };
-        tasks.filter_map(script).collect()
+        tasks.filter_map(|work| Script::of(work.as_step()?).transpose()).collect()
     }
 
     pub(super) async fn run_scripts(self, mut scripts: Vec<Script>) -> Result<()> {
@@ -119,15 +115,6 @@ impl Run<'_> {
         for script in scripts {
             session.step(self.attempt, &script.step("follow".to_owned())?, &[], &mut Ungated).await?;
         }
-        Ok(())
-    }
-}
-
-struct Ungated;
-
-#[async_trait]
-impl Gate for Ungated {
-    async fn pass(&mut self, _: Receipt) -> Result<()> {
         Ok(())
     }
 }

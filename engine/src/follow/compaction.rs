@@ -7,7 +7,7 @@ use drover_common::{Error, Result};
 use drover_connector_api::changes::{Cell, Row, RowBuilder};
 
 /// Places in a logged row.
-pub struct Shape {
+pub struct RowShape {
     /// The columns that the target takes.
     pub columns: Vec<usize>,
     /// Empty if rows are found by all their values.
@@ -15,7 +15,7 @@ pub struct Shape {
     pub width: usize,
 }
 
-/// See `TableChanges`. Inserted rows, and deleted ones without a key, have the cells of [`Shape::columns`].
+/// See `TableChanges`. Inserted rows, and deleted ones without a key, have the cells of [`RowShape::columns`].
 #[derive(Default)]
 pub struct NetEffect {
     pub deleted: Vec<Row>,
@@ -44,7 +44,7 @@ pub struct Compactor {
 }
 
 impl Compactor {
-    pub fn insert(&mut self, shape: &Shape, values: Row) -> Result<()> {
+    pub fn insert(&mut self, shape: &RowShape, values: Row) -> Result<()> {
         if shape.key.is_empty() {
             return self.count(shape, values, 1);
         }
@@ -52,7 +52,7 @@ impl Compactor {
         self.add(LiveRow { origin: None, key, values })
     }
 
-    pub fn delete(&mut self, shape: &Shape, old: Row) -> Result<()> {
+    pub fn delete(&mut self, shape: &RowShape, old: Row) -> Result<()> {
         if shape.key.is_empty() {
             return self.count(shape, old, -1);
         }
@@ -62,7 +62,7 @@ impl Compactor {
         Ok(())
     }
 
-    pub fn update(&mut self, shape: &Shape, old: Option<Row>, mut values: Row) -> Result<()> {
+    pub fn update(&mut self, shape: &RowShape, old: Option<Row>, mut values: Row) -> Result<()> {
         if let Some(old) = &old {
             values = self.filled(values, old, |place| shape.key.is_empty() || shape.key.contains(&place));
         }
@@ -82,7 +82,7 @@ impl Compactor {
     }
 
     /// With `prefers_updates`, a whole row that keeps its key is updated, and not deleted and inserted.
-    pub fn finish(mut self, shape: &Shape, prefers_updates: bool) -> NetEffect {
+    pub fn finish(mut self, shape: &RowShape, prefers_updates: bool) -> NetEffect {
         let mut effect = NetEffect { deleted: std::mem::take(&mut self.deleted), ..NetEffect::default() };
         for (row, gained) in std::mem::take(&mut self.copies) {
             let rows = if gained < 0 { &mut effect.deleted } else { &mut effect.inserted };
@@ -132,7 +132,7 @@ impl Compactor {
         self.live[self.places.remove(key)?].take()
     }
 
-    fn count(&mut self, shape: &Shape, row: Row, gained: i64) -> Result<()> {
+    fn count(&mut self, shape: &RowShape, row: Row, gained: i64) -> Result<()> {
         let row = self.taken_columns(shape, &row);
         match self.places.entry(row) {
             Entry::Occupied(place) => self.copies[*place.get()].1 += gained,
@@ -147,7 +147,7 @@ impl Compactor {
         Ok(())
     }
 
-    fn key_of(&mut self, shape: &Shape, row: &Row) -> Result<Row> {
+    fn key_of(&mut self, shape: &RowShape, row: &Row) -> Result<Row> {
         for place in &shape.key {
             match row.cells().nth(*place) {
                 Some(cell @ Cell::Value(_)) => self.builder.push(cell),
@@ -157,7 +157,7 @@ impl Compactor {
         Ok(self.builder.finish())
     }
 
-    fn taken_columns(&mut self, shape: &Shape, row: &Row) -> Row {
+    fn taken_columns(&mut self, shape: &RowShape, row: &Row) -> Row {
         if shape.columns.len() == shape.width {
             return row.clone();
         }

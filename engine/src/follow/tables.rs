@@ -9,7 +9,7 @@ use drover_connector_api::changes::{
     Applier, Cascading, Cell, ChangedRows, ChangedTable, LoggedTable, Row, RowBuilder, TableChanges, TableId, Updates,
 };
 
-use super::compaction::{Compactor, Shape};
+use super::compaction::{Compactor, RowShape};
 use crate::mask::{self, Hasher, Masks};
 use crate::migrate::Ends;
 
@@ -25,7 +25,7 @@ struct Table {
     target: ChangedTable,
     /// The target's name for each of the log's columns.
     names: Vec<String>,
-    shape: Shape,
+    shape: RowShape,
     masks: Masks,
     hasher: Option<Hasher>,
     pending: Option<Compactor>,
@@ -47,7 +47,7 @@ impl Tables {
             let place = columns.iter().position(|column| column.name == *name);
             place.ok_or_else(|| Error::internal(format!("the log of {} lacks the column {name}", table.name)))
         };
-        let shape = Shape {
+        let shape = RowShape {
             columns: ends.copied(table).map(|column| place(&column.name)).collect::<Result<_>>()?,
             key: table.schema.key.iter().map(place).collect::<Result<_>>()?,
             width: columns.len(),
@@ -60,7 +60,7 @@ impl Tables {
         Ok(())
     }
 
-    pub fn change(&mut self, id: TableId, change: impl FnOnce(&mut Compactor, &Shape) -> Result<()>) -> Result<()> {
+    pub fn change(&mut self, id: TableId, change: impl FnOnce(&mut Compactor, &RowShape) -> Result<()>) -> Result<()> {
         let table = self.known.get_mut(&id).ok_or_else(undescribed)?;
         if table.pending.is_none() {
             self.changed.push(id);
@@ -83,7 +83,7 @@ impl Tables {
     /// No table may have pending changes. Returns the number of rows.
     pub async fn cascade(&mut self, id: TableId, changes: Cascading, applier: &mut dyn Applier) -> Result<u64> {
         let table = self.known.get(&id).ok_or_else(undescribed)?;
-        let (Shape { columns, key, .. }, mut builder) = (&table.shape, RowBuilder::default());
+        let (RowShape { columns, key, .. }, mut builder) = (&table.shape, RowBuilder::default());
         let (places, rows) = match &changes {
             Cascading::Deletes(rows) => (key.clone(), rows.iter().map(|old| builder.row(picked(old, key))).collect()),
             Cascading::Update { old, new } => {
@@ -109,7 +109,7 @@ impl Tables {
 
 impl Table {
     async fn apply(&self, pending: Compactor, applier: &mut dyn Applier) -> Result<()> {
-        let Shape { columns, key, .. } = &self.shape;
+        let RowShape { columns, key, .. } = &self.shape;
         let prefers_updates = !key.is_empty() && applier.prefers_updates(&self.target).await?;
         let effect = pending.finish(&self.shape, prefers_updates);
         let mut changes = TableChanges {
@@ -128,7 +128,7 @@ impl Table {
     }
 
     fn rejects(&self) -> Rejects {
-        Rejects::new(&self.logged.table.name, Some(0), Box::new(std::io::sink()))
+        Rejects::strict(&self.logged.table.name)
     }
 
     fn placed(&self, error: Error) -> Error {

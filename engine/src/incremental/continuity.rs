@@ -1,29 +1,28 @@
 //! Refuses to go on from a watermark that says nothing of the job's present source or target.
 
+use std::sync::Arc;
+
 use drover_common::checkpoint::tracking::{Tracked, tracked_by};
 use drover_common::location::{Likeness, Location};
 use drover_common::work::StageKind;
-use drover_common::{Error, Job, Result};
-use drover_connector_api::Connectors;
+use drover_common::{Error, Result};
 use drover_connector_api::database::{Catalog, Probe};
 use drover_connector_api::locate::Extent;
 
 use super::{Incremental, Watermark};
-use crate::end::{End, WrittenDatabase};
+use crate::end::{WriterEnd, WrittenDatabase};
 use crate::route::{Checked, Route};
 
 /// The database of a writer that has `createTable`.
 pub struct CreatedTarget {
-    database: WrittenDatabase,
+    database: Arc<WrittenDatabase>,
     catalog: &'static dyn Catalog,
 }
 
 impl CreatedTarget {
-    pub fn of(job: &Job, reader: End, connectors: Connectors) -> Option<Self> {
-        let (_, connector, _) = connectors.writers().find(|(name, ..)| *name == job.writer.name)?;
-        let writer = End { plugin: &job.writer, connector, context: reader.context };
-        writer.reread(|params| params.flag("createTable")).filter(|creates| *creates)?;
-        Some(Self { database: writer.as_written_database()?, catalog: connector.catalog? })
+    pub fn of(writer: &WriterEnd) -> Option<Self> {
+        let database = writer.database.clone().filter(|database| database.keys.create_table)?;
+        Some(Self { database, catalog: writer.connector.catalog? })
     }
 
     /// The missing tables, but for those that the job itself empties or drops, as it may a staging table.

@@ -4,7 +4,7 @@
 use drover_common::{Error, Result};
 
 use super::column::any;
-use super::sieve::Tally;
+use super::sieve::Occurrences;
 use super::watermark::{Nulls, Position};
 use super::window::{Window, WindowPlanner};
 
@@ -40,8 +40,8 @@ impl WindowPlanner<'_, '_> {
     async fn finds_a_remembered_row(&mut self, window: &Window<'_>, old: &Position) -> Result<bool> {
         let mut places = window.revisited.clone();
         places.extend((old.nulls == Nulls::Remembered).then(|| window.column.is_null()));
-        let (mut seen, mut is_found) = (Tally::new(&window.seen), false);
-        self.each_row(&window.identity, &any(&places), |row| is_found |= seen.take(row.print)).await?;
+        let (mut seen, mut is_found) = (Occurrences::new(&window.seen), false);
+        self.each_row(&window.identity, &any(&places), |row| is_found |= seen.take(row.fingerprint)).await?;
         Ok(is_found)
     }
 }

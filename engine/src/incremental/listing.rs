@@ -7,12 +7,12 @@ use drover_common::{Error, Result};
 use drover_connector_api::database::texts;
 
 use super::column::any;
-use super::sieve::{Identity, Tally};
+use super::sieve::{Identity, Occurrences};
 use super::watermark::{Fingerprints, Nulls};
 use super::window::{Window, WindowPlanner};
 
 pub struct Row {
-    pub print: u64,
+    pub fingerprint: u64,
     /// Empty for NULL.
     pub value: String,
 }
@@ -41,9 +41,9 @@ impl WindowPlanner<'_, '_> {
         }
         if !are_many {
             if counts_as_copied {
-                let mut prints = Vec::new();
-                self.each_row(&window.identity, &is_null, |row| prints.push(row.print)).await?;
-                window.seen.0.extend(prints);
+                let mut fingerprints = Vec::new();
+                self.each_row(&window.identity, &is_null, |row| fingerprints.push(row.fingerprint)).await?;
+                window.seen.0.extend(fingerprints);
             }
             window.listed.push(is_null);
         } else if !counts_as_copied && (old != Nulls::Counted || self.target_merges) {
@@ -61,10 +61,10 @@ impl WindowPlanner<'_, '_> {
         let (column, room) = (window.column, self.most_room() as usize);
         // Rows of now have room beyond what rows that are dated ahead may take.
         let room_for_now = room + 2 * self.usual_room() as usize;
-        let mut seen = Tally::new(&window.seen);
+        let mut seen = Occurrences::new(&window.seen);
         let (mut listed, mut due, mut ahead, mut unseen) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let sort = |row: Row| {
-            if seen.take(row.print) {
+            if seen.take(row.fingerprint) {
                 return listed.push(row);
             }
             let is_ahead = column.measured(&row.value).is_some_and(|value| window.is_ahead(value));
@@ -86,7 +86,7 @@ impl WindowPlanner<'_, '_> {
         }
         let closed_edge = window.new_edge.filter(|edge| edge.closed).map(|edge| edge.value);
         let highest = wanted.iter().filter_map(|row| column.measured(&row.value)).max();
-        window.wanted = Fingerprints(wanted.iter().map(|row| row.print).collect());
+        window.wanted = Fingerprints(wanted.iter().map(|row| row.fingerprint).collect());
         listed.extend(wanted);
 
         let mut ties = BTreeMap::new();
@@ -95,7 +95,7 @@ impl WindowPlanner<'_, '_> {
         }
         let position = &mut window.position;
         position.ties = ties.into_iter().take(self.usual_room() as usize + 1).collect();
-        position.seen = Fingerprints(listed.iter().map(|row| row.print).collect());
+        position.seen = Fingerprints(listed.iter().map(|row| row.fingerprint).collect());
         position.highest = highest.max(window.highest_seen).max(closed_edge).map(|value| column.kind.show(value));
         position.settled = window.new_edge.map(|edge| column.kind.show(edge.value));
         position.closed = closed_edge.is_some();
@@ -109,12 +109,12 @@ impl WindowPlanner<'_, '_> {
         if !self.mistakes_changes(window) || window.position.ties.is_empty() {
             return Ok(());
         }
-        let mut seen = Tally::new(&window.seen);
+        let mut seen = Occurrences::new(&window.seen);
         // For each value: how many remembered rows are gone, and whether an unknown row has it.
         let mut values: BTreeMap<&str, (u32, bool)> =
             window.position.ties.iter().map(|(value, rows)| (value.as_str(), (*rows, false))).collect();
         let compare = |row: Row| match values.get_mut(row.value.as_str()) {
-            Some((gone, _)) if seen.take(row.print) => *gone = gone.saturating_sub(1),
+            Some((gone, _)) if seen.take(row.fingerprint) => *gone = gone.saturating_sub(1),
             Some((_, has_unknown)) => *has_unknown = true,
             None => {}
         };
@@ -135,8 +135,9 @@ impl WindowPlanner<'_, '_> {
         let take_batch = |schema: &_, batch: &RecordBatch| {
             let end = batch.num_columns();
             let values = texts(schema, batch, end - identity.extras.len())?;
-            for (print, value) in identity.prints(schema, batch, end, 0..batch.num_rows())?.into_iter().zip(values) {
-                take(Row { print, value: value.unwrap_or_default() });
+            let fingerprints = identity.fingerprints(schema, batch, end, 0..batch.num_rows())?;
+            for (fingerprint, value) in fingerprints.into_iter().zip(values) {
+                take(Row { fingerprint, value: value.unwrap_or_default() });
             }
             Ok(())
         };

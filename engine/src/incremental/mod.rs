@@ -7,6 +7,7 @@ mod buckets;
 mod census;
 mod column;
 mod continuity;
+mod edge;
 mod filters;
 mod listing;
 mod one_table;
@@ -44,7 +45,7 @@ use self::sieve::SievedReader;
 use self::splits::SplitSpec;
 pub use self::watermark::{Position, Watermark};
 use self::window::WindowPlanner;
-use crate::end::{self, End};
+use crate::end::{self, ReaderEnd, WriterEnd};
 use crate::route::Checked;
 
 /// Each takes a share of the room in one stored record.
@@ -74,7 +75,8 @@ impl Incremental {
     pub(crate) fn wrap(
         source: Box<dyn Source>,
         job: &Job,
-        reader: End,
+        reader: &ReaderEnd,
+        writer: Option<&WriterEnd>,
         connectors: Connectors,
         findings: &Findings,
     ) -> (Box<dyn Source>, Option<Self>) {
@@ -87,7 +89,7 @@ impl Incremental {
         if params.value("incremental").is_none() {
             return (source, None);
         }
-        let Some((read, cursors)) = reader.as_read_database().zip(reader.connector.cursors) else {
+        let Some((read, cursors)) = reader.database.as_ref().zip(reader.connector.cursors) else {
             let lack = connectors.lacking(reader.connector, "read only new rows", |other| other.cursors.is_some());
             params.refuse("incremental", format!("only a database reader can be incremental: {lack}"));
             return (source, None);
@@ -106,7 +108,8 @@ impl Incremental {
             *sql = keys.syntax.bare(sql);
         }
         options.claim.is_read_only |= job.settings.dry_run;
-        let (database, created_target) = (read.access.database, CreatedTarget::of(job, reader, connectors));
+        let database = read.access.database;
+        let created_target = writer.and_then(CreatedTarget::of);
         let incremental = Self(Arc::new(Shared { source, options, database, cursors, relations, created_target }));
         (Box::new(incremental.clone()), Some(incremental))
     }

@@ -27,8 +27,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The prints of `rows`, whose extras end before column `end`. Stored prints must stay valid: never change this.
-    pub fn prints(
+    /// Those of `rows`, whose extras end before column `end`. Stored ones must stay valid: never change this.
+    pub fn fingerprints(
         &self,
         schema: &Schema,
         batch: &RecordBatch,
@@ -40,7 +40,7 @@ impl Identity {
         let printers = (start..end).map(|index| Printer::new(schema.field(index), batch.column(index), &rules));
         let printers = printers.collect::<Result<Vec<_>>>()?;
         let mut text = Vec::new();
-        let print = |row| {
+        let fingerprint = |row| {
             text.clear();
             for printer in &printers {
                 let is_value = !printer.is_null(row) && printer.print(row, &mut text).is_ok();
@@ -49,23 +49,25 @@ impl Identity {
             }
             digest(&SHA256, &text).as_ref().first_chunk().map_or(0, |head| u64::from_le_bytes(*head))
         };
-        Ok(rows.map(print).collect())
+        Ok(rows.map(fingerprint).collect())
     }
 }
 
 /// Fingerprints with their number of occurrences.
-pub struct Tally(HashMap<u64, u32>);
+pub struct Occurrences(HashMap<u64, u32>);
 
-impl Tally {
-    pub fn new(prints: &Fingerprints) -> Self {
+impl Occurrences {
+    pub fn new(fingerprints: &Fingerprints) -> Self {
         let mut counts = HashMap::new();
-        prints.0.iter().for_each(|print| *counts.entry(*print).or_default() += 1);
+        fingerprints.0.iter().for_each(|fingerprint| *counts.entry(*fingerprint).or_default() += 1);
         Self(counts)
     }
 
     /// Uses up one occurrence, if any is left.
-    pub fn take(&mut self, print: u64) -> bool {
-        self.0.get_mut(&print).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
+    pub fn take(&mut self, fingerprint: u64) -> bool {
+        let Some(count @ 1..) = self.0.get_mut(&fingerprint) else { return false };
+        *count -= 1;
+        true
     }
 }
 
@@ -96,8 +98,8 @@ pub struct SievedReader<'a> {
     /// The job's own columns.
     kept: Vec<usize>,
     identity: Identity,
-    wanted: Tally,
-    seen: Tally,
+    wanted: Occurrences,
+    seen: Occurrences,
 }
 
 impl<'a> SievedReader<'a> {
@@ -108,8 +110,8 @@ impl<'a> SievedReader<'a> {
             inner,
             schema,
             kept,
-            wanted: Tally::new(&sieve.wanted),
-            seen: Tally::new(&sieve.seen),
+            wanted: Occurrences::new(&sieve.wanted),
+            seen: Occurrences::new(&sieve.seen),
             identity: sieve.identity,
         }
     }
@@ -119,9 +121,12 @@ impl<'a> SievedReader<'a> {
         let zones = texts(&self.schema, batch, last)?;
         let doubtful = || (0..batch.num_rows()).filter(|row| zones[*row].is_some());
         let mut passes = vec![true; batch.num_rows()];
-        for (row, print) in doubtful().zip(self.identity.prints(&self.schema, batch, last, doubtful())?) {
-            passes[row] =
-                if zones[row].as_deref() == Some("2") { self.wanted.take(print) } else { !self.seen.take(print) };
+        for (row, fingerprint) in doubtful().zip(self.identity.fingerprints(&self.schema, batch, last, doubtful())?) {
+            passes[row] = if zones[row].as_deref() == Some("2") {
+                self.wanted.take(fingerprint)
+            } else {
+                !self.seen.take(fingerprint)
+            };
         }
         let columns = batch.project(&self.kept).map_err(Error::internal)?;
         filter_record_batch(&columns, &BooleanArray::from(passes)).map_err(Error::internal)

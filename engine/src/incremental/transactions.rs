@@ -15,7 +15,7 @@ const TELL_AFTER: Duration = Duration::from_secs(1);
 pub async fn wait_out(
     transactions: &OpenTransactions,
     probe: &mut Probe<'_, PausingSession<'_>>,
-    patience: Duration,
+    max_wait: Duration,
 ) -> Result<()> {
     let started = Instant::now();
     let mut told = false;
@@ -24,9 +24,9 @@ pub async fn wait_out(
         while !awaited.is_empty() {
             let names = awaited.iter().take(5).filter_map(|row| row[1].as_deref()).collect::<Vec<_>>().join(", ");
             let waited = started.elapsed();
-            if waited > patience {
+            if waited > max_wait {
                 return Err(Error::system(format!(
-                    "a transaction that may yet commit earlier rows is still open after {patience:?} ({names}); \
+                    "a transaction that may yet commit earlier rows is still open after {max_wait:?} ({names}); \
                      end it, or raise incremental.maxWait"
                 )));
             }

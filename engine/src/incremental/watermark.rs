@@ -40,7 +40,7 @@ pub struct Position {
     /// How many those were, if there were too many to remember and there is no census.
     pub closed_rows: Option<u64>,
     pub seen: Fingerprints,
-    /// A digest of what the prints were made from.
+    /// A digest of what the fingerprints were made from.
     pub identity: String,
     /// The highest id at some moment, in seconds since 1970. It is settled once the lag has passed.
     pub mark: Option<(String, i64)>,
@@ -64,10 +64,11 @@ pub struct Position {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Witnesses {
-    /// A digest of the columns that the prints were made from.
+    /// A digest of the columns that the fingerprints were made from.
     pub shape: String,
     /// By id.
-    pub prints: BTreeMap<String, u64>,
+    #[serde(rename = "prints")]
+    pub fingerprints: BTreeMap<String, u64>,
 }
 
 /// What is known of the rows without a value.
@@ -117,7 +118,7 @@ pub struct Fingerprints(pub Vec<u64>);
 
 impl Serialize for Fingerprints {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bytes: Vec<u8> = self.0.iter().flat_map(|print| print.to_le_bytes()).collect();
+        let bytes: Vec<u8> = self.0.iter().flat_map(|fingerprint| fingerprint.to_le_bytes()).collect();
         serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
     }
 }
@@ -125,6 +126,6 @@ impl Serialize for Fingerprints {
 impl<'de> Deserialize<'de> for Fingerprints {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
-        Ok(Self(bytes.as_chunks().0.iter().map(|print| u64::from_le_bytes(*print)).collect()))
+        Ok(Self(bytes.as_chunks().0.iter().map(|fingerprint| u64::from_le_bytes(*fingerprint)).collect()))
     }
 }

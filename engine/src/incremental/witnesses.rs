@@ -43,18 +43,19 @@ impl WindowPlanner<'_, '_> {
         let (low_end, high_end) = (highest.min(lowest + span), lowest.max(highest - span));
         let mut conditions =
             vec![column.is("<=", low_end), format!("{} AND {}", column.is(">=", high_end), column.is("<=", highest))];
-        for id in old.iter().flat_map(|old| old.prints.keys()) {
+        for id in old.iter().flat_map(|old| old.fingerprints.keys()) {
             conditions.push(column.is("=", column.parse(id)?));
         }
         let identity = Identity { extras: vec![column.measure()], whole_row: true };
-        let mut prints = BTreeMap::new();
+        let mut fingerprints = BTreeMap::new();
         self.each_row(&identity, &any(&conditions), |row| {
-            prints.extend(Kind::Number.parse(&row.value).map(|id| (id.to_string(), row.print)));
+            fingerprints.extend(Kind::Number.parse(&row.value).map(|id| (id.to_string(), row.fingerprint)));
         })
         .await?;
 
-        let old_prints = old.iter().flat_map(|old| &old.prints);
-        let unchanged: Vec<bool> = old_prints.filter_map(|(id, print)| Some(prints.get(id)? == print)).collect();
+        let old_fingerprints = old.iter().flat_map(|old| &old.fingerprints);
+        let unchanged: Vec<bool> =
+            old_fingerprints.filter_map(|(id, fingerprint)| Some(fingerprints.get(id)? == fingerprint)).collect();
         let has_fallen = window.highest_seen.is_some_and(|seen| highest < seen);
         if unchanged.len() >= (if has_fallen { 2 } else { FEWEST_TO_JUDGE }) && !unchanged.contains(&true) {
             return Err(Error::user(format!(
@@ -67,8 +68,8 @@ impl WindowPlanner<'_, '_> {
                 self.name
             )));
         }
-        prints.retain(|id, _| Kind::Number.parse(id).is_some_and(|id| id <= low_end || id >= high_end));
-        window.position.witnesses = Some(Witnesses { shape, prints });
+        fingerprints.retain(|id, _| Kind::Number.parse(id).is_some_and(|id| id <= low_end || id >= high_end));
+        window.position.witnesses = Some(Witnesses { shape, fingerprints });
         Ok(())
     }
 

@@ -72,10 +72,8 @@ pub async fn add(report: &mut CheckJobResponse, route: &Route, checked: &Checked
 /// Those that Drover wrote.
 fn statements<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Result<Vec<String>> {
     let mut statements = Vec::new();
-    for task in stages.into_iter().flat_map(|stage| &stage.tasks) {
-        if let Work::Step(step) = task {
-            statements.extend(Script::of(step)?.into_iter().flat_map(|script| script.statements));
-        }
+    for step in stages.into_iter().flat_map(|stage| &stage.tasks).filter_map(Work::as_step) {
+        statements.extend(Script::of(step)?.into_iter().flat_map(|script| script.statements));
     }
     Ok(statements)
 }

@@ -12,7 +12,11 @@ use drover_connector_api::locate::{Arrival, Extent, Reads, Timing, Writes};
 pub use self::spelling::footprint_by_spelling;
 
 /// What a job's text says of its footprint, before any server is asked.
-pub struct Outline(Footprint, Vec<String>);
+pub struct Outline {
+    footprint: Footprint,
+    /// See [`options::row_choosers`].
+    row_choosers: Vec<String>,
+}
 
 /// A job whose names are resolved.
 pub struct Located {
@@ -29,11 +33,11 @@ impl Outline {
             Verify::No | Verify::AfterCopying => Purpose::Copy,
         };
         let footprint = Footprint { purpose, options: options::of(job), incremental, ..Footprint::default() };
-        Self(footprint, options::row_choosers(&job.reader))
+        Self { footprint, row_choosers: options::row_choosers(&job.reader) }
     }
 
     pub fn resolved(&self, reads: Reads, writes: Writes) -> Located {
-        let Self(outline, row_choosers) = self;
+        let Self { footprint: outline, row_choosers } = self;
         let mut footprint = Footprint { targets: writes.targets.clone(), ..outline.clone() };
         let wipe = hazards::wipe_of_target(&writes);
         footprint.incremental.iter_mut().for_each(|increment| increment.wipes_target = wipe.is_some());

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use drover_common::Job;
 use drover_common::footprint::digest;
 use drover_common::job::{Findings, Plugin};
+use drover_common::{Job, pattern};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
@@ -32,13 +32,7 @@ pub fn of(job: &Job) -> BTreeMap<String, String> {
                 // How long a job follows may change from run to run.
                 "follow" => (value == "release").to_string(),
                 // Such a run's splits are for staging tables.
-                "writeMode"
-                    if ["overwrite", "mirror"]
-                        .iter()
-                        .any(|mode| plain(value).trim().to_lowercase().starts_with(mode)) =>
-                {
-                    plain(value)
-                }
+                "writeMode" if is_staged(&plain(value)) => plain(value),
                 _ if (is_in(RESOLVED) || is_in(FREE)) && !lists_columns => continue,
                 _ => plain(value),
             };
@@ -50,6 +44,10 @@ pub fn of(job: &Job) -> BTreeMap<String, String> {
     let transformers = job.transformers.iter().map(|step| plain(&step.parameter.clone().into()) + &step.name);
     options.insert("its transformers".to_owned(), digest(transformers));
     options
+}
+
+fn is_staged(write_mode: &str) -> bool {
+    ["overwrite", "mirror"].iter().any(|mode| write_mode.trim().to_lowercase().starts_with(mode))
 }
 
 /// A value as text, without the freedoms of its spelling.
@@ -67,9 +65,7 @@ fn plain(value: &Value) -> String {
 
 /// Steps point into the list. So a statement may be mended before a resume, but not added, removed or regrouped.
 fn outline_of_statements(plugin: &Plugin, key: &str) -> String {
-    static GROUPING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)^\s*(begin|start|commit|end|rollback)\b").expect("the pattern is a constant")
-    });
+    static GROUPING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\s*(begin|start|commit|end|rollback)\b"));
     let statements = Findings::default().params("", &plugin.parameter).texts(key);
     statements.iter().map(|sql| if GROUPING.is_match(sql) { '|' } else { '.' }).collect()
 }
@@ -80,7 +76,7 @@ pub fn row_choosers(reader: &Plugin) -> Vec<String> {
     static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
         let name = r#"(?:set|session|local|-c\+?|set_config\s*\(\s*')\s*"?(?<dotted>[[:word:]]+\.[[:word:].]+)["']?"#;
         let value = r"\s*(?::?=|,|\sto\s)\s*(?<value>'[^']*'|[^\s&;,]+)";
-        Regex::new(&format!(r"(?i)(?:{name}|[\s,=](?<own>@[[:word:]]+)){value}")).expect("the pattern is a constant")
+        pattern(&format!(r"(?i)(?:{name}|[\s,=](?<own>@[[:word:]]+)){value}"))
     });
     let findings = Findings::default();
     let params = findings.params("", &reader.parameter);

@@ -28,7 +28,7 @@ pub fn footprint_by_spelling(
         return None;
     }
     let Footprint { purpose, options, incremental, .. } =
-        Route::new(earlier, connectors, FileAccess::Anywhere).ok()?.outline.0;
+        Route::new(earlier, connectors, FileAccess::Anywhere).ok()?.outline.footprint;
     let (sources, targets) = (resolved.sources.clone(), resolved.targets.clone());
     let effects = if purpose == Purpose::Copy { resolved.clone() } else { Footprint::default() };
     Some(Footprint { purpose, options, incremental, sources, targets, ..effects })

@@ -18,7 +18,7 @@ impl Ends {
         channels: u32,
         plan: &Plan,
     ) -> Result<Vec<Comparison>> {
-        let tokens: Vec<String> = plan.snapshot.iter().map(|snapshot| snapshot.token()).collect();
+        let tokens = plan.snapshot_tokens();
         let mut session = self.source.session(&tokens)?;
         let mut source = Probe::new(&mut session, 0);
         let mut checksum = None;

@@ -1,5 +1,7 @@
 //! Defines a new table from the columns that a job reads, and from what the source's catalog knows of them.
 
+use std::sync::Arc;
+
 use drover_common::{Error, Result};
 use drover_connector_api::Table;
 use drover_connector_api::database::{Catalog, Probe, RenewingSession};
@@ -7,17 +9,17 @@ use drover_connector_api::schema::{Column, Index, TableSchema, Type};
 use drover_connector_api::sql::{Relation, TargetTable};
 
 use super::merging::Merging;
-use crate::end::{End, ReadDatabase, WrittenDatabase};
+use crate::end::{ReadDatabase, ReaderEnd, WrittenDatabase};
 
-/// A source that has a catalog.
-pub struct Origin {
-    source: ReadDatabase,
+/// A source whose catalog knows more of its columns than its reader tells.
+pub struct SourceCatalog {
+    source: Arc<ReadDatabase>,
     catalog: &'static dyn Catalog,
 }
 
-impl Origin {
-    pub fn of(reader: End) -> Option<Self> {
-        Some(Self { source: reader.as_read_database()?, catalog: reader.connector.catalog? })
+impl SourceCatalog {
+    pub fn of(reader: &ReaderEnd) -> Option<Self> {
+        Some(Self { source: reader.database.clone()?, catalog: reader.connector.catalog? })
     }
 
     pub fn session(&self) -> Result<RenewingSession> {
@@ -26,7 +28,7 @@ impl Origin {
 
     /// The columns that the job reads of one input. They have their key only if all of it is read.
     pub async fn describe(&self, session: &mut RenewingSession, input: usize, read: &Table) -> Result<TableSchema> {
-        let ReadDatabase { access, keys } = &self.source;
+        let ReadDatabase { access, keys } = &*self.source;
         let input = &keys.inputs[input];
         let mut known = match &input.relation {
             Relation::Table(name) => self.catalog.describe(&mut Probe::new(session, input.connection), name).await?,

@@ -4,6 +4,8 @@ use drover_common::{Error, Params, Result};
 use drover_connector_api::database::Database;
 use drover_connector_api::migration::SchemaTarget;
 
+use crate::end::{listed_names, split_write_mode};
+
 pub struct Merging {
     /// Whether rows are matched with those that the table has.
     pub needs_key: bool,
@@ -19,17 +21,23 @@ impl Merging {
     /// The writer has refused a mode that it does not know.
     pub fn read(params: &Params, database: &'static dyn Database, target: &dyn SchemaTarget) -> Self {
         let mode = params.text("writeMode").unwrap_or_default();
-        let (verb, listed) = mode.split_once('(').unwrap_or((&mode, ""));
+        let (verb, listed) = split_write_mode(&mode);
         let verbs = format!("{verb} {}", params.text("conflictMode").unwrap_or_default()).to_lowercase();
         let needs_key = ["update", "upsert", "replace", "ignore", "mirror"].iter().any(|word| verbs.contains(word));
-        let names = |lists: &[String]| -> Vec<String> {
-            let names = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
-            names.filter(|name| !name.is_empty()).map(|name| database.column_name(name)).collect()
+        let names_in = |key: &str| -> Vec<String> {
+            params
+                .texts(key)
+                .iter()
+                .flat_map(|list| listed_names(list))
+                .map(|name| database.column_name(name))
+                .collect()
         };
-        let keys =
-            [names(&[listed.trim().trim_end_matches(')').to_owned()]), names(&params.texts("uniqueIndexColumn"))];
-        let key = keys.into_iter().find(|key| needs_key && !key.is_empty()).unwrap_or_default();
-        let updated = if needs_key { names(&params.texts("updateColumn")) } else { Vec::new() };
+        let key = match &listed[..] {
+            _ if !needs_key => Vec::new(),
+            [] => names_in("uniqueIndexColumn"),
+            listed => listed.iter().map(|name| database.column_name(name)).collect(),
+        };
+        let updated = if needs_key { names_in("updateColumn") } else { Vec::new() };
         let matches_by_any_key = target.matches_by_any_unique_key();
         Self { needs_key, key, updated, database, matches_by_any_key, place: params.place("writeMode") }
     }

@@ -17,9 +17,9 @@ use drover_connector_api::database::{Catalog, Probe, Script};
 use drover_connector_api::migration::{NewTable, SchemaTarget};
 use drover_connector_api::{Connector, Connectors, Moment, Sink, SinkSession, Source, Table, Target, Writes, infer};
 
-use self::definition::{Origin, define};
+use self::definition::{SourceCatalog, define};
 use self::merging::Merging;
-use crate::end::{End, WrittenDatabase};
+use crate::end::{ReaderEnd, WriterEnd, WrittenDatabase, read_quietly};
 use crate::transform::Transformers;
 
 /// Each may take a few of the server's locks until its transaction ends.
@@ -28,10 +28,10 @@ const TABLES_PER_STEP: usize = 50;
 /// A sink whose first stage makes the missing tables.
 struct Creating {
     sink: Box<dyn Sink>,
-    origin: Option<Origin>,
+    source_catalog: Option<SourceCatalog>,
     /// A source without a catalog, whose values must show their types.
     files: Option<Box<dyn Source>>,
-    target: WrittenDatabase,
+    target: Arc<WrittenDatabase>,
     catalog: &'static dyn Catalog,
     schema_target: &'static dyn SchemaTarget,
     merging: Merging,
@@ -43,14 +43,15 @@ struct Creating {
 pub fn wrap(
     sink: Box<dyn Sink>,
     job: &Job,
-    (reader, writer): (End, End),
+    reader: &ReaderEnd,
+    writer: &WriterEnd,
     connectors: Connectors,
 ) -> Result<Box<dyn Sink>> {
-    if writer.reread(|params| params.flag("createTable")) != Some(true) {
+    if read_quietly(writer.plugin, |params| params.flag("createTable")) != Some(true) {
         return Ok(sink);
     }
     let (Some(target), Some(catalog), Some(schema_target)) =
-        (writer.as_written_database(), writer.connector.catalog, writer.connector.schema_target)
+        (writer.database.clone(), writer.connector.catalog, writer.connector.schema_target)
     else {
         let is_able = |other: &Connector| other.schema_target.is_some();
         return Err(connectors.lacking(writer.connector, "make tables", is_able).context("createTable"));
@@ -62,35 +63,35 @@ pub fn wrap(
         ))
         .context(place));
     }
-    let merging = writer.reread(|params| Merging::read(params, target.access.database, schema_target));
+    let merging = read_quietly(writer.plugin, |params| Merging::read(params, target.access.database, schema_target));
     // The route reports the transformers' problems.
     let edited = Transformers::new(&job.transformers, &Findings::default(), reader.context).edited_columns();
-    let origin = Origin::of(reader);
-    let files = reader.connector.reader.filter(|_| origin.is_none());
-    let files = files.map(|make| reader.reread(|params| make(params, reader.context))).transpose()?;
-    Ok(Box::new(Creating { sink, origin, files, target, catalog, schema_target, merging, edited }))
+    let source_catalog = SourceCatalog::of(reader);
+    let files = reader.connector.reader.filter(|_| source_catalog.is_none());
+    let files = files.map(|make| read_quietly(reader.plugin, |params| make(params, reader.context))).transpose()?;
+    Ok(Box::new(Creating { sink, source_catalog, files, target, catalog, schema_target, merging, edited }))
 }
 
 impl Creating {
     /// The tables that the target lacks, each with its connection. `tables` are the source's, after the transformers.
     async fn missing(&self, probe: &mut Probe<'_>, tables: &[Table]) -> Result<Vec<(usize, NewTable)>> {
-        let WrittenDatabase { access, keys } = &self.target;
-        let mut source = self.origin.as_ref().map(Origin::session).transpose()?;
+        let WrittenDatabase { access, keys } = &*self.target;
+        let mut source = self.source_catalog.as_ref().map(SourceCatalog::session).transpose()?;
         let mut missing = Vec::new();
         for (place, (table, read)) in keys.tables.iter().zip(tables).enumerate() {
             probe.table = table.connection;
             if !self.catalog.describe(probe, &table.name).await?.columns.is_empty() {
                 continue;
             }
-            let mut known = match self.origin.as_ref().zip(source.as_mut()) {
-                Some((origin, session)) => origin.describe(session, place, read).await?,
+            let mut known = match self.source_catalog.as_ref().zip(source.as_mut()) {
+                Some((source_catalog, session)) => source_catalog.describe(session, place, read).await?,
                 None => Default::default(),
             };
             let mut read = self.narrowed(tables, place).await?;
             // Shards, each with its own counter, may repeat each other's keys.
             if tables.len() != keys.tables.len() {
                 known.key.clear();
-                read = widening::widest(tables, &mut known, self.origin.as_ref().zip(source.as_mut())).await?;
+                read = widening::widest(tables, &mut known, self.source_catalog.as_ref().zip(source.as_mut())).await?;
             }
             if keys.columns.value.is_none() {
                 known = access.database.with_usual_names(known);

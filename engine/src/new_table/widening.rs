@@ -8,19 +8,19 @@ use drover_connector_api::database::RenewingSession;
 use drover_connector_api::schema::TableSchema;
 use drover_connector_api::{Table, convert};
 
-use super::definition::Origin;
+use super::definition::SourceCatalog;
 
 /// The first table, with types that hold the values of all. `known` is of the first, and loses what holds for it alone.
 pub async fn widest(
     tables: &[Table],
     known: &mut TableSchema,
-    mut origin: Option<(&Origin, &mut RenewingSession)>,
+    mut source_catalog: Option<(&SourceCatalog, &mut RenewingSession)>,
 ) -> Result<Table> {
     let declared = |table: &TableSchema, field: &FieldRef| Some(table.column(field.name())?.declared.clone());
     let mut fields = tables[0].schema.fields().to_vec();
     for (input, table) in tables.iter().enumerate().skip(1) {
-        let theirs = match &mut origin {
-            Some((origin, session)) => origin.describe(session, input, table).await?,
+        let theirs = match &mut source_catalog {
+            Some((source_catalog, session)) => source_catalog.describe(session, input, table).await?,
             None => TableSchema::default(),
         };
         for (place, field) in fields.iter_mut().enumerate() {

@@ -54,9 +54,9 @@ pub(super) fn split_into(table: usize, into: &NamedTarget) -> Result<Split> {
 
 /// For keys that are hashes already.
 #[derive(Default)]
-struct AsItIs(u64);
+struct IdentityHasher(u64);
 
-impl Hasher for AsItIs {
+impl Hasher for IdentityHasher {
     fn finish(&self) -> u64 {
         self.0
     }
@@ -70,17 +70,17 @@ impl Hasher for AsItIs {
     }
 }
 
-/// The target's rows.
+/// The hashes and keys of the target's range.
 #[derive(Default)]
-struct Held {
+struct TargetRows {
     /// The number of each that no row of the source has matched yet, by its hash.
-    unmatched: HashMap<u64, u32, BuildHasherDefault<AsItIs>>,
+    unmatched: HashMap<u64, u32, BuildHasherDefault<IdentityHasher>>,
     is_matched: Vec<bool>,
     keys: Vec<RecordBatch>,
 }
 
 /// How the target's range is read.
-struct Target<'a> {
+struct TargetRange<'a> {
     session: &'a mut RenewingSession,
     comparing: Comparing,
     native: Option<&'static str>,
@@ -90,9 +90,9 @@ pub(super) struct ComparingWriter<'a> {
     inner: Box<dyn Writer + 'a>,
     attempt: &'a Attempt,
     table: usize,
-    target: Target<'a>,
+    target: TargetRange<'a>,
     /// `None` if the range is too large.
-    held: Option<Held>,
+    held: Option<TargetRows>,
     columns: Vec<Column>,
     /// Of the compared columns.
     source_schema: SchemaRef,
@@ -128,9 +128,9 @@ impl<'a> ComparingWriter<'a> {
             let column = Column::new(field, comparing.clocks.iter().find(|clock| clock.column == at).copied(), habits);
             columns.push(if source_type(field) == source_type(given) { column.by_spelling() } else { column });
         }
-        let (mut held, mut bytes, exact) = (Some(Held::default()), 0, rules.exact_in_zone());
+        let (mut held, mut bytes, exact) = (Some(TargetRows::default()), 0, rules.exact_in_zone());
         while let Some(rows) = &mut held
-            && let Some(batch) = next(reader.as_mut(), native).await?
+            && let Some(batch) = next_rows(reader.as_mut(), native).await?
         {
             for hash in hashes(&columns, &theirs.schema, &batch, &exact)? {
                 rows.unmatched.insert(hash, rows.is_matched.len() as u32);
@@ -152,7 +152,7 @@ impl<'a> ComparingWriter<'a> {
             inner,
             attempt: request.attempt,
             table: request.split.table,
-            target: Target { session, comparing, native },
+            target: TargetRange { session, comparing, native },
             held,
             columns,
             source_schema,
@@ -164,10 +164,10 @@ impl<'a> ComparingWriter<'a> {
     /// Returns how many it wrote.
     async fn write_stale_keys(&mut self, refused: &mut Rejects) -> Result<u64> {
         let mut count = 0;
-        let Some(Held { is_matched, keys, .. }) = self.held.take() else {
-            let Target { session, comparing, native } = &mut self.target;
+        let Some(TargetRows { is_matched, keys, .. }) = self.held.take() else {
+            let TargetRange { session, comparing, native } = &mut self.target;
             let mut reader = open(session, comparing).await?;
-            while let Some(batch) = next(reader.as_mut(), *native).await? {
+            while let Some(batch) = next_rows(reader.as_mut(), *native).await? {
                 count += batch.num_rows() as u64;
                 self.inner
                     .write(Batch::Arrow(batch.project(&comparing.key).map_err(Error::internal)?), refused)
@@ -190,18 +190,17 @@ impl<'a> ComparingWriter<'a> {
 }
 
 async fn open<'a>(session: &'a mut RenewingSession, comparing: &Comparing) -> Result<Box<dyn Reader + 'a>> {
-    session.query(comparing.connection, rows_of(&comparing.sql)).await
-}
-
-/// With a tail, a reader takes the same care as for a table that it copies.
-pub(super) fn rows_of(sql: &str) -> Query {
-    Query { head: sql.to_owned(), tail: Some(String::new()) }
+    session.query(comparing.connection, Query::for_rows(&comparing.sql)).await
 }
 
 /// The next rows of a reader that must give all that it has.
-pub(super) async fn next(reader: &mut dyn Reader, native: Option<&'static str>) -> Result<Option<RecordBatch>> {
-    let rejects = &mut Rejects::new("", Some(0), Box::new(std::io::sink()));
-    match reader.next(ReadRequest { native, limit: BatchLimit::default(), rejects }).await.map_err(not_dirty)? {
+pub(super) async fn next_rows(reader: &mut dyn Reader, native: Option<&'static str>) -> Result<Option<RecordBatch>> {
+    let rejects = &mut Rejects::strict("");
+    match reader
+        .next(ReadRequest { native, limit: BatchLimit::default(), rejects })
+        .await
+        .map_err(as_comparison_error)?
+    {
         Some(Batch::Arrow(batch)) => Ok(Some(batch)),
         Some(Batch::Native { .. }) => Err(Error::internal("undecoded rows to compare")),
         None => Ok(None),
@@ -209,7 +208,7 @@ pub(super) async fn next(reader: &mut dyn Reader, native: Option<&'static str>) 
 }
 
 /// No error limit excuses a row that cannot be compared, since it would stay in the target unseen.
-pub(super) fn not_dirty(error: Error) -> Error {
+pub(super) fn as_comparison_error(error: Error) -> Error {
     match error.kind() {
         drover_common::ErrorKind::TooManyDirtyRows => Error::user(format!("a row cannot be compared: {error}")),
         _ => error,
@@ -239,10 +238,14 @@ impl Writer for ComparingWriter<'_> {
             return self.inner.write(batch, rejects).await;
         };
         let compared = rows.project(&self.target.comparing.places).map_err(Error::internal)?;
-        let differs =
-            |hash: u64| held.unmatched.remove(&hash).map(|row| held.is_matched[row as usize] = true).is_none();
-        let differs: Vec<bool> =
-            hashes(&self.columns, &self.source_schema, &compared, &self.rules)?.into_iter().map(differs).collect();
+        let mut differs = Vec::with_capacity(rows.num_rows());
+        for hash in hashes(&self.columns, &self.source_schema, &compared, &self.rules)? {
+            let matched = held.unmatched.remove(&hash);
+            if let Some(row) = matched {
+                held.is_matched[row as usize] = true;
+            }
+            differs.push(matched.is_none());
+        }
         let differing = filter_record_batch(rows, &BooleanArray::from(differs)).map_err(Error::internal)?;
         rejects.tally(UNCHANGED, (rows.num_rows() - differing.num_rows()) as u64);
         if differing.num_rows() == 0 {
@@ -256,9 +259,9 @@ impl Writer for ComparingWriter<'_> {
         self.inner
             .next_part(WriteRequest { attempt: self.attempt, split: &split, layout: &self.key_layout }, rejects)
             .await?;
-        let refused = &mut Rejects::new("", Some(0), Box::new(std::io::sink()));
-        let stale = self.write_stale_keys(refused).await.map_err(not_dirty)?;
-        let prepared = self.inner.prepare(refused).await.map_err(not_dirty)?;
+        let refused = &mut Rejects::strict("");
+        let stale = self.write_stale_keys(refused).await.map_err(as_comparison_error)?;
+        let prepared = self.inner.prepare(refused).await.map_err(as_comparison_error)?;
         rejects.tally("replaced or deleted", stale);
         Ok(Prepared { rows: prepared.rows.saturating_sub(stale), ..prepared })
     }

@@ -13,7 +13,6 @@ use drover_connector_api::{
     Writes,
 };
 
-use super::comparing::rows_of;
 use super::job::{Rows, Shared, StagedSplit, staged};
 use super::{Mode, RefreshedTable};
 use crate::end::ReadDatabase;
@@ -83,7 +82,7 @@ impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         match split.spec.decode::<StagedSplit>()?.rows {
             Rows::Split(own) => self.inner.open(self.split.insert(own)).await,
-            Rows::Query(sql) => self.inner.query(split.table, rows_of(&sql)).await,
+            Rows::Query(sql) => self.inner.query(split.table, Query::for_rows(sql)).await,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Finds the tables that a job refreshes, and turns its source's plan into one that stages them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use drover_common::work::{Spec, Split};
 use drover_common::{Error, Result};
@@ -21,8 +22,8 @@ pub(super) struct Shared {
     pub asked: Refreshing,
     pub source: Box<dyn Source>,
     pub sink: Box<dyn Sink>,
-    pub read: Option<ReadDatabase>,
-    pub written: WrittenDatabase,
+    pub read: Option<Arc<ReadDatabase>>,
+    pub written: Arc<WrittenDatabase>,
     pub transformers: Transformers,
 }
 
@@ -52,7 +53,7 @@ pub(super) struct Found {
 impl Shared {
     /// `tables` are the source's, after the transformers.
     pub async fn find(&self, tables: &[Table], splits: &[Split]) -> Result<Vec<Found>> {
-        let WrittenDatabase { access, keys } = &self.written;
+        let WrittenDatabase { access, keys } = &*self.written;
         let catalog = access.connector.catalog.ok_or_else(|| Error::internal("staging without a catalog"))?;
         let mut rows = vec![0_u64; keys.tables.len()];
         for split in splits {
@@ -141,7 +142,7 @@ impl Shared {
             self.source.add_snapshot(&mut plan).await?;
             plan.splits.truncate(own);
         }
-        let tokens: Vec<String> = plan.snapshot.iter().map(|snapshot| snapshot.token()).collect();
+        let tokens = plan.snapshot_tokens();
         let tables: Vec<RefreshedTable> = found.iter().map(|one| one.table.clone()).collect();
         let planned = super::plan(&self.request(&tables, &tokens, request.channels)).await?;
         let (mut splits, mut staging) = (Vec::new(), vec![None; request.tables.len()]);

@@ -10,7 +10,7 @@ use super::Mode;
 use super::ends::Refresh;
 use super::job::Shared;
 use crate::assembly::Parts;
-use crate::end::{self, End};
+use crate::end::{self, ReaderEnd, WriterEnd, split_write_mode};
 use crate::transform::Transformers;
 
 /// What a job's text asks for.
@@ -51,27 +51,27 @@ impl Refreshing {
         }
         let writer = end::params(&job.writer, findings);
         // MongoDB's is an object.
-        let text = writer.value("writeMode").and_then(|mode| mode.as_str()).unwrap_or_default().to_owned();
-        let (word, key) = text.split_once('(').unwrap_or((&text, ""));
-        let mode = match word.trim().to_lowercase().as_str() {
+        let text = writer.value("writeMode").and_then(|mode| mode.as_str()).unwrap_or_default();
+        let (verb, key) = split_write_mode(text);
+        let mode = match verb.to_lowercase().as_str() {
             "overwrite" => Mode::Overwrite,
             "mirror" => Mode::Mirror,
             _ if deletes => Mode::Deletes,
             _ => return None,
         };
         if mode != Mode::Deletes && incremental.is_some() {
-            writer.refuse("writeMode", "an incremental run reads only new rows, and this would remove all others; use update, with incremental.deletes");
+            let problem = "an incremental run reads only new rows, and this would remove all others; use update, \
+                           with incremental.deletes";
+            writer.refuse("writeMode", problem);
         }
-        for key in ["conflictMode", "updateColumn"]
-            .into_iter()
-            .filter(|key| mode != Mode::Deletes && writer.value(key).is_some())
-        {
-            writer.refuse(key, format!("has no meaning with the writeMode {}", word.trim()));
+        for key in ["conflictMode", "updateColumn"] {
+            if mode != Mode::Deletes && writer.value(key).is_some() {
+                writer.refuse(key, format!("has no meaning with the writeMode {verb}"));
+            }
         }
-        let key = key.trim().trim_end_matches(')').split(',').map(str::trim).filter(|name| !name.is_empty());
         Some(Self {
             mode,
-            key: key.map(str::to_owned).collect(),
+            key: key.into_iter().map(str::to_owned).collect(),
             allow_shrink: writer.flag("allowShrink").unwrap_or(false),
             place: writer.place("writeMode"),
         })
@@ -86,13 +86,13 @@ impl Refreshing {
         writer
     }
 
-    pub fn wrap(self, parts: Parts, job: &Job, (reader, writer): (End, End)) -> Result<Parts> {
+    pub fn wrap(self, parts: Parts, job: &Job, reader: &ReaderEnd, writer: &WriterEnd) -> Result<Parts> {
         if job.settings.verify == Verify::Only {
             return Ok(parts);
         }
         super::staging_of(&*parts.sink).map_err(|error| error.context(&self.place))?;
-        let written = writer.as_written_database().ok_or_else(|| Error::internal("staging in no database"))?;
-        let read = reader.as_read_database().filter(|read| read.access.connector.catalog_for_comparing().is_some());
+        let written = writer.database.clone().ok_or_else(|| Error::internal("staging in no database"))?;
+        let read = reader.database.clone().filter(|read| read.access.connector.catalog_for_comparing().is_some());
         let sink = super::sink(parts.sink, read.as_ref().map(|read| read.access.clone()), written.access.clone());
         let source = parts.source;
         // The route reports the transformers' problems.

@@ -10,7 +10,7 @@ use drover_connector_api::staging::{Contents, StagedTable};
 
 use super::comparing::Comparing;
 use super::sink::{KeyRange, RefreshStep};
-use super::stages::{Prepared, around_splits};
+use super::stages::{PreparedTable, around_splits};
 use super::{Load, MirroredRange, Mode, Planned, RefreshedTable, Request, SourceQuery, staging_of};
 use crate::verify::cutting::{Cutting, KeyColumn, Slice};
 use crate::verify::hashes::Clock;
@@ -53,16 +53,17 @@ pub async fn plan(request: &Request<'_>) -> Result<Planned> {
     let mut prepared = planner.prepare(staged).await?;
     for ((table, one), (described, slices)) in request.tables.iter().zip(&mut prepared).zip(compared) {
         planned.loads.push(planner.load(table, one, &described, slices).await?);
-        let why = one.setup.obstacle.iter();
-        planned
-            .notes
-            .extend(why.map(|why| format!("{} is overwritten row by row and not swapped, since {why}", table.name)));
+        if let Some(why) = &one.setup.obstacle {
+            planned.notes.push(format!("{} is overwritten row by row and not swapped, since {why}", table.name));
+        }
     }
     // A new row may need a unique value of a deleted one. But a row that others refer to can go only after they change.
-    let (early, late): (Vec<&Prepared>, Vec<&Prepared>) =
+    let (early, late): (Vec<&PreparedTable>, Vec<&PreparedTable>) =
         prepared.iter().partition(|one| one.table.contents == Contents::Keys && !one.setup.is_referenced);
-    let (early, late) = (around_splits(&early)?, around_splits(&late)?);
-    (planned.before, planned.after) = ([early.0, early.1, late.0].concat(), late.1);
+    let (before_early, after_early) = around_splits(&early)?;
+    let (before_late, after_late) = around_splits(&late)?;
+    planned.before = [before_early, after_early, before_late].concat();
+    planned.after = after_late;
     Ok(planned)
 }
 
@@ -211,14 +212,15 @@ impl<'a> Planner<'a> {
         let mut our_key: Vec<_> =
             places.iter().map(|&place| KeyColumn::of(fields.field(place), &source_table)).collect();
         let (list, from) = (target.database.quote_all(key), target.database.table_sql(&table.name));
-        let fields = theirs.schema(format!("SELECT {list} FROM {from} LIMIT 0")).await?;
+        let no_rows = target.database.syntax().first_rows(&format!("SELECT {list} FROM {from}"), 0);
+        let fields = theirs.schema(no_rows).await?;
         let mut their_key: Vec<_> = fields.fields().iter().map(|field| KeyColumn::of(field, described)).collect();
         KeyColumn::add_collations(&mut our_key, source, ours, &query.table).await?;
         KeyColumn::add_collations(&mut their_key, target, theirs, &table.name).await?;
         Ok(Cutting::new((source, &our_key), (target, &their_key), KeyColumn::indexed(&our_key, &source_table)))
     }
 
-    async fn prepare(&mut self, tables: Vec<(usize, StagedTable)>) -> Result<Vec<Prepared>> {
+    async fn prepare(&mut self, tables: Vec<(usize, StagedTable)>) -> Result<Vec<PreparedTable>> {
         self.target.close();
         let (sink, mut prepared) = (self.request.target.sink()?, Vec::new());
         for on_server in tables.chunk_by(|one, next| one.0 == next.0) {
@@ -229,7 +231,7 @@ impl<'a> Planner<'a> {
             if let Some(table) = tables.iter().find(|table| !seen.insert(&table.target)) {
                 return Err(Error::user(format!("{} is named twice, and the second would undo the first", table.name)));
             }
-            let with_setup = |(table, setup)| Prepared { connection, table, setup, comparisons: Vec::new() };
+            let with_setup = |(table, setup)| PreparedTable { connection, table, setup, comparisons: Vec::new() };
             prepared.extend(tables.into_iter().zip(setups).map(with_setup));
         }
         Ok(prepared)
@@ -238,7 +240,7 @@ impl<'a> Planner<'a> {
     async fn load(
         &mut self,
         table: &RefreshedTable,
-        prepared: &mut Prepared,
+        prepared: &mut PreparedTable,
         described: &TableSchema,
         slices: Option<Vec<Slice>>,
     ) -> Result<Load> {

@@ -10,12 +10,14 @@ use drover_connector_api::database::{Access, RenewingSession, Script};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::staging::Staged;
 use drover_connector_api::{
-    Batch, Gate, Layout, Moment, Rejects, Sink, SinkSession, SourceSession, Table, Target, WriteRequest, Writer, Writes,
+    Batch, Gate, Layout, Moment, Query, Rejects, Sink, SinkSession, SourceSession, Table, Target, WriteRequest, Writer,
+    Writes,
 };
 use serde::{Deserialize, Serialize};
 
-use super::comparing::{Comparing, ComparingWriter, next, not_dirty, rows_of, split_into};
+use super::comparing::{Comparing, ComparingWriter, as_comparison_error, next_rows, split_into};
 use super::staging_of;
+use crate::ungated::Ungated;
 
 /// For each step that drops the staging tables of a job which has stopped.
 const DISCARDING_TIME: Duration = Duration::from_secs(30);
@@ -129,7 +131,9 @@ impl SinkSession for Session {
             Some(RefreshStep::ApplyStaged(staged)) => {
                 staging_of(&*self.shared.inner)?.apply(attempt, &staged, receipts, gate).await
             }
-            Some(RefreshStep::CompareKeys(range)) => self.compare_keys(attempt, *range, gate).await.map_err(not_dirty),
+            Some(RefreshStep::CompareKeys(range)) => {
+                self.compare_keys(attempt, *range, gate).await.map_err(as_comparison_error)
+            }
             None => self.inner.step(attempt, step, receipts, gate).await,
         }
     }
@@ -140,7 +144,7 @@ impl Session {
     async fn compare_keys(&mut self, attempt: &Attempt, range: KeyRange, gate: &mut dyn Gate) -> Result<()> {
         let source = self.shared.source.as_ref().ok_or_else(|| Error::internal("keys to compare without a source"))?;
         let mut session = source.session(&[])?;
-        let mut reader = session.query(range.connection, rows_of(&range.sql)).await?;
+        let mut reader = session.query(range.connection, Query::for_rows(&range.sql)).await?;
         let (split, layout) = (split_into(range.comparing.connection, &range.into)?, reader.layout());
         let request = WriteRequest { attempt, split: &split, layout: &layout };
         // The job's own writer may merge rows, by a key that a staging table lacks.
@@ -151,7 +155,7 @@ impl Session {
         );
         // A key that the target cannot hold is not in it.
         let rejects = &mut Rejects::default();
-        while let Some(batch) = next(reader.as_mut(), writer.native()).await? {
+        while let Some(batch) = next_rows(reader.as_mut(), writer.native()).await? {
             writer.write(Batch::Arrow(batch), rejects).await?;
             tokio::task::consume_budget().await;
         }
@@ -167,20 +171,11 @@ impl Session {
 
 /// Runs a stopped job's steps that drop its staging tables, each given with its task's number.
 pub async fn discard(sink: &dyn Sink, job: &JobId, steps: &[(u32, Arc<Work>)]) -> Result<()> {
-    /// To drop them twice, or late, does no harm.
-    struct Open;
-
-    #[async_trait]
-    impl Gate for Open {
-        async fn pass(&mut self, _: Receipt) -> Result<()> {
-            Ok(())
-        }
-    }
-
     for (task, work) in steps {
-        let Work::Step(step) = &**work else { continue };
+        let Some(step) = work.as_step() else { continue };
         let attempt = Attempt { job: job.clone(), task: *task, number: 0 };
-        let run = async { sink.session().await?.step(&attempt, step, &[], &mut Open).await };
+        // To drop them twice, or late, does no harm.
+        let run = async { sink.session().await?.step(&attempt, step, &[], &mut Ungated).await };
         tokio::time::timeout(DISCARDING_TIME, run).await.map_err(|_| Error::system("another session keeps them"))??;
     }
     Ok(())

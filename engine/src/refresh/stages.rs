@@ -12,7 +12,7 @@ use super::sink::RefreshStep;
 const TABLES_PER_STEP: usize = 50;
 
 /// A table whose server has said how to stage it.
-pub struct Prepared {
+pub struct PreparedTable {
     pub connection: usize,
     pub table: StagedTable,
     pub setup: Setup,
@@ -21,7 +21,7 @@ pub struct Prepared {
 }
 
 /// What precedes the tables' splits, and what follows them. Those of a connection stand together.
-pub fn around_splits(tables: &[&Prepared]) -> Result<(Vec<Stage>, Vec<Stage>)> {
+pub fn around_splits(tables: &[&PreparedTable]) -> Result<(Vec<Stage>, Vec<Stage>)> {
     let servers = || tables.chunk_by(|one, next| one.connection == next.connection);
     let bundled = |what: &str, most: usize, kind: fn(Script) -> RefreshStep, statements: fn(&Setup) -> &Vec<String>| {
         let mut steps = Vec::new();
@@ -43,7 +43,7 @@ pub fn around_splits(tables: &[&Prepared]) -> Result<(Vec<Stage>, Vec<Stage>)> {
             indexes.extend(script("an index for", RefreshStep::Build, &[one], vec![statement.clone()])?);
         }
     }
-    let apply = |tables: &[&Prepared]| {
+    let apply = |tables: &[&PreparedTable]| {
         let all = tables.iter().map(|one| one.table.clone()).collect();
         RefreshStep::ApplyStaged(Staged { version: 1, connection: tables[0].connection, tables: all })
             .step(label("refreshing", tables))
@@ -72,13 +72,13 @@ fn stages(all: impl IntoIterator<Item = (StageKind, Vec<Step>)>) -> Vec<Stage> {
 fn script(
     what: &str,
     kind: fn(Script) -> RefreshStep,
-    tables: &[&Prepared],
+    tables: &[&PreparedTable],
     statements: Vec<String>,
 ) -> Result<Option<Step>> {
     let script = Script { connection: tables[0].connection, ..Script::new(statements) };
     (!script.statements.is_empty()).then(|| kind(script).step(label(what, tables))).transpose()
 }
 
-fn label(what: &str, tables: &[&Prepared]) -> String {
+fn label(what: &str, tables: &[&PreparedTable]) -> String {
     format!("{what} {}", bundle_label(&tables[0].table.name, tables.len()))
 }

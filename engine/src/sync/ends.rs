@@ -8,6 +8,7 @@ use drover_connector_api::database::tables::{MakeCollectionSink, TableCatalog};
 use drover_connector_api::{Connector, Connectors, Context, Source};
 
 use super::files::FileEnd;
+use crate::end::connector_of;
 use crate::migrate::schemes;
 
 pub enum Origin {
@@ -90,8 +91,7 @@ impl Receiver {
 
 /// `Some` if the target is a database whose tables have no definition.
 pub fn collection_sink(target: &Params, connectors: Connectors) -> Option<MakeCollectionSink> {
-    let urls = target.objects("connection").first()?.texts("jdbcUrl");
-    connectors.of_url(urls.first()?)?.table_catalog?.collection_sink()
+    connector_of(target.objects("connection").first()?, connectors)?.table_catalog?.collection_sink()
 }
 
 /// The one database of an end, whose URL tells its system.
@@ -103,8 +103,7 @@ fn access(
 ) -> Result<Access> {
     let unknown = || params.error("", format!("a database's URL must start with {}", schemes(connectors, is_able)));
     let [connection] = &params.objects("connection")[..] else { return Err(unknown()) };
-    let connector = connection.texts("jdbcUrl").first().and_then(|url| connectors.of_url(url));
-    let connector = connector.filter(|one| is_able(one)).ok_or_else(unknown)?;
+    let connector = connector_of(connection, connectors).filter(|one| is_able(one)).ok_or_else(unknown)?;
     if connector.database.is_some_and(|database| database.has_logins()) && params.text("username").is_none() {
         let example = format!("{}://user@host/database", connector.schemes.first().unwrap_or(&""));
         return Err(params.error("", format!("the URL names no user; write it as {example}")));

@@ -13,7 +13,6 @@ use drover_connector_api::{DirtyRow, Layout, PlanRequest, Query, Reader, Rejects
 use super::hashes::Column;
 use super::hashing::{Hashed, Hashing};
 use super::ledger::{Difference, Held, Sums, Suspects, bucket};
-use super::ranges::select_from;
 use super::spill::{Entry, Spill};
 use super::{EXTRA, MISSING, Range, Rows, UNNAMED, Verifier, not_verifying};
 use crate::Route;
@@ -146,7 +145,7 @@ impl Sides<'_> {
         let clock = |place| range.clocks.iter().find(|clock| clock.column == place).copied();
         let fields = layout.schema.fields().iter().enumerate();
         let columns: Vec<Column> = fields.map(|(place, field)| Column::new(field, clock(place), habits)).collect();
-        let mut sources = each(verifier, &range.source);
+        let mut sources = expand_inputs(verifier, &range.source);
         let first_rows = sources.next().transpose()?;
         let first_source = match &first_rows {
             Some(rows) => Some(open(*source, rows).await?),
@@ -238,21 +237,21 @@ fn shortened(values: Vec<Option<String>>) -> Vec<Option<String>> {
 }
 
 /// `all`, with a query in the place of each of the reader's tables.
-fn each<'a>(verifier: &'a Verifier, all: &'a [Rows]) -> Box<dyn Iterator<Item = Result<Rows>> + Send + 'a> {
+fn expand_inputs<'a>(verifier: &'a Verifier, all: &'a [Rows]) -> Box<dyn Iterator<Item = Result<Rows>> + Send + 'a> {
     Box::new(all.iter().flat_map(move |rows| -> Box<dyn Iterator<Item = Result<Rows>> + Send + 'a> {
         let Rows::Inputs { tables, condition, sums } = rows else { return Box::new(std::iter::once(Ok(rows.clone()))) };
-        Box::new(tables.clone().map(move |table| {
-            let whole = verifier.select(table)?;
-            let select = |list| select_from(list, &whole, condition.as_deref());
-            Ok(Rows::Query { table, sql: select("*"), checksum: sums.as_deref().map(select) })
-        }))
+        Box::new(
+            tables.clone().map(move |table| {
+                Ok(Rows::query(table, &verifier.select(table)?, condition.as_deref(), sums.as_deref()))
+            }),
+        )
     }))
 }
 
 /// The count and sum that the servers give, if they can.
 async fn checksum(verifier: &Verifier, session: &mut dyn SourceSession, all: &[Rows]) -> Result<Option<(u64, i128)>> {
     let (mut count, mut sum) = (0, 0);
-    for rows in each(verifier, all) {
+    for rows in expand_inputs(verifier, all) {
         let Rows::Query { table, checksum: Some(sql), .. } = rows? else { return Ok(None) };
         let row = Probe::new(session, table).rows(sql).await?.pop().unwrap_or_default();
         let number = |place: usize| row.get(place)?.as_deref()?.parse::<i128>().ok();
@@ -267,10 +266,7 @@ async fn checksum(verifier: &Verifier, session: &mut dyn SourceSession, all: &[R
 
 async fn open<'a>(session: &'a mut dyn SourceSession, rows: &'a Rows) -> Result<Box<dyn Reader + 'a>> {
     match rows {
-        // With a tail, the reader takes the same care as for rows that it copies.
-        Rows::Query { table, sql, .. } => {
-            session.query(*table, Query { head: sql.clone(), tail: Some(String::new()) }).await
-        }
+        Rows::Query { table, sql, .. } => session.query(*table, Query::for_rows(sql)).await,
         Rows::Split(split) => session.open(split).await,
         Rows::Files(_) | Rows::Inputs { .. } => Err(Error::internal("files or tables that were not listed")),
     }

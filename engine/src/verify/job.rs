@@ -8,7 +8,6 @@ use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Catalog, Habits, Probe};
 use drover_connector_api::folder::{FileSet, Folder};
-use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{
     Connector, Connectors, Moment, Plan, Sink, SinkSession, Source, SourceSession, Table, Target, Writes,
 };
@@ -16,12 +15,12 @@ use drover_connector_api::{
 use super::planner::ComparisonPlanner;
 use super::{Rows, add_stage, not_verifying};
 use crate::assembly::Copying;
-use crate::end::{End, ReadDatabase};
+use crate::end::{ReadDatabase, ReaderEnd, WriterEnd, WrittenDatabase, read_quietly};
 use crate::route::{Checked, Planner, Route};
 
 pub struct Verifier {
     /// `None` for a source that has no catalog, and for a migration, whose own source takes queries.
-    pub(super) source: Option<(ReadDatabase, &'static dyn Catalog)>,
+    pub(super) source: Option<(Arc<ReadDatabase>, &'static dyn Catalog)>,
     pub(super) target: Written,
     pub(super) reader_lists_no_columns: bool,
 }
@@ -29,18 +28,16 @@ pub struct Verifier {
 /// Where the copy is.
 pub(crate) enum Written {
     /// With the writer's keys and its catalog, unless the job is a migration.
-    Database(Access, Option<Box<(WriterKeys<()>, &'static dyn Catalog)>>),
+    Database(Access, Option<(Arc<WrittenDatabase>, &'static dyn Catalog)>),
     /// With the files of a job that writes only one set.
     Files(Arc<dyn Folder>, FileSet),
 }
 
 impl Verifier {
-    pub(crate) fn of_job(reader: End, writer: End, connectors: Connectors) -> Result<Self> {
-        let target = match (writer.as_written_database().zip(writer.connector.catalog), writer.connector.folder) {
-            (Some((database, catalog)), _) => {
-                Written::Database(database.access, Some(Box::new((database.keys, catalog))))
-            }
-            (None, Some(open)) => writer.reread(|params| {
+    pub(crate) fn of_job(reader: &ReaderEnd, writer: &WriterEnd, connectors: Connectors) -> Result<Self> {
+        let target = match (writer.database.clone().zip(writer.connector.catalog), writer.connector.folder) {
+            (Some((database, catalog)), _) => Written::Database(database.access.clone(), Some((database, catalog))),
+            (None, Some(open)) => read_quietly(writer.plugin, |params| {
                 let files = FileSet { path: params.required_text("path"), file_name: params.required_text("fileName") };
                 open(params, writer.context).map(|folder| Written::Files(folder, files))
             })?,
@@ -50,7 +47,7 @@ impl Verifier {
                 return Err(lack.context(format!("what {} writes cannot be verified", writer.plugin.name)));
             }
         };
-        let source = reader.as_read_database().zip(reader.connector.catalog_for_comparing());
+        let source = reader.database.clone().zip(reader.connector.catalog_for_comparing());
         Ok(Self { source, target, reader_lists_no_columns: reader.context.reader_lists_no_columns })
     }
 
@@ -62,9 +59,9 @@ impl Verifier {
     /// A session that reads the source for comparisons, or `None` if one that reads splits does as well.
     /// That of a database would check its locks anew for each table, and keep them all.
     pub fn source_session(&self, tokens: &[String]) -> Result<Option<Box<dyn SourceSession>>> {
-        let Some((ReadDatabase { access, keys }, _)) = &self.source else { return Ok(None) };
-        let servers = keys.inputs.iter().map(|input| input.connection).collect();
-        Ok(Some(Box::new(access.session(tokens)?.for_tables_on(servers))))
+        let Some((source, _)) = &self.source else { return Ok(None) };
+        let servers = source.keys.inputs.iter().map(|input| input.connection).collect();
+        Ok(Some(Box::new(source.access.session(tokens)?.for_tables_on(servers))))
     }
 
     pub(super) fn target_session(&self) -> Result<Box<dyn SourceSession>> {
@@ -106,7 +103,7 @@ impl Planner for Verifying {
     async fn plan(&self, route: &Route, checked: &Checked) -> Result<Plan> {
         let verifier = route.verifier.as_ref().ok_or_else(not_verifying)?;
         let mut plan = Copying.plan(route, checked).await?;
-        let tokens: Vec<String> = plan.snapshot.iter().map(|snapshot| snapshot.token()).collect();
+        let tokens = plan.snapshot_tokens();
         let mut source = match verifier.source_session(&tokens)? {
             Some(session) => session,
             None => route.source.session(&tokens).await?,

@@ -63,8 +63,8 @@ impl<'a> ComparisonPlanner<'a> {
 
     pub async fn comparisons(&mut self) -> Result<Vec<Comparison>> {
         let (all, mut comparisons) = (0..self.checked.tables.len(), Comparisons::default());
-        if let Written::Database(access, Some(writer)) = &self.verifier.target {
-            let (keys, catalog) = (&writer.0, writer.1);
+        if let Written::Database(access, Some((writer, catalog))) = &self.verifier.target {
+            let (keys, catalog) = (&writer.keys, *catalog);
             let mut target = Target { access, catalog, keys, session: access.session(&[])?, servers: Vec::new() };
             target.keys.check_pairing(all.len())?;
             let ours = match &self.verifier.source {

@@ -40,13 +40,20 @@ pub(crate) fn select_from(list: &str, sql: &str, condition: Option<&str>) -> Str
     }
 }
 
+impl Rows {
+    /// Those of `sql` that meet `condition`. `sums` is the select list that counts and sums them.
+    pub(super) fn query(table: usize, sql: &str, condition: Option<&str>, sums: Option<&str>) -> Self {
+        let select = |list| select_from(list, sql, condition);
+        Self::Query { table, sql: select("*"), checksum: sums.map(select) }
+    }
+}
+
 impl SideQuery {
     fn rows(&self, condition: Option<&str>) -> Rows {
         if let Some(tables) = self.inputs.clone() {
             return Rows::Inputs { tables, condition: condition.map(str::to_owned), sums: self.sums.clone() };
         }
-        let select = |list| select_from(list, &self.sql, condition);
-        Rows::Query { table: self.table, sql: select("*"), checksum: self.sums.as_deref().map(select) }
+        Rows::query(self.table, &self.sql, condition, self.sums.as_deref())
     }
 
     fn shards(&self) -> u64 {
