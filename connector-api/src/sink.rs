@@ -20,6 +20,9 @@ pub trait Sink: Send + Sync {
     /// It may keep its connection for `check`.
     async fn locate(&self) -> Result<Writes>;
 
+    /// Reads what `check` needs of the target, while the source is checked. `check` follows, and reports any error.
+    async fn look_ahead(&self) {}
+
     /// Checks that the target can take the tables. Changes nothing.
     /// If the source failed its own check there are no tables, and only the target itself is checked.
     async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target>;
@@ -33,7 +36,8 @@ pub trait Sink: Send + Sync {
     /// running the task again is safe. May be called many times, from any worker.
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome>;
 
-    /// Whether the one table that it writes has rows, for a sink that is no database's. `None` if it cannot tell.
+    /// Whether the one table that it writes has rows, for a sink that is no database's and whose check does not say so
+    /// in [`Target::has_rows`]. `None` if it cannot tell.
     async fn has_rows(&self) -> Result<Option<bool>> {
         Ok(None)
     }
@@ -72,6 +76,8 @@ pub struct Target {
     pub fields: Vec<arrow::datatypes::Field>,
     /// The columns of numbers that it wants measured, each with the fewest decimals that it should get.
     pub least_scales: crate::sizing::Scales,
+    /// Whether the one table that it writes has rows, if the check has seen that anyway.
+    pub has_rows: Option<bool>,
     /// For the report.
     pub notes: Vec<String>,
 }
@@ -97,6 +103,11 @@ pub trait SinkSession: Send {
 pub trait Gate: Send {
     /// Call it once. After an error, nothing may become visible.
     async fn pass(&mut self, receipt: Receipt) -> Result<()>;
+
+    /// It lets nothing pass, as in a rehearsal, so any receipt will do.
+    fn is_closed(&self) -> bool {
+        false
+    }
 }
 
 /// One split being written. Dropping it must commit nothing.
