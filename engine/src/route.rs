@@ -29,7 +29,7 @@ pub struct Route {
     /// If the job follows a change log: it plans the job, and runs its streams.
     pub follower: Option<Follower>,
     /// If the job is a sync file's: the same source, which knows its tables.
-    sync: Option<SyncJob>,
+    pub(crate) sync: Option<SyncJob>,
     /// Runs the job's comparisons, if it has any.
     pub verifier: Option<Verifier>,
     /// The database whose tables the writer names.
@@ -167,7 +167,8 @@ impl Route {
     }
 
     async fn check_ends(&self, moment: Moment) -> Result<Checked> {
-        let mut tables = match self.source.check().await {
+        let (tables, ()) = tokio::join!(self.source.check(), self.sink.look_ahead());
+        let mut tables = match tables {
             Ok(tables) => tables,
             Err(error) => {
                 // With no tables the sink checks what it can, so that the user hears of both ends at once.
