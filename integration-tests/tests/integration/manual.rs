@@ -1,7 +1,7 @@
 //! The manual's links, its jobs, and the example jobs.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use drover_common::job::ParseOptions;
 use drover_common::{Job, Result};
@@ -14,8 +14,8 @@ use drover_integration_tests::{Drover, job};
 use regex::Regex;
 use serde_json::{Value, json};
 
-fn pages() -> impl Iterator<Item = (PathBuf, String)> {
-    let files = ["", "docs", "docs/connectors"].map(|folder| fs::read_dir(repository().join(folder)).unwrap());
+fn pages(root: &Path) -> impl Iterator<Item = (PathBuf, String)> {
+    let files = ["", "docs", "docs/connectors"].map(|folder| fs::read_dir(root.join(folder)).unwrap());
     let pages = files.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|page| (page.clone(), fs::read_to_string(page).unwrap()))
@@ -28,7 +28,7 @@ pub fn jobs() -> Vec<Value> {
     let source = plugin("streamreader", json!({"sliceRecordCount": 1, "column": column}), json!({}));
     let sink = plugin("streamwriter", json!({}), json!({}));
     let mut jobs = Vec::new();
-    for (_, page) in pages() {
+    for (_, page) in pages(&repository()) {
         for (_, [text]) in block.captures_iter(&page).map(|found| found.extract()) {
             let text = variable.replace_all(text, "x");
             let text = if text.starts_with('"') { format!("{{{text}}}") } else { text.into_owned() };
@@ -61,14 +61,35 @@ fn every_job_in_the_manual_passes_its_check_without_a_warning() {
     }
 }
 
-#[test]
-fn every_link_in_the_manual_leads_to_a_file() {
-    for (page, text) in pages() {
-        let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(page.with_file_name(target).exists() || target.is_empty(), "{} links to {target}", page.display());
+/// What follows the `#` in a link to each of the page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|&letter| letter.is_alphanumeric() || "-_".contains(letter)).collect::<String>()
+    };
+    fs::read_to_string(page).unwrap().lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+/// The links of the manual below `root` that lead to no file, or to no heading in it.
+pub fn broken_links(root: &Path) -> Vec<String> {
+    let mut broken = Vec::new();
+    for (page, text) in pages(root) {
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let is_found = target.exists() && (anchor.is_empty() || anchors(&target).iter().any(|name| name == anchor));
+            if !is_found {
+                broken.push(format!("{} links to {link}", page.display()));
+            }
         }
     }
+    broken
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_its_file_and_heading() {
+    assert_eq!(broken_links(&repository()), Vec::<String>::new());
 }
 
 #[test]

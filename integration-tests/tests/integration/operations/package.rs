@@ -5,6 +5,7 @@ use drover_integration_tests::drover::{binary, repository};
 use drover_integration_tests::process::{Scratch, output_of};
 
 use super::*;
+use crate::manual::broken_links;
 
 #[test]
 fn the_archive_unpacked_elsewhere_runs_a_job_like_a_datax_home() {
@@ -20,6 +21,7 @@ fn the_archive_unpacked_elsewhere_runs_a_job_like_a_datax_home() {
     std::fs::create_dir(&home).unwrap();
     output_of(Command::new("tar").args(["-xzf", archive, "--strip-components=1"]).current_dir(&home));
     assert!(home.join("conf/core.json").is_file());
+    assert_eq!(broken_links(&home), Vec::<String>::new());
     let mut launcher = Command::new(tool("python3"));
     launcher.arg(home.join("bin/datax.py")).arg(home.join("job/job.json"));
     let run = finish(launcher.current_dir(&*user.home).env("XDG_STATE_HOME", &*user.home)).succeeded();

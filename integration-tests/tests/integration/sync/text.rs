@@ -76,8 +76,9 @@ fn a_variable_is_only_ever_text() {
 #[test]
 fn the_manuals_sync_files_are_valid_and_the_schema_knows_their_keys() {
     let read = |path: &str| std::fs::read_to_string(repository().join(path)).unwrap();
-    let (page, example) = (read("docs/warehouse.md"), read("examples/warehouse.yaml"));
-    let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let pages = ["docs/warehouse.md", "docs/masks.md", "docs/how-to-load-a-warehouse.md"].map(read).concat();
+    let example = read("examples/warehouse.yaml");
+    let blocks = pages.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     for text in blocks.chain([example.as_str()]) {
         let text = if text.contains("source:") { text.to_owned() } else { format!("{ENDS}{text}") };
         let parts: Vec<&str> = sync::parts(&text, &Default::default()).iter().map(|part| part.name).collect();
