@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use drover_common::{Error, Result};
 
 /// A native encoding that is not bytes but Arrow batches, in which a zero date is kept as text where it would be NULL.
 pub const WITH_ZERO_DATES: &str = "arrow-zero-dates";
@@ -43,6 +44,14 @@ pub enum Batch {
 }
 
 impl Batch {
+    /// For a writer that has chosen no native encoding.
+    pub fn into_arrow(self) -> Result<RecordBatch> {
+        match self {
+            Self::Arrow(batch) => Ok(batch),
+            Self::Native { .. } => Err(Error::internal("native rows that nobody asked for")),
+        }
+    }
+
     pub fn rows(&self) -> usize {
         match self {
             Self::Arrow(batch) => batch.num_rows(),

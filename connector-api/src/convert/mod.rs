@@ -61,7 +61,7 @@ pub use rules::{BytesFormat, Rules};
 pub use temporal::Temporal;
 pub use types::{
     TIME, UUID, WALL_CLOCK, charset, decimal_type, field, holds_json, holds_numbers, instant_type, number_field,
-    on_server_clock, source_type, type_name, with_charset, with_json_text,
+    on_server_clock, plain_field, source_type, type_name, with_charset, with_json_text,
 };
 pub use widening::widened;
 pub use zone::Zone;

@@ -32,6 +32,12 @@ pub fn field(name: &str, data_type: DataType, source_type: &str) -> Field {
     Field::new(name, data_type, true).with_metadata(HashMap::from([(SOURCE_TYPE.to_owned(), source_type.to_owned())]))
 }
 
+/// A column whose type has no other name than Drover's.
+pub fn plain_field(name: &str, data_type: DataType) -> Field {
+    let type_name = type_name(&data_type);
+    field(name, data_type, &type_name)
+}
+
 /// A column of numbers that travel as exact text.
 pub fn number_field(name: &str, source_type: &str) -> Field {
     marked(field(name, DataType::Utf8, source_type), NUMBERS, "true")

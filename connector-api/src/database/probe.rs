@@ -2,10 +2,10 @@
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
-use drover_common::{Error, Result};
+use drover_common::Result;
 
 use crate::convert::{Printer, Rules};
-use crate::{Batch, BatchLimit, Query, ReadRequest, Rejects, SourceSession};
+use crate::{BatchLimit, Query, ReadRequest, Rejects, SourceSession};
 
 pub struct Probe<'a, S: SourceSession + ?Sized = dyn SourceSession + 'a> {
     pub session: &'a mut S,
@@ -32,8 +32,7 @@ impl<S: SourceSession + ?Sized> Probe<'_, S> {
         let (schema, rejects) = (reader.layout().schema, &mut Rejects::default());
         while let Some(batch) = reader.next(ReadRequest { native: None, limit: BatchLimit::default(), rejects }).await?
         {
-            let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
-            take(&schema, &batch)?;
+            take(&schema, &batch.into_arrow()?)?;
         }
         Ok(schema)
     }

@@ -12,9 +12,6 @@ use super::types::{DIALECT, neutral_type};
 use crate::postgres::net::Connection;
 use crate::postgres::{identifier, literal, with_family};
 
-/// For a table that has never been analysed.
-const GUESSED_ROW_BYTES: u64 = 100;
-
 /// An extension makes its own tables.
 const TABLES: &str = "SELECT c.oid, nspname, relname, format('%I.%I', nspname, relname), relkind = 'p', \
       (SELECT p.oid FROM pg_inherits JOIN pg_class p ON p.oid = inhparent WHERE inhrelid = c.oid AND p.relkind = 'p') \
@@ -123,8 +120,7 @@ impl Catalog {
             let Some(table) = tables.get_mut(&row.number(0)) else { continue };
             match row.text(1) {
                 "table" => {
-                    let (bytes, rows): (u64, u64) = (row.number(2), row.number(3));
-                    table.size = Size { rows: if rows > 0 { rows } else { bytes / GUESSED_ROW_BYTES }, bytes };
+                    table.size = estimated_size(row.number(3), row.number(2));
                     table.is_unlogged = row.flag(4);
                 }
                 "column" => {
@@ -276,4 +272,10 @@ pub async fn other_relations(connection: &mut Connection) -> Result<Vec<String>>
         || oid::regclass FROM pg_class WHERE relkind IN ('v', 'm', 'f') AND oid >= 16384 AND relpersistence <> 't' ORDER BY 1";
     let names: Vec<String> = connection.query(sql).await?.rows.iter().map(|row| row.text(0).to_owned()).collect();
     Ok(not_carried_over("since only tables are", &names))
+}
+
+/// A table's size by its statistics. If it has never been analysed, they count no rows.
+pub fn estimated_size(rows: u64, bytes: u64) -> Size {
+    const GUESSED_ROW_BYTES: u64 = 100;
+    Size { rows: if rows > 0 { rows } else { bytes / GUESSED_ROW_BYTES }, bytes }
 }

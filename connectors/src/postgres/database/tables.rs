@@ -9,14 +9,11 @@ use drover_connector_api::database::tables::{
 };
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, TableSchema};
-use drover_connector_api::sql::Size;
 
+use super::catalog::estimated_size;
 use super::new_table::KnownTypes;
 use super::types::{DIALECT, neutral_type};
 use crate::postgres::{Dialect, identifier, literal};
-
-/// For a table that has never been analysed.
-const GUESSED_ROW_BYTES: u64 = 100;
 
 #[async_trait]
 impl TableCatalog for Dialect {
@@ -64,10 +61,7 @@ impl TableCatalog for Dialect {
         let (oids, mut found) = (oids(tables), HashMap::new());
         let rows = probe.rows(self.tables_query(&oids)).await?;
         for [id, bytes, rows, is_plain] in rows.iter().map(cells) {
-            let size = bytes.parse().ok().map(|bytes: u64| Size {
-                rows: rows.parse().ok().filter(|rows| *rows > 0).unwrap_or(bytes / GUESSED_ROW_BYTES),
-                bytes,
-            });
+            let size = bytes.parse().ok().map(|bytes| estimated_size(rows.parse().unwrap_or_default(), bytes));
             found.insert(id, Description { size, is_plain: is_plain == "1", ..Description::default() });
         }
         let has_generated = probe.whether("current_setting('server_version_num')::int >= 120000").await?;
