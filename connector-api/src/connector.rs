@@ -86,11 +86,11 @@ impl Connector {
         self.catalog.filter(|_| self.database.is_some_and(|database| !database.snapshots_only_splits()))
     }
 
-    pub fn reader_name(&self) -> String {
+    fn reader_name(&self) -> String {
         format!("{}reader", self.name)
     }
 
-    pub fn writer_name(&self) -> String {
+    fn writer_name(&self) -> String {
         format!("{}writer", self.name)
     }
 }

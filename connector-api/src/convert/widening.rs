@@ -17,7 +17,7 @@ pub fn widened(known: &FieldRef, new: &Field) -> FieldRef {
     }
     Arc::new(match common_type(known.data_type(), new.data_type()) {
         DataType::Utf8 if are_numbers => super::number_field(known.name(), "numeric"),
-        data_type => super::field(known.name(), data_type.clone(), &super::type_name(&data_type)),
+        data_type => super::plain_field(known.name(), data_type),
     })
 }
 

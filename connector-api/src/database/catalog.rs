@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use drover_common::Result;
 
 use super::Probe;
+use super::tables::cells;
 use crate::schema::{Column, TableSchema, Type};
 
 /// A database that has this also takes what [`crate::sql::Syntax::first_rows`] writes, and `FROM (query) AS name`.
@@ -50,15 +51,15 @@ pub trait Catalog: Send + Sync {
 pub async fn read_columns(probe: &mut Probe<'_>, sql: String, neutral_type: fn(&str) -> Type) -> Result<TableSchema> {
     let (mut columns, mut key) = (Vec::new(), Vec::new());
     for row in probe.rows(sql).await? {
-        let text = |place: usize| row[place].clone().unwrap_or_default();
-        key.extend(text(5).parse().map(|place: u32| (place, text(0))));
+        let [name, declared, is_nullable, is_generated, is_invisible, place_in_key] = cells(&row);
+        key.extend(place_in_key.parse().map(|place: u32| (place, name.clone())));
         columns.push(Column {
-            name: text(0),
-            type_: neutral_type(&text(1)),
-            declared: text(1),
-            is_nullable: text(2) == "1",
-            is_generated: text(3) == "1",
-            is_invisible: text(4) == "1",
+            name,
+            type_: neutral_type(&declared),
+            declared,
+            is_nullable: is_nullable == "1",
+            is_generated: is_generated == "1",
+            is_invisible: is_invisible == "1",
             ..Column::default()
         });
     }

@@ -68,16 +68,16 @@ impl Script {
     /// Refuses to replace tables that hold rows.
     pub fn refuse_to_replace(tables: &[String]) -> Result<()> {
         const MOST_NAMED: usize = 10;
+        if tables.is_empty() {
+            return Ok(());
+        }
         let mut names = tables[..tables.len().min(MOST_NAMED)].join(", ");
         if tables.len() > MOST_NAMED {
             names += &format!(" and {} more", tables.len() - MOST_NAMED);
         }
-        match tables.is_empty() {
-            true => Ok(()),
-            false => Err(Error::user(format!(
-                "the target already has rows in {names}. Use --overwrite to replace them, --exclude to leave them, \
-                 or --resume to go on with a migration that stopped"
-            ))),
-        }
+        Err(Error::user(format!(
+            "the target already has rows in {names}. Use --overwrite to replace them, --exclude to leave them, \
+             or --resume to go on with a migration that stopped"
+        )))
     }
 }

@@ -68,8 +68,7 @@ impl Guess {
 
     /// `field` is the column as its source describes it.
     pub fn field(self, field: &Field) -> Field {
-        let typed =
-            |data_type: DataType| convert::field(field.name(), data_type.clone(), &convert::type_name(&data_type));
+        let typed = |data_type: DataType| convert::plain_field(field.name(), data_type);
         let number = || convert::number_field(field.name(), "numeric");
         let mut found = match self {
             Self::Open | Self::Text => return untyped::unmarked(field.clone()),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use drover_common::{Error, Result};
 
 use super::{Patterns, SourceTable, TableList};
+use crate::database::tables::cells;
 use crate::database::{Access, Probe};
 use crate::schema::TableSchema;
 
@@ -14,7 +15,7 @@ pub async fn list_tables(source: &Access, list: TableList, patterns: &Patterns) 
     let rows = Probe::new(session.as_mut(), 0).rows(list.tables.to_owned()).await?;
     let (mut names, mut tables) = (BTreeSet::new(), Vec::new());
     for row in &rows {
-        let [schema, table, only] = [0, 1, 2].map(|place| row.get(place).cloned().flatten().unwrap_or_default());
+        let [schema, table, only] = cells(row);
         let sql = format!("{}.{}", source.database.quote(&schema), source.database.quote(&table));
         let known_as = [format!("{schema}.{table}"), table];
         if patterns.take(&known_as) {

@@ -33,7 +33,8 @@ pub trait SchemaSource: Send + Sync {
         true
     }
 
-    /// As `Source::hold`, for all tables of the migration.
+    /// As `Source::hold`, for all tables of the migration. Like `guard` it has no default, since a source that takes a
+    /// snapshot and forgot either would copy rows from outside it.
     async fn hold(&self, migration: &Migration<'_>, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>>;
 
     /// A query that locks the tables, and names those whose rows the snapshot no longer sees.

@@ -25,12 +25,16 @@ impl Patterns {
 
     /// Whether a table that goes by any of these names is taken.
     pub fn take(&self, names: &[String]) -> bool {
-        let any = |globs: &[GlobMatcher]| globs.iter().any(|glob| names.iter().any(|name| glob.is_match(name)));
-        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+        (self.include.is_empty() || any_matches(&self.include, names)) && !self.excludes(names)
+    }
+
+    /// The same for a table that goes by its own name, with or without its schema's.
+    pub fn take_table(&self, schema: &str, name: &str) -> bool {
+        self.take(&[name.to_owned(), format!("{schema}.{name}")])
     }
 
     pub fn excludes(&self, names: &[String]) -> bool {
-        self.exclude.iter().any(|glob| names.iter().any(|name| glob.is_match(name)))
+        any_matches(&self.exclude, names)
     }
 
     /// A pattern that matches none of all the names is a typing mistake, which would leave out or replace a table.
@@ -39,4 +43,8 @@ impl Patterns {
             self.include.iter().chain(&self.exclude).filter(|glob| !names.clone().any(|name| glob.is_match(name)));
         Error::join(idle.map(|glob| Error::user(format!("the pattern {} matches no table of the source", glob.glob()))))
     }
+}
+
+fn any_matches(globs: &[GlobMatcher], names: &[String]) -> bool {
+    globs.iter().any(|glob| names.iter().any(|name| glob.is_match(name)))
 }

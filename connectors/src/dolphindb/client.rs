@@ -15,12 +15,12 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// No flags, cancellable, and the priority and parallelism that the makers' clients ask for.
 const REQUEST_OPTIONS: &str = "0_1_4_64";
 /// How a node says that it is starting, shutting down (S00005), out of connections (S00006), or without a leader.
-const PASSING_FAULTS: [&str; 6] =
+const RETRYABLE_FAULTS: [&str; 6] =
     ["<NotLeader>", "<DataNodeNotAvail>", "<DataNodeNotReady>", NOT_INITIALIZED, "S00005", "S00006"];
 const NOT_INITIALIZED: &str = "isn't initialized yet";
 
 pub fn is_retryable(message: &str) -> bool {
-    PASSING_FAULTS.iter().any(|fault| message.contains(fault))
+    RETRYABLE_FAULTS.iter().any(|fault| message.contains(fault))
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use drover_common::{Params, Secret};
+use drover_common::{Params, Secret, pattern};
 use regex::Regex;
 
 use super::client::Server;
@@ -65,8 +65,7 @@ pub struct Upsert {
 
 impl Upsert {
     fn read(definition: &str) -> Self {
-        static ARGUMENT: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(\w+)\s*=\s*(\[[^\]]*\]|[^,;]*)").expect("the pattern is a constant"));
+        static ARGUMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(\w+)\s*=\s*(\[[^\]]*\]|[^,;]*)"));
         let value = |name: &str| {
             let found =
                 ARGUMENT.captures_iter(definition).map(|found| found.extract()).find(|(_, [key, _])| *key == name);

@@ -144,7 +144,7 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows for DolphinDB")) };
+        let batch = batch.into_arrow()?;
         if self.encoded_bytes >= HELD_BYTES {
             if !self.ready.is_empty() {
                 self.start_saving().await?;

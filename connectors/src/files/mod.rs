@@ -1,7 +1,6 @@
 //! The file connector. Formats (text, JSON Lines, Excel, Parquet, ORC) are on one side, stores (local, S3, HDFS, SFTP,
 //! FTP) on the other, and each plugin is a choice of format and defaults.
 
-mod agreement;
 mod ahead;
 mod by_path;
 mod declared;
@@ -14,6 +13,7 @@ mod ftp_plugins;
 mod json_lines;
 mod limits;
 mod locate;
+mod merged_schema;
 mod moments;
 mod nanoseconds;
 mod one_file;

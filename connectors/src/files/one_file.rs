@@ -213,8 +213,7 @@ impl Writer for OneFileWriter {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("a file got undecoded rows")) };
-        self.rows += self.encoding.write(&batch, rejects)?;
+        self.rows += self.encoding.write(&batch.into_arrow()?, rejects)?;
         self.drain().await
     }
 

@@ -56,8 +56,7 @@ pub struct Column {
 impl Column {
     /// `has_dates` tells whether the format has a type for dates. If not, they are among its texts.
     fn field(&self, has_dates: bool) -> Field {
-        let typed =
-            |data_type: DataType| convert::field(&self.name, data_type.clone(), &convert::type_name(&data_type));
+        let typed = |data_type: DataType| convert::plain_field(&self.name, data_type);
         let text = || untyped::with_bytes(typed(DataType::Utf8), Bytes::Hex);
         match self.kind {
             Kind::Boolean => typed(DataType::Boolean),

@@ -7,8 +7,8 @@ use arrow::datatypes::Fields;
 use drover_common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::agreement::places_of;
 use super::format::{Part, ReadFormat};
+use super::merged_schema::places_of;
 use super::selection::Key;
 use super::store::{Entry, Input, Store};
 use super::{delta, limits, partitions};

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use drover_common::Result;
 use drover_connector_api::database::{Catalog, Checksum, Habits, Probe, TypedName, read_columns};
 use drover_connector_api::schema::{TableSchema, Type};
-use drover_connector_api::sql::{name_parts, unquote};
+use drover_connector_api::sql::{Size, name_parts, unquote};
 
 use super::database::types::{DIALECT, neutral_type};
 use super::{Mysql, quote};
@@ -73,6 +73,12 @@ impl Catalog for Mysql {
 }
 
 /// Picks a table's rows from `information_schema`, by the parts of its name as a job writes them.
+/// A table's size by its statistics. They lag behind a table that has just been filled, so rows have a least size.
+pub fn estimated_size(rows: u64, bytes: u64) -> Size {
+    const LEAST_ROW_BYTES: u64 = 64;
+    Size { rows, bytes: bytes.max(rows.saturating_mul(LEAST_ROW_BYTES)) }
+}
+
 fn of_table(schema: Option<&str>, name: &str) -> String {
     let text = |part| quote::text(&unquote(part));
     let schema = schema.map_or("DATABASE()".to_owned(), text);

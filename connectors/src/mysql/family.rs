@@ -42,7 +42,7 @@ impl Family {
             return Ok(Self::Mysql);
         }
         let reply = optional(client.query("SELECT VERSION(), @@version_comment").await)?.unwrap_or_default();
-        let said = reply.rows.into_iter().flatten().flatten().collect::<Vec<_>>().join(" ").to_lowercase();
+        let said = reply.into_values().collect::<Vec<_>>().join(" ").to_lowercase();
         let found = KNOWN.iter().find(|(.., words)| words.iter().any(|word| said.contains(word)));
         Ok(found.map_or(Self::Mysql, |(family, ..)| *family))
     }

@@ -49,7 +49,7 @@ impl Resolver for Servers<'_> {
             .query("SELECT DATABASE() AS db, RIGHT(UUID(), 12) AS node, @@lower_case_table_names AS folds")
             .await?;
         let listed = format!("SHOW VARIABLES WHERE Variable_name IN ('{}')", IDENTIFYING.join("', '"));
-        let variables = client.query(&listed).await?.rows.into_iter().flatten().flatten();
+        let variables = client.query(&listed).await?.into_values();
         let instance = digest(variables.chain(own.get(0, "node").map(str::to_owned)));
 
         let folder =

@@ -11,6 +11,15 @@ pub fn written_name(written: &str) -> Option<String> {
     Some(name_parts(written)?.iter().map(|part| name(&unquote(part))).collect::<Vec<_>>().join("."))
 }
 
+/// SQL for a table's database, and its own name.
+pub fn schema_and_name(table: &str) -> Option<(String, String)> {
+    match name_parts(table)?[..] {
+        [name] => Some(("DATABASE()".to_owned(), unquote(name))),
+        [schema, name] => Some((text(&unquote(schema)), unquote(name))),
+        _ => None,
+    }
+}
+
 pub fn text(text: &str) -> String {
     if is_plain(text) { format!("'{text}'") } else { format!("_utf8mb4 X'{}'", hex::encode(text)) }
 }

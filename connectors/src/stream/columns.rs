@@ -63,7 +63,7 @@ impl Column {
             _ => ("value", Err(Error::user("value or random is required"))),
         };
         let values = values.map_err(|why| params.refuse(key, why)).ok()?;
-        Some(Self { field: convert::field(name, data_type.clone(), &convert::type_name(&data_type)), values })
+        Some(Self { field: convert::plain_field(name, data_type), values })
     }
 
     /// The most bytes that a value takes.

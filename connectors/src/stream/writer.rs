@@ -186,7 +186,7 @@ impl Writer for StreamWriter<'_> {
     }
 
     async fn write(&mut self, batch: Batch, _rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("streamwriter was given undecoded rows")) };
+        let batch = batch.into_arrow()?;
         if self.sink.output != Output::Nowhere {
             self.print(&batch)?;
         }

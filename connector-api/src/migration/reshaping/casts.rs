@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use globset::{GlobBuilder, GlobMatcher};
 use regex::Regex;
 
@@ -44,7 +44,7 @@ impl Cast {
         static FORM: LazyLock<Regex> = LazyLock::new(|| {
             let form =
                 r"(?is)^\s*([^=]+?)\s*=\s*([^']*?)\s*(\bexact)?\s*(?:\belse\s+(null|'(?:[^']|'')*'|[-+.\w]+))?\s*$";
-            Regex::new(form).expect("the pattern is a constant")
+            pattern(form)
         });
         let found = FORM
             .captures(written)

@@ -67,8 +67,8 @@ impl Conversion {
     /// What a default becomes. `None` is NULL.
     pub(super) fn of_default(&self, text: &str) -> Result<Option<String>> {
         let (rules, mut faults) = (Rules::exact(), Faults::default());
-        let (field, given) =
-            (convert::field("", DataType::Utf8, "text"), Arc::new(StringArray::from(vec![text])) as ArrayRef);
+        let field = convert::field("", DataType::Utf8, "text");
+        let given = Arc::new(StringArray::from(vec![text])) as ArrayRef;
         let value = self.apply(&field, &given, &rules, &mut faults, &mut Rejects::default())?;
         if let Some((_, _, why)) = faults.iter().next() {
             return Err(Error::user(format!("its default {why}; say with `else` what stands in for it")));
@@ -80,8 +80,8 @@ impl Conversion {
 
     /// An array of one.
     fn replacement(&self, rules: &Rules) -> Result<ArrayRef> {
-        let (text, mut faults) =
-            (Arc::new(StringArray::from(vec![self.replacement.clone()])) as ArrayRef, Faults::default());
+        let text = Arc::new(StringArray::from(vec![self.replacement.clone()])) as ArrayRef;
+        let mut faults = Faults::default();
         let value = self.cast(&convert::field("", DataType::Utf8, "text"), &text, rules, &mut faults)?;
         faults.iter().next().map_or(Ok(value), |(_, _, why)| Err(Error::user(why)))
     }

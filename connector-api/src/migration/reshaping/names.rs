@@ -86,8 +86,8 @@ impl Naming<'_> {
             };
             let new = candidates.find(is_free).unwrap_or_default();
             if new != self.wanted(name) {
-                let (what, change) =
-                    ("names that the target cannot have, or has already", format!("{name} is now {new}"));
+                let what = "names that the target cannot have, or has already";
+                let change = format!("{name} is now {new}");
                 if table.is_empty() { losses.add(what, &change, "") } else { losses.add(what, table, &change) }
             }
             renaming.insert(name.clone(), new);

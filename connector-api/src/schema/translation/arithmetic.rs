@@ -8,8 +8,8 @@ use super::{Division, Function, Kind, Outcome, Rounding, Value};
 impl Walk<'_> {
     pub fn arithmetic(&mut self, left: Value, operator: &Operator, right: Value) -> Outcome<Value> {
         let (left, right) = (self.numeric(left)?, self.numeric(right)?);
-        let (common, scales) =
-            (left.kind.common(right.kind).unwrap_or_default(), left.kind.scale().zip(right.kind.scale()));
+        let common = left.kind.common(right.kind).unwrap_or_default();
+        let scales = left.kind.scale().zip(right.kind.scale());
         let kind = match (operator, common) {
             (Operator::Multiply, Kind::Decimal(_)) => Kind::Decimal(scales.map(|(one, other)| one + other)),
             (Operator::Plus | Operator::Minus | Operator::Multiply, _) => common,

@@ -150,7 +150,7 @@ impl<'a> Translator<'a> {
         translated.map_err(|why| Self::leave_index(table, index, &why, losses)).ok()
     }
 
-    pub fn leave_index(table: &TableSchema, index: &ExpressionIndex, why: &str, losses: &mut Losses) {
+    fn leave_index(table: &TableSchema, index: &ExpressionIndex, why: &str, losses: &mut Losses) {
         losses.leave(
             "indexes on expressions, or on some of the rows",
             (&table.name, &index.name),
@@ -162,8 +162,8 @@ impl<'a> Translator<'a> {
     /// Each comes after those that it reads.
     pub fn views(&mut self, losses: &mut Losses) -> Vec<TranslatedView<'a>> {
         let objects = self.objects;
-        let (mut done, mut pending) =
-            (Vec::new(), Vec::from_iter(objects.views.iter().map(|view| (view, Reason::new()))));
+        let mut done = Vec::new();
+        let mut pending = Vec::from_iter(objects.views.iter().map(|view| (view, Reason::new())));
         loop {
             let before = done.len();
             pending.retain_mut(|(view, why)| match self.view(view) {

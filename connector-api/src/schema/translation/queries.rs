@@ -278,8 +278,8 @@ impl Walk<'_> {
                 None => self.shown(value)?.sql,
             };
             let is_null_first = key.options.nulls_first.unwrap_or(self.language.sorts_null_first != is_descending);
-            let (direction, nulls) =
-                (if is_descending { " DESC" } else { "" }, if is_null_first { "FIRST" } else { "LAST" });
+            let direction = if is_descending { " DESC" } else { "" };
+            let nulls = if is_null_first { "FIRST" } else { "LAST" };
             written.push(format!("{sql}{direction} NULLS {nulls}"));
         }
         Ok(if written.is_empty() { String::new() } else { format!(" ORDER BY {}", written.join(", ")) })

@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::kernel::error;
 use super::read::{is_readable, travelling};
-use crate::files::agreement::places_of;
 use crate::files::declared::{Declared, hive_type, nearest_hive_type};
 use crate::files::encoding::Form;
 use crate::files::format::{Encoder, WriteFormat};
+use crate::files::merged_schema::places_of;
 use crate::files::nanoseconds;
 use crate::files::partitions::Partitioning;
 use crate::files::selection::Key;

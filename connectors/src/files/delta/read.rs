@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::kernel::{self, error};
 use super::{Version, log};
-use crate::files::agreement::{Agreement, name_of, places_of, without_nulls};
 use crate::files::format::{Decoded, described};
 use crate::files::limits;
+use crate::files::merged_schema::{MergedSchema, name_of, places_of, without_nulls};
 use crate::files::partitions::{Filter, Values};
 use crate::files::selection::Key;
 use crate::files::store::{Entry, Location, Store, join};
@@ -39,7 +39,7 @@ pub async fn list(
     version: Version,
     keys: &[Key],
     filter: &Arc<Filter>,
-) -> Result<(Vec<Found>, Agreement)> {
+) -> Result<(Vec<Found>, MergedSchema)> {
     let (store, keys, filter) = (table.connect()?, keys.to_vec(), filter.clone());
     let (found_in, location) = (store.clone(), table.clone());
     let work = move |engine: &dyn Engine| {
@@ -88,13 +88,13 @@ fn path_in_table(file: &log::File) -> Result<String> {
     Ok(path.into_owned())
 }
 
-fn columns(snapshot: &SnapshotRef, keys: &[Key]) -> Result<Agreement> {
+fn columns(snapshot: &SnapshotRef, keys: &[Key]) -> Result<MergedSchema> {
     let (schema, mode) = (snapshot.schema(), snapshot.table_configuration().column_mapping_mode());
     let fields: Vec<&StructField> = schema.fields().collect();
     let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
     let all: Vec<Key> = (0..names.len()).map(Key::Index).collect();
     let keys = if keys.is_empty() { &all[..] } else { keys };
-    let (mut table, mut described) = (Agreement::default(), Vec::new());
+    let (mut table, mut described) = (MergedSchema::default(), Vec::new());
     for (place, (key, found)) in keys.iter().zip(places_of(keys, &names)).enumerate() {
         let field = *found.and_then(|found| fields.get(found)).ok_or_else(|| {
             let wanted =
@@ -114,7 +114,7 @@ fn columns(snapshot: &SnapshotRef, keys: &[Key]) -> Result<Agreement> {
         }
     }
     let notes = vec![format!("Delta table: version {} is read.", snapshot.version())];
-    Ok(Agreement { fields: described.into(), notes, ..table })
+    Ok(MergedSchema { fields: described.into(), notes, ..table })
 }
 
 /// These would come as bytes or numbers that mean something else.

@@ -1,10 +1,9 @@
 //! Writes one split: to one file, or to one in each of its partitions.
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use drover_common::Result;
 use drover_common::work::{Attempt, JobId, Receipt};
-use drover_common::{Error, Result};
 use drover_connector_api::{Batch, Prepared, Rejects, WriteRequest, Writer};
 
 use crate::files::encoding::Encoding;
@@ -50,11 +49,6 @@ pub async fn begin<'a>(
     let mut file = OpenFile::new(folder, &attempt, folder.only_file(&attempt));
     file.drain(&mut Vec::new()).await?;
     Ok(Box::new(FileWriter { buffer, encoding, file }))
-}
-
-fn decoded(batch: Batch) -> Result<RecordBatch> {
-    let Batch::Arrow(batch) = batch else { return Err(Error::internal("a file got undecoded rows")) };
-    Ok(batch)
 }
 
 /// It is staged at the first `drain`.
@@ -107,7 +101,7 @@ impl Writer for FileWriter<'_> {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        self.file.staged.rows += self.encoding.write(&decoded(batch)?, rejects)?;
+        self.file.staged.rows += self.encoding.write(&batch.into_arrow()?, rejects)?;
         self.file.drain(self.encoding.encoder.output()).await.map(drop)
     }
 
@@ -177,7 +171,8 @@ impl Writer for PartitionWriter {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let (batch, partitions) = self.grouping.group(&self.partitioning, &self.schema, &decoded(batch)?, rejects)?;
+        let (batch, partitions) =
+            self.grouping.group(&self.partitioning, &self.schema, &batch.into_arrow()?, rejects)?;
         self.gathered.add(batch, partitions)?;
         if self.gathered.is_full() { self.write_files(rejects).await } else { Ok(()) }
     }

@@ -10,7 +10,7 @@ use drover_connector_api::convert::{self, BytesFormat, Faults, Rules, nested};
 use serde::{Deserialize, Serialize};
 
 use super::StoredType;
-use crate::files::agreement::{Agreement, name_of, places_in};
+use crate::files::merged_schema::{MergedSchema, name_of, places_in};
 use crate::files::partitions::{Values, value_of};
 use crate::files::selection::Key;
 use crate::files::survey::{FileColumns, indexes};
@@ -46,7 +46,7 @@ struct Added {
 struct Changed {
     place: usize,
     column: Column,
-    /// See [`Agreement::stored_types`].
+    /// See [`MergedSchema::stored_types`].
     stored_type: Option<StoredType>,
 }
 
@@ -65,7 +65,7 @@ impl Column {
 
 impl Arrangement {
     /// Without the values of any partition. `job_keys` say what is read if there is no projection.
-    pub fn new(table: &Agreement, file: &FileColumns, job_keys: &[Key]) -> Self {
+    pub fn new(table: &MergedSchema, file: &FileColumns, job_keys: &[Key]) -> Self {
         let projection = file.projection.clone().filter(|_| file.projection != indexes(job_keys));
         let mut arrangement = Self { projection, ..Self::default() };
         for (place, (found, field)) in places_in(&table.keys, file).into_iter().zip(&table.fields).enumerate() {

@@ -20,12 +20,12 @@ use serde::{Deserialize, Serialize};
 use self::arrangement::Arrangement;
 use self::session::Session;
 pub use self::stored_type::StoredType;
-use super::agreement::Agreement;
 use super::delta;
 use super::find::{self, Wildcards};
 use super::format::{Part, ReadFormat};
 use super::limits::MOST_SPLITS;
 use super::locate::on_disk;
+use super::merged_schema::MergedSchema;
 use super::parquet::ParquetIn;
 use super::partitions::{self, Filter};
 use super::selection::Selection;
@@ -65,7 +65,7 @@ struct FileSplit {
 }
 
 /// The files to read, and their columns if a Delta table's log gives those.
-type Listing = (Vec<Found>, Option<Agreement>);
+type Listing = (Vec<Found>, Option<MergedSchema>);
 
 impl FileSource {
     pub fn make(
@@ -159,20 +159,20 @@ impl FileSource {
         self.locations.iter().map(|location| location.show(&location.path)).collect::<Vec<_>>().join(", ")
     }
 
-    async fn cut(&self, files: Vec<Found>, logged: Option<&Agreement>, part_bytes: u64) -> Result<Vec<Surveyed>> {
+    async fn cut(&self, files: Vec<Found>, logged: Option<&MergedSchema>, part_bytes: u64) -> Result<Vec<Surveyed>> {
         let keys = logged.map_or(self.selection.keys(), |columns| &columns.keys).to_vec();
         let format = self.format(logged.is_some());
         Survey { format, keys, split_size: self.split_size, part_bytes, seen: Default::default() }.run(files).await
     }
 
     /// Each file's parts, and the columns of all, if any has some.
-    async fn survey(&self, (files, logged): Listing, part_bytes: u64) -> Result<(Vec<Surveyed>, Option<Agreement>)> {
+    async fn survey(&self, (files, logged): Listing, part_bytes: u64) -> Result<(Vec<Surveyed>, Option<MergedSchema>)> {
         let files = self.cut(files, logged.as_ref(), part_bytes).await?;
-        let columns = if logged.is_some() { logged } else { Agreement::of(&files, self.selection.keys())? };
+        let columns = if logged.is_some() { logged } else { MergedSchema::of(&files, self.selection.keys())? };
         Ok((files, columns))
     }
 
-    fn splits(&self, files: Vec<Surveyed>, table: &Agreement) -> Result<Vec<Split>> {
+    fn splits(&self, files: Vec<Surveyed>, table: &MergedSchema) -> Result<Vec<Split>> {
         let (mut splits, mut arrangements) = (Vec::new(), HashMap::new());
         for Surveyed { file: Found { location, entry, shown, partition, logged, .. }, parts } in files {
             let count = parts.len();
@@ -198,7 +198,7 @@ impl Source for FileSource {
 
     async fn check(&self) -> Result<Vec<Table>> {
         let (_, columns) = self.survey(self.list().await?, u64::MAX).await?;
-        let table = |columns: Agreement| Table { name: self.name(), schema: self.selection.schema(&columns.fields) };
+        let table = |columns: MergedSchema| Table { name: self.name(), schema: self.selection.schema(&columns.fields) };
         Ok(Vec::from_iter(columns.map(table)))
     }
 

@@ -154,8 +154,9 @@ fn of_facts(folder: &str, line: &str) -> Option<Listed> {
     let (facts, name) = line.split_once(' ')?;
     let facts = facts.to_ascii_lowercase();
     let fact = |key: &str| facts.split(';').find_map(|fact| fact.strip_prefix(key)?.strip_prefix('='));
-    let (kind, size, modified) =
-        (fact("type")?, fact("size").and_then(|size| size.parse().ok()), fact("modify").and_then(time_of));
+    let kind = fact("type")?;
+    let size = fact("size").and_then(|size| size.parse().ok());
+    let modified = fact("modify").and_then(time_of);
     let name = if ["cdir", "pdir"].contains(&kind) { "." } else { name };
     Some(Listed {
         entry: Entry {

@@ -74,8 +74,8 @@ impl Sftp {
             let session = RawSftpSession::new(channel.into_stream());
             session.set_timeout(self.settings.account.timeout.as_secs() + 1);
             let offered = session.init().await.map_err(failure)?.extensions;
-            let (can_sync, can_replace) =
-                (offered.contains_key("fsync@openssh.com"), offered.contains_key(ATOMIC_RENAME));
+            let can_sync = offered.contains_key("fsync@openssh.com");
+            let can_replace = offered.contains_key(ATOMIC_RENAME);
             Ok(Connection { session, can_sync, can_replace, _ssh: ssh })
         };
         self.connection.get_or_try_init(|| self.settings.account.call("log in to", "", connect)).await

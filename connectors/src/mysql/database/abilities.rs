@@ -10,17 +10,17 @@ use drover_connector_api::migration::{
 use drover_connector_api::sql::WriterKeys;
 use drover_connector_api::{Context, Sink, Snapshot};
 
-use super::whole::Whole;
+use super::migration_snapshot::MigrationSnapshot;
 use super::{Catalog, neutral, new_table, rehearsal, translate};
 use crate::mysql::{Mysql, read, write};
 
 #[async_trait]
 impl SchemaSource for Mysql {
     async fn inventory(&self, migration: &Migration<'_>) -> Result<Inventory> {
-        let whole = Whole::hold(migration, &[]).await?;
+        let held = MigrationSnapshot::hold(migration, &[]).await?;
         let mut source = Catalog::read(migration.source, migration.patterns).await?;
         let mut inventory = Inventory { tables: source.listed(), ..Inventory::default() };
-        whole.hand_to(&mut inventory)?;
+        held.hand_to(&mut inventory)?;
         match migration.destination {
             _ if !migration.makes_tables => {}
             Destination::SameSystem(target) => source.recreate(migration, target, &mut inventory).await?,
@@ -31,7 +31,7 @@ impl SchemaSource for Mysql {
     }
 
     async fn hold(&self, migration: &Migration<'_>, tokens: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
-        Ok(Whole::hold(migration, tokens).await?.snapshot)
+        Ok(MigrationSnapshot::hold(migration, tokens).await?.snapshot)
     }
 
     fn guard(&self, _: &[&SourceTable]) -> Option<String> {

@@ -8,7 +8,7 @@ use drover_connector_api::migration::{Losses, not_carried_over};
 
 use super::defaults::CONSTANT_DEFAULT;
 use super::shown::{NAME, Unquoted};
-use super::target::{ConstraintNames, Flavor, Room};
+use super::target::{ConstraintNames, Flavor, TargetDatabase};
 use super::{ColumnDefinition, Shown, TableDefinition, value};
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
@@ -21,7 +21,7 @@ pub static SEQUENCE_CALL: LazyLock<Unquoted> =
     LazyLock::new(|| Unquoted::new(&format!(r"((?:next|last|set)val\()(?:({NAME})\.)?({NAME})")));
 
 /// Collations that stand in for one another, the nearest first. Each family has its own for newer Unicode.
-const KIN: [&[&str]; 5] = [
+const EQUIVALENT_COLLATIONS: [&[&str]; 5] = [
     &["0900_ai_ci", "uca1400_nopad_ai_ci", "uca1400_ai_ci", "unicode_520_ci"],
     &["0900_as_ci", "uca1400_nopad_as_ci", "uca1400_as_ci"],
     &["0900_as_cs", "uca1400_nopad_as_cs", "uca1400_as_cs"],
@@ -45,11 +45,11 @@ pub struct Adapter {
 
 impl Adapter {
     pub async fn new(
-        room: &mut Room,
+        destination: &mut TargetDatabase,
         (database, is_from_mariadb): (&str, bool),
         tables: &BTreeMap<String, TableDefinition>,
     ) -> Result<Self> {
-        let target = &mut room.connection;
+        let target = &mut destination.connection;
         let of_columns = tables.values().flat_map(|table| &table.columns).map(|column| &column.collation);
         let used: BTreeSet<&String> = of_columns.chain(tables.values().map(|table| &table.collation)).collect();
         let mut collations = BTreeMap::new();
@@ -62,7 +62,7 @@ impl Adapter {
         let implies_defaults = value(target, "SELECT @@explicit_defaults_for_timestamp").await? != "1";
         let losses = Losses::default();
         Ok(Self {
-            target: room.flavor,
+            target: destination.flavor,
             implies_defaults,
             is_from_mariadb,
             database,
@@ -165,8 +165,10 @@ impl Adapter {
 /// The nearest that the target has to a collation, if it lacks that one.
 async fn stand_in(target: &mut Connection, collation: &str) -> Result<Option<String>> {
     let Some((charset, own)) = collation.split_once('_') else { return Ok(None) };
-    let Some(kin) = KIN.iter().find(|kin| kin.contains(&own)) else { return Ok(None) };
-    for rules in [&own].into_iter().chain(*kin) {
+    let Some(equivalents) = EQUIVALENT_COLLATIONS.iter().find(|group| group.contains(&own)) else {
+        return Ok(None);
+    };
+    for rules in [&own].into_iter().chain(*equivalents) {
         let name = format!("{charset}_{rules}");
         if optional(target.client.query(&format!("SELECT _{charset} '' COLLATE {name}")).await)?.is_some() {
             return Ok((name != collation).then_some(name));

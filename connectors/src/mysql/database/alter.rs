@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::database::Access;
 use drover_connector_api::schema::{Column, DefaultValue, Type};
 use regex::Regex;
 
+use super::queries::show_create_table;
 use super::shown::Unquoted;
 use super::types::type_sql;
 use super::{connect, rows};
@@ -44,17 +45,14 @@ pub async fn widen_column(target: &Access, table: &str, column: &Column) -> Resu
         // One that an index may hold stays a `varchar`.
         (_, type_) => type_sql(type_, matches!(type_, Type::Text(Some(_)))),
     };
-    let shown = rows(&mut connection, &format!("SHOW CREATE TABLE {table}")).await?;
-    let definition = shown.first().map(|row| row.text(1)).unwrap_or_default();
+    let definition = show_create_table(&mut connection, table).await?;
     Ok(format!("ALTER TABLE {table} {}", retyping(&definition, &old, &type_)?))
 }
 
 /// The action that gives a column another type. `MODIFY` drops all that it does not repeat, so this repeats the
 /// column's line of the table's `definition`, but for a `NOT NULL` if `column` is nullable.
 pub(super) fn retyping(definition: &str, column: &Column, type_: &str) -> Result<String> {
-    static NOW: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(DEFAULT|ON UPDATE) current_timestamp(\(\d?\))?").expect("the pattern is a constant")
-    });
+    static NOW: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(DEFAULT|ON UPDATE) current_timestamp(\(\d?\))?"));
     let name = quote::name(&column.name);
     let start = format!("{name} {}", column.declared);
     let rest = definition.lines().find_map(|line| line.trim_start().strip_prefix(&start));

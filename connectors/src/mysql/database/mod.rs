@@ -6,9 +6,12 @@ pub mod alter;
 mod collation;
 pub mod constants;
 mod defaults;
+mod definition;
+mod migration_snapshot;
 mod neutral;
 mod new_table;
 mod programs;
+mod queries;
 mod recreate;
 mod rehearsal;
 mod rights;
@@ -19,26 +22,24 @@ mod tables;
 mod target;
 mod translate;
 pub mod types;
-mod whole;
 
 use std::collections::{BTreeMap, HashSet};
 
-use drover_common::{Error, Result};
-use drover_connector_api::convert::Rules;
+use drover_common::Result;
 use drover_connector_api::database::Access;
 use drover_connector_api::migration::{Patterns, SourceTable, not_carried_over, notes_on};
-use drover_connector_api::schema::{Column, IndexPart, TableSchema, Type};
-use drover_connector_api::sql::Size;
+use drover_connector_api::schema::{Column, IndexPart, TableSchema};
 
 pub use self::defaults::ExactDefault;
+pub use self::definition::{ColumnDefinition, Index, TableDefinition};
+pub use self::queries::connect;
+use self::queries::{Row, connect_to, listing, rows, value};
 use self::rights::Rights;
 pub use self::shown::Shown;
-use super::address::Address;
+use super::catalog::estimated_size;
 use super::quote;
-use super::server::{Connection, Server};
+use super::server::Connection;
 
-/// Statistics lag behind a table that has just been filled, so no row is taken to be smaller.
-const LEAST_ROW_BYTES: u64 = 64;
 const TABLE_TYPES: [&str; 2] = ["BASE TABLE", "SYSTEM VERSIONED"];
 
 pub struct Catalog {
@@ -57,112 +58,6 @@ pub struct Catalog {
     connection: Connection,
 }
 
-#[derive(Default)]
-pub struct TableDefinition {
-    pub size: Size,
-    pub collation: String,
-    pub comment: String,
-    pub columns: Vec<ColumnDefinition>,
-    pub indexes: BTreeMap<String, Index>,
-    /// Empty until [`Catalog::read_definitions`].
-    pub shown: Shown,
-}
-
-#[derive(Default)]
-pub struct ColumnDefinition {
-    pub name: String,
-    /// Such as `int(10) unsigned`.
-    pub declared: String,
-    pub is_nullable: bool,
-    pub default: Option<String>,
-    /// Where the catalog may have changed `default`, and the server has told what it is.
-    pub exact_default: Option<ExactDefault>,
-    /// In lower case: `auto_increment`, `on update …`, `virtual generated`.
-    pub extra: String,
-    pub collation: String,
-    pub comment: String,
-}
-
-#[derive(Default)]
-pub struct Index {
-    pub is_unique: bool,
-    /// Such as `BTREE` or `FULLTEXT`.
-    pub kind: String,
-    /// An expression has no column.
-    pub parts: Vec<IndexPart>,
-}
-
-impl ColumnDefinition {
-    pub fn type_name(&self) -> &str {
-        self.declared.split(['(', ' ']).next().unwrap_or_default()
-    }
-
-    pub fn neutral_type(&self) -> Type {
-        types::neutral_type(&self.declared)
-    }
-
-    pub fn is_generated(&self) -> bool {
-        ["virtual", "stored", "persistent"].iter().any(|word| self.extra.contains(word))
-    }
-
-    pub fn is_auto_increment(&self) -> bool {
-        self.extra.contains("auto_increment")
-    }
-}
-
-/// A row of text, in which NULL is empty.
-struct Row(Vec<Option<String>>);
-
-impl Row {
-    fn text(&self, column: usize) -> String {
-        self.0.get(column).cloned().flatten().unwrap_or_default()
-    }
-
-    fn number<T: std::str::FromStr>(&self, column: usize) -> Option<T> {
-        self.text(column).parse().ok()
-    }
-}
-
-async fn connect_to(access: &Access, connection: usize) -> Result<Connection> {
-    let keys = access.keys_for_queries().parse(|url| Address::parse(url, &access.context.files))?;
-    let addresses = keys.connections.get(connection).cloned().unwrap_or_default();
-    let server = Server::new(addresses, &keys.login, Rules::new(&access.context.settings.column)?.stated_zone());
-    let mut connection = server.connect().await?;
-    // Some modes change what SHOW CREATE TABLE writes.
-    connection.client.execute("SET sql_mode = '', sql_quote_show_create = 1").await?;
-    Ok(connection)
-}
-
-/// To the one database of a migration's end.
-pub async fn connect(access: &Access) -> Result<Connection> {
-    let connection = connect_to(access, 0).await?;
-    match connection.address.database {
-        Some(_) => Ok(connection),
-        None => Err(Error::user(format!("the URL of {} names no database", connection.address))),
-    }
-}
-
-async fn value(connection: &mut Connection, sql: &str) -> Result<String> {
-    Ok(connection.client.query(sql).await?.value().unwrap_or_default())
-}
-
-async fn rows(connection: &mut Connection, sql: &str) -> Result<Vec<Row>> {
-    const NO_SUCH_TABLE: u16 = 1109;
-    match connection.client.query(sql).await {
-        // Not every relative of MySQL has scheduled events.
-        Err(failure) if failure.code() == Some(NO_SUCH_TABLE) && sql.contains("information_schema.EVENTS") => {
-            Ok(Vec::new())
-        }
-        reply => Ok(reply?.rows.into_iter().map(Row).collect()),
-    }
-}
-
-/// The rows of a table of `information_schema` that are about this database. The first column names a table.
-async fn listing(connection: &mut Connection, columns: &str, from: &str, order: &str) -> Result<Vec<Row>> {
-    let sql = format!("SELECT TABLE_NAME, {columns} FROM information_schema.{from} WHERE TABLE_SCHEMA = DATABASE()");
-    rows(connection, &format!("{sql} ORDER BY {order}")).await
-}
-
 impl Catalog {
     pub async fn read(access: &Access, patterns: &Patterns) -> Result<Self> {
         let mut connection = connect(access).await?;
@@ -174,9 +69,16 @@ impl Catalog {
         let programs = if patterns.is_partial() { programs::list(&mut connection).await? } else { Vec::new() };
         let known = all.iter().flat_map(names).chain(programs.into_iter().map(|program| program.name));
         patterns.check(known.collect::<Vec<_>>().iter())?;
-        let (others, sequences, carried, doubts) = Default::default();
-        let mut catalog =
-            Self { tables: BTreeMap::new(), is_mariadb, others, sequences, carried, rights, doubts, connection };
+        let mut catalog = Self {
+            tables: BTreeMap::new(),
+            is_mariadb,
+            others: Vec::new(),
+            sequences: Vec::new(),
+            carried: HashSet::new(),
+            rights,
+            doubts: Vec::new(),
+            connection,
+        };
         for row in all.iter().filter(|row| patterns.take(&names(row))) {
             match row.text(1).as_str() {
                 "BASE TABLE" => {}
@@ -185,9 +87,8 @@ impl Catalog {
                 other => catalog.others.push(format!("{} {}", other.to_lowercase(), row.text(0))),
             }
             if TABLE_TYPES.contains(&row.text(1).as_str()) {
-                let rows: u64 = row.number(2).unwrap_or_default();
                 let table = TableDefinition {
-                    size: Size { rows, bytes: rows.saturating_mul(LEAST_ROW_BYTES).max(row.number(3).unwrap_or(0)) },
+                    size: estimated_size(row.number(2).unwrap_or(0), row.number(3).unwrap_or(0)),
                     collation: row.text(4),
                     comment: row.text(5),
                     ..TableDefinition::default()
@@ -243,7 +144,9 @@ impl Catalog {
         take: impl Fn(&mut TableDefinition, &Row),
     ) -> Result<()> {
         for row in listing(&mut self.connection, columns, from, order).await? {
-            self.tables.get_mut(&row.text(0)).into_iter().for_each(|table| take(table, &row));
+            if let Some(table) = self.tables.get_mut(&row.text(0)) {
+                take(table, &row);
+            }
         }
         Ok(())
     }

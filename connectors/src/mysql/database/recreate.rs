@@ -7,7 +7,7 @@ use drover_connector_api::migration::{Inventory, Migration, not_carried_over};
 use super::adapt::Adapter;
 use super::rights::Rights;
 use super::stages::NewTable;
-use super::target::{Flavor, Room};
+use super::target::{Flavor, TargetDatabase};
 use super::{Catalog, ColumnDefinition, listing, rows, value};
 use crate::mysql::quote;
 use crate::mysql::wire::optional;
@@ -20,50 +20,53 @@ impl Catalog {
         inventory: &mut Inventory,
     ) -> Result<()> {
         let names: Vec<&str> = self.tables.keys().map(String::as_str).collect();
-        let mut room = Room::find(target, &names, migration.overwrite).await?;
+        let mut destination = TargetDatabase::find(target, &names, migration.overwrite).await?;
         self.read_definitions().await?;
         self.refuse_unwritable_labels().await?;
         let database = value(&mut self.connection, "SELECT DATABASE()").await?;
-        let sequences = if room.flavor == Flavor::MariaDb { self.take_sequences().await? } else { Vec::new() };
-        let mut adapter = Adapter::new(&mut room, (&database, self.is_mariadb), &self.tables).await?;
-        room.programs = self.take_programs(migration, &mut room, &mut adapter, &mut inventory.notes).await?;
+        let sequences = if destination.flavor == Flavor::MariaDb { self.take_sequences().await? } else { Vec::new() };
+        let mut adapter = Adapter::new(&mut destination, (&database, self.is_mariadb), &self.tables).await?;
+        destination.programs =
+            self.take_programs(migration, &mut destination, &mut adapter, &mut inventory.notes).await?;
         if !migration.patterns.is_partial() {
-            self.take_default_collation(&mut room, &mut adapter, &mut inventory.notes).await?;
+            self.take_default_collation(&mut destination, &mut adapter, &mut inventory.notes).await?;
         }
         let tables = self.tables.iter().map(|(name, source)| NewTable {
             name,
             bytes: source.size.bytes,
             counter: source.columns.iter().find(|column| column.is_auto_increment()).map(|column| column.name.as_str()),
-            shown: adapter.adapt(name, source, &mut room.constraints),
+            shown: adapter.adapt(name, source, &mut destination.constraints),
         });
         let tables = tables.collect();
         inventory.notes.extend(adapter.notes());
-        room.add_stages(tables, sequences, inventory).await
+        destination.add_stages(tables, sequences, inventory).await
     }
 
     /// The application's later tables get it. A database that has tables of its own keeps the one that it has.
     async fn take_default_collation(
         &mut self,
-        room: &mut Room,
+        destination: &mut TargetDatabase,
         adapter: &mut Adapter,
         notes: &mut Vec<String>,
     ) -> Result<()> {
         const DEFAULT: &str = "SELECT @@collation_database";
         let ours = value(&mut self.connection, DEFAULT).await?;
-        let ours = adapter.collation(&mut room.connection, &ours).await?;
-        if ours == value(&mut room.connection, DEFAULT).await? {
+        let ours = adapter.collation(&mut destination.connection, &ours).await?;
+        if ours == value(&mut destination.connection, DEFAULT).await? {
             return Ok(());
         }
-        let tables = listing(&mut room.connection, "TABLE_TYPE", "TABLES", "1").await?;
-        let has_own = tables.iter().any(|row| row.text(1) == "BASE TABLE" && !room.replaced.contains_key(&row.text(0)));
+        let tables = listing(&mut destination.connection, "TABLE_TYPE", "TABLES", "1").await?;
+        let has_own =
+            tables.iter().any(|row| row.text(1) == "BASE TABLE" && !destination.replaced.contains_key(&row.text(0)));
         let is_known = optional(
-            room.connection
+            destination
+                .connection
                 .client
                 .execute(&format!("SET @known = _{} '' COLLATE {ours}", ours.split('_').next().unwrap_or_default()))
                 .await,
         )?;
-        match !has_own && is_known.is_some() && Rights::read(&mut room.connection).await?.has("ALTER") {
-            true => room.programs.database_collation = Some(ours),
+        match !has_own && is_known.is_some() && Rights::read(&mut destination.connection).await?.has("ALTER") {
+            true => destination.programs.database_collation = Some(ours),
             false => notes.extend(not_carried_over("the database's default collation", &[ours])),
         }
         Ok(())

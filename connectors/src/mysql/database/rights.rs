@@ -92,7 +92,7 @@ impl Catalog {
                 None => hidden.push(name.clone()),
                 Some((shown, _)) => {
                     let parents = shown.foreign_keys.iter().filter_map(|key| key.local_parent());
-                    let is_wanted = |parent: &String| patterns.take(&[parent.clone(), format!("{database}.{parent}")]);
+                    let is_wanted = |parent: &String| patterns.take_table(&database, parent);
                     hidden.extend(
                         parents.filter(|parent| !self.tables.contains_key(*parent) && is_wanted(parent)).cloned(),
                     );

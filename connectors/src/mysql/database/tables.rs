@@ -7,11 +7,12 @@ use drover_common::{Error, Result};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable, Listing, TableCatalog, cells};
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, TableSchema, Type};
-use drover_connector_api::sql::Size;
 
 use super::alter::{cannot_widen, retyping};
+use super::connect;
+use super::queries::show_create_table;
 use super::types::{DIALECT, neutral_type, type_sql};
-use super::{LEAST_ROW_BYTES, connect, rows};
+use crate::mysql::catalog::estimated_size;
 use crate::mysql::{Mysql, quote};
 
 /// Each type takes all values of those before it.
@@ -53,10 +54,7 @@ impl TableCatalog for Mysql {
         let mut found = HashMap::<String, Description>::new();
         let sql = query("TABLE_ROWS, DATA_LENGTH, ENGINE = 'InnoDB'", "TABLES", "");
         for [name, rows, bytes, is_plain] in probe.rows(sql).await?.iter().map(cells) {
-            let size = bytes.parse().ok().map(|bytes: u64| {
-                let rows: u64 = rows.parse().unwrap_or_default();
-                Size { rows, bytes: bytes.max(rows.saturating_mul(LEAST_ROW_BYTES)) }
-            });
+            let size = bytes.parse().ok().map(|bytes| estimated_size(rows.parse().unwrap_or_default(), bytes));
             found.insert(name, Description { size, is_plain: is_plain == "1", ..Description::default() });
         }
         let columns = "CAST(COLUMN_NAME AS CHAR), CAST(COLUMN_TYPE AS CHAR), IS_NULLABLE = 'YES', \
@@ -130,8 +128,7 @@ impl TableCatalog for Mysql {
         let add = |column: &Column| format!("ADD COLUMN {} {} NULL", quote::name(&column.name), type_of(column));
         let mut actions: Vec<String> = changes.added.iter().map(add).collect();
         if !changes.widened.is_empty() {
-            let shown = rows(&mut connect(target).await?, &format!("SHOW CREATE TABLE {table}")).await?;
-            let definition = shown.first().map(|row| row.text(1)).unwrap_or_default();
+            let definition = show_create_table(&mut connect(target).await?, table).await?;
             for (old, new) in &changes.widened {
                 actions.extend(modification(&definition, old, type_of(new))?);
             }

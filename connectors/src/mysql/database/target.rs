@@ -30,7 +30,7 @@ pub enum Flavor {
 }
 
 /// The place of new tables in the target's database.
-pub struct Room {
+pub struct TargetDatabase {
     /// It has the settings under which the tables will be made.
     pub connection: Connection,
     pub flavor: Flavor,
@@ -62,7 +62,7 @@ impl NewNames<'_> {
     }
 }
 
-impl Room {
+impl TargetDatabase {
     /// Refuses to replace what is no table, and without `overwrite` a table that holds rows.
     pub async fn find(target: &Access, tables: &[&str], overwrite: bool) -> Result<Self> {
         let mut connection = connect(target).await?;
@@ -78,11 +78,12 @@ impl Room {
         if let Some(name) = tables.iter().find(|name| overwrite && staging::is_scratch(name)) {
             return Err(Error::user(format!("{name} has a name that --overwrite needs; drop it, or use --exclude")));
         }
-        let (settings, constraints, referring) =
-            (settings(&mut connection).await?, Default::default(), BTreeMap::new());
+        let settings = settings(&mut connection).await?;
+        let constraints = ConstraintNames::default();
+        let referring = BTreeMap::new();
         let triggers = triggers(&mut connection, &new).await?;
         let (programs, old_checks) = Default::default();
-        let mut room = Self {
+        let mut destination = Self {
             connection,
             flavor,
             folds_names,
@@ -95,8 +96,8 @@ impl Room {
             referring,
             triggers,
         };
-        room.read_staying(&new).await?;
-        Ok(room)
+        destination.read_staying(&new).await?;
+        Ok(destination)
     }
 
     /// Of the tables that stay: the names of their constraints, and their foreign keys to the new tables.

@@ -59,7 +59,8 @@ pub async fn filters(connection: &mut Connection, facts: &Facts, database: &str)
     let Some(status) = facts::status(client).await? else { return Err(lacks_rights(client).await?) };
     let list = |column| status.get(0, column).unwrap_or_default().split_terminator(',').collect::<Vec<_>>();
     let (only, never) = (list("Binlog_Do_DB"), list("Binlog_Ignore_DB"));
-    if if only.is_empty() { never.contains(&database) } else { !only.contains(&database) } {
+    let is_logged = if only.is_empty() { !never.contains(&database) } else { only.contains(&database) };
+    if !is_logged {
         return Err(Error::user(format!(
             "the source leaves {database} out of its binary log; start it without binlog-do-db and binlog-ignore-db"
         )));

@@ -38,8 +38,9 @@ impl TableDecoder {
 
 /// As the result of a query would describe the column. Labels and MariaDB's own types are UTF-8 by now.
 fn as_queried(column: &LoggedColumn, facts: &Facts) -> Result<Column> {
-    let (name, size, scale) =
-        (column.type_name(), column.size(0).unwrap_or_default(), column.size(1).unwrap_or_default());
+    let name = column.type_name();
+    let size = column.size(0).unwrap_or_default();
+    let scale = column.size(1).unwrap_or_default();
     let charset = match name {
         "enum" | "set" | "uuid" | "inet4" | "inet6" => "utf8mb4",
         _ if column.collation.is_empty() => "binary",

@@ -92,13 +92,17 @@ impl Definitions {
         let each = tables.iter().map(|(name, table)| (name.clone(), Definition::of(table)));
         let mut definitions = Self { version: 1, collation, tables: each.collect(), sequences };
         for key in tables.values().flat_map(|table| &table.shown.foreign_keys).filter(|key| cascades(&key.rules)) {
-            key.local_parent().into_iter().for_each(|parent| definitions.add_cascade(parent, &key.parent_columns));
+            if let Some(parent) = key.local_parent() {
+                definitions.add_cascade(parent, &key.parent_columns);
+            }
         }
         definitions
     }
 
     fn add_cascade(&mut self, parent: &str, columns: &[String]) {
-        self.tables.get_mut(parent).into_iter().for_each(|parent| parent.cascading.extend_from_slice(columns));
+        if let Some(parent) = self.tables.get_mut(parent) {
+            parent.cascading.extend_from_slice(columns);
+        }
     }
 
     pub fn find(&self, name: &str, scope: &Scope) -> Option<(&String, &Definition)> {
@@ -115,10 +119,14 @@ impl Definitions {
             }
             Redefinition::DroppedTable { table } => _ = self.tables.remove(table),
             Redefinition::DroppedColumn { table, column } => {
-                self.tables.get_mut(table).into_iter().for_each(|definition| definition.remove(column));
+                if let Some(definition) = self.tables.get_mut(table) {
+                    definition.remove(column);
+                }
             }
             Redefinition::Column { table, place, column } => {
-                self.tables.get_mut(table).into_iter().for_each(|definition| definition.put(*place, column.clone()));
+                if let Some(definition) = self.tables.get_mut(table) {
+                    definition.put(*place, column.clone());
+                }
             }
         }
     }

@@ -62,8 +62,10 @@ impl<'a> Event<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (header, body) = bytes.split_at_checked(HEADER)?;
         let mut header = ParseBuf(header);
-        let (time, kind, server, _size) =
-            (header.eat_u32_le(), header.eat_u8(), header.eat_u32_le(), header.eat_u32_le());
+        let time = header.eat_u32_le();
+        let kind = header.eat_u8();
+        let server = header.eat_u32_le();
+        let _size = header.eat_u32_le();
         Some(Self { kind, time, server, end: header.eat_u32_le(), flags: header.eat_u16_le(), body })
     }
 

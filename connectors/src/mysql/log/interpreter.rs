@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::BinaryArray;
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::changes::{Counter, Event, LoggedTable, TableId};
 use drover_connector_api::convert::Faults;
 use drover_connector_api::database::Script;
@@ -19,6 +19,7 @@ use super::query::Query;
 use super::rows::{RowCutter, RowFormat};
 use super::table_map::{TableMap, table_id};
 use crate::mysql::quote;
+use crate::mysql::snapshot::show_present_statistics;
 use crate::mysql::wire::optional;
 
 pub struct Interpreter {
@@ -178,7 +179,7 @@ impl Interpreter {
     /// A sequence is a counter without a column.
     pub async fn counters(&mut self) -> Result<Vec<Counter>> {
         let client = &mut self.origin.connection.client;
-        optional(client.execute("SET SESSION information_schema_stats_expiry = 0").await)?;
+        show_present_statistics(client).await?;
         let sql = "SELECT TABLE_NAME, AUTO_INCREMENT FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()";
         let counter = |row: &Vec<Option<String>>| {
             let [Some(name), Some(next)] = &row[..] else { return None };
@@ -198,9 +199,7 @@ impl Interpreter {
 
 /// A statement up to where it may hold values, which a mask may be meant to hide.
 fn without_values(sql: &str) -> String {
-    static VALUES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)['"]|\b(?:select|values|default|check)\b"#).expect("the pattern is a constant")
-    });
+    static VALUES: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)['"]|\b(?:select|values|default|check)\b"#));
     match VALUES.find(sql) {
         Some(found) => format!("{} …", Script::excerpt(&sql[..found.start()])),
         None => Script::excerpt(sql),

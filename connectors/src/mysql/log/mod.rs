@@ -74,7 +74,7 @@ impl Origin {
         let client = &mut self.connection.client;
         let collation = client.query("SELECT @@collation_database").await?.value().unwrap_or_default();
         let sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE = 'SEQUENCE'";
-        let sequences = client.query(sql).await?.rows.into_iter().flatten().flatten();
+        let sequences = client.query(sql).await?.into_values();
         let sequences = sequences.filter(|name| self.scope.takes(name)).collect();
         Ok((Definitions::of(&catalog.tables, collation, sequences), catalog.tables))
     }
@@ -135,7 +135,7 @@ impl ChangeLog for Mysql {
 
     async fn open(&self, migration: &Migration<'_>, spec: &Spec, position: &str) -> Result<Box<dyn LogReader>> {
         let origin = Origin::connect(migration).await?;
-        Ok(Box::new(reader::Follower::open(origin, spec.decode()?, Position::decode(position)?).await?))
+        Ok(Box::new(reader::BinlogReader::open(origin, spec.decode()?, Position::decode(position)?).await?))
     }
 
     async fn release(&self, _: &Migration<'_>, _: &Spec) -> Result<()> {

@@ -21,7 +21,7 @@ use crate::mysql::wire::optional;
 const PIECE_BYTES: usize = 512 * 1024;
 const IDLE_WAIT: Duration = Duration::from_millis(250);
 
-pub struct Follower {
+pub struct BinlogReader {
     dump: Dump,
     last_heard: Instant,
     transactions: Transactions,
@@ -45,7 +45,7 @@ struct Piece {
     time: Option<u32>,
 }
 
-impl Follower {
+impl BinlogReader {
     pub async fn open(mut origin: Origin, mut definitions: Definitions, mut position: Position) -> Result<Self> {
         checks::settings(&origin.facts)?;
         checks::filters(&mut origin.connection, &origin.facts, &origin.scope.database).await?;
@@ -176,7 +176,7 @@ impl Follower {
 }
 
 #[async_trait]
-impl LogReader for Follower {
+impl LogReader for BinlogReader {
     async fn next(&mut self) -> Result<Vec<Event>> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
@@ -218,7 +218,7 @@ impl LogReader for Follower {
         let sessions = optional(self.interpreter.origin.connection.client.query(sql).await)?.unwrap_or_default();
         let prepared = self.transactions.prepared.iter().filter(|(_, rows)| rows.size() > 0);
         let prepared = prepared.map(|(name, _)| format!("the prepared XA transaction {name}"));
-        Ok(sessions.rows.into_iter().flatten().flatten().chain(prepared).collect())
+        Ok(sessions.into_values().chain(prepared).collect())
     }
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {

@@ -20,7 +20,7 @@ impl Scope {
 
     /// Whether the migration takes a table or another object of this name, be it there now or made later.
     pub fn takes(&self, name: &str) -> bool {
-        self.patterns.take(&[name.to_owned(), format!("{}.{name}", self.database)])
+        self.patterns.take_table(&self.database, name)
     }
 
     #[inline]

@@ -2,23 +2,20 @@
 
 use drover_common::work::{Spec, Split};
 use drover_common::{Error, Result};
-use drover_connector_api::sql::{
-    Input, KeyRange, ReaderKeys, Relation, Size, SplitKey, Splitting, Syntax, name_parts, unquote,
-};
+use drover_connector_api::sql::{Input, KeyRange, ReaderKeys, Relation, Size, SplitKey, Splitting, Syntax, unquote};
 use drover_connector_api::{Plan, PlanRequest};
 use mysql_common::constants::{ColumnFlags, ColumnType};
 
 use super::boundaries::{Index, Key, estimate};
 use super::{Shared, SplitSpec};
 use crate::mysql::address::Address;
+use crate::mysql::catalog::estimated_size;
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
 use crate::mysql::wire::{Client, Column, optional};
 
 /// With more tables than this, the report does not tell of each.
 const MOST_TABLES_NOTED: usize = 10;
-/// Statistics lag behind a table that has just been filled, so no row is taken to be smaller.
-const LEAST_ROW_BYTES: u64 = 64;
 
 /// How one table is read.
 struct Cut {
@@ -99,7 +96,7 @@ async fn cut(
         Some(size) => size,
         None => {
             let rows = client.query(&keys.select_from("COUNT(*)", table, None)).await?.value().unwrap_or_default();
-            Size { rows, bytes: rows * LEAST_ROW_BYTES }
+            estimated_size(rows, 0)
         }
     };
     let index = indexes.iter().find(|index| quote::name(&index.column).eq_ignore_ascii_case(&sql));
@@ -129,13 +126,8 @@ async fn why_view_is_unsteady(client: &mut Client, view: &str) -> Result<Option<
 
 /// `None` for a view or a subquery.
 async fn stored_size(client: &mut Client, table: &str) -> Result<Option<Size>> {
-    let parts = name_parts(table).unwrap_or_default();
-    let names: Vec<String> = parts.iter().map(|part| quote::text(&unquote(part))).collect();
-    let (schema, name) = match &names[..] {
-        [name] => ("DATABASE()", name),
-        [schema, name] => (schema.as_str(), name),
-        _ => return Ok(None),
-    };
+    let Some((schema, name)) = quote::schema_and_name(table) else { return Ok(None) };
+    let name = quote::text(&name);
     let sql = format!(
         "SELECT DATA_LENGTH FROM information_schema.TABLES \
          WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {name} AND TABLE_TYPE <> 'VIEW'"
@@ -144,5 +136,5 @@ async fn stored_size(client: &mut Client, table: &str) -> Result<Option<Size>> {
         return Ok(None);
     };
     let rows = estimate(client, &format!("SELECT 1 FROM {table}")).await?;
-    Ok(rows.map(|rows| Size { rows, bytes: bytes.max(rows.saturating_mul(LEAST_ROW_BYTES)) }))
+    Ok(rows.map(|rows| estimated_size(rows, bytes)))
 }

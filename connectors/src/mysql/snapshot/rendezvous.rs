@@ -59,8 +59,9 @@ impl Signals {
 
     /// The seats of the workers that wait at the gate.
     pub async fn await_ready(&self, session: &mut Connection, guests: u32) -> Result<Vec<u32>> {
-        let (since, mut pauses, mut ready) =
-            (Instant::now(), Pauses::within(retry::FAST, FIRST_GUEST_WAIT), Vec::new());
+        let since = Instant::now();
+        let mut pauses = Pauses::within(retry::FAST, FIRST_GUEST_WAIT);
+        let mut ready = Vec::new();
         loop {
             for seat in 0..guests {
                 if !ready.contains(&seat) && is_raised(&mut session.client, &self.ready(seat)).await? {

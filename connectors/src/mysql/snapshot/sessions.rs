@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_common::{Error, Result};
-use drover_connector_api::sql::{name_parts, unquote};
 use futures::future::{join_all, try_join_all};
 
 use super::too_slow;
@@ -94,10 +93,8 @@ pub async fn show_present_statistics(client: &mut Client) -> Result<()> {
 /// Those of the tables whose engines keep no old versions of rows, and so are in no snapshot.
 pub(super) async fn unversioned(client: &mut Client, tables: &[String]) -> Result<Vec<String>> {
     let mut by_database = BTreeMap::<String, Vec<String>>::new();
-    for mut parts in tables.iter().filter_map(|table| name_parts(table)) {
-        let (name, database) = (parts.pop().map(unquote), parts.pop().map(|part| quote::text(&unquote(part))));
-        let names = by_database.entry(database.unwrap_or_else(|| "DATABASE()".to_owned())).or_default();
-        names.extend(name.map(|name| quote::text(&name)));
+    for (database, name) in tables.iter().filter_map(|table| quote::schema_and_name(table)) {
+        by_database.entry(database).or_default().push(quote::text(&name));
     }
     let mut found = Vec::new();
     for (database, names) in by_database {
@@ -106,7 +103,7 @@ pub(super) async fn unversioned(client: &mut Client, tables: &[String]) -> Resul
              AND ENGINE IN (SELECT ENGINE FROM information_schema.ENGINES WHERE TRANSACTIONS = 'NO')",
             names.join(", ")
         );
-        found.extend(optional(client.query(&sql).await)?.unwrap_or_default().rows.into_iter().flatten().flatten());
+        found.extend(optional(client.query(&sql).await)?.unwrap_or_default().into_values());
     }
     Ok(found)
 }

@@ -53,6 +53,11 @@ impl Reply {
     pub fn value<T: std::str::FromStr>(&self) -> Option<T> {
         self.rows.first()?.first()?.as_ref()?.parse().ok()
     }
+
+    /// All cells but NULLs, row by row.
+    pub fn into_values(self) -> impl Iterator<Item = String> {
+        self.rows.into_iter().flatten().flatten()
+    }
 }
 
 impl Client {

@@ -1,6 +1,6 @@
 //! MySQL's half of the commit protocol.
 //!
-//! A split is an XA transaction named after its attempt, and is prepared before the worker asks for leave. From then
+//! A split is an XA transaction named after its attempt, and is prepared before the worker asks to commit. From then
 //! on it survives its session and a restart of the server, and only Drover ends it: by a commit if permission was
 //! given, else by a rollback. So one that had permission and is gone was committed.
 //!
@@ -39,7 +39,7 @@ pub struct CommitReceipt {
 #[derive(Serialize, Deserialize)]
 struct BatchReceipt {
     #[serde(flatten)]
-    claim: CommitReceipt,
+    commit: CommitReceipt,
     batch: u64,
 }
 
@@ -73,7 +73,7 @@ enum Kind {
 pub struct Transaction {
     tag: String,
     kind: Kind,
-    claim: CommitReceipt,
+    commit: CommitReceipt,
     /// A follower's.
     batch: Option<u64>,
 }
@@ -84,28 +84,28 @@ impl Transaction {
         link: &mut Link,
         attempt: &Attempt,
         transactional: bool,
-        mut claim: CommitReceipt,
+        mut commit: CommitReceipt,
     ) -> wire::Result<Self> {
         let tag = attempt.to_string();
         link.connection.tag(&tag).await?;
         let kind = if !transactional {
             Kind::None
         } else if link.keeps_prepared && optional(xa(link.client(), "START", &tag).await)?.is_some() {
-            claim.prepared_on = Some(link.identity.clone());
+            commit.prepared_on = Some(link.identity.clone());
             Kind::TwoPhase
         } else {
             link.client().execute("BEGIN").await?;
             Kind::Plain
         };
-        Ok(Self { tag, kind, claim, batch: None })
+        Ok(Self { tag, kind, commit, batch: None })
     }
 
     /// `batch` is the number of those that the attempt has prepared before. The session must have the attempt's tag.
     pub async fn begin_batch(link: &mut Link, attempt: &Attempt, batch: u64) -> wire::Result<Self> {
         let tag = name_of(attempt, batch);
         xa(link.client(), "START", &tag).await?;
-        let claim = CommitReceipt { connection: 0, prepared_on: Some(link.identity.clone()), repeatable: false };
-        Ok(Self { tag, kind: Kind::TwoPhase, claim, batch: Some(batch) })
+        let commit = CommitReceipt { connection: 0, prepared_on: Some(link.identity.clone()), repeatable: false };
+        Ok(Self { tag, kind: Kind::TwoPhase, commit, batch: Some(batch) })
     }
 
     pub async fn commit_batch(self, client: &mut Client) -> wire::Result<()> {
@@ -121,8 +121,10 @@ impl Transaction {
     }
 
     pub fn receipt(&self) -> Result<Receipt> {
-        let Some(batch) = self.batch else { return self.claim.receipt() };
-        serde_json::to_string(&BatchReceipt { claim: self.claim.clone(), batch }).map(Receipt).map_err(Error::internal)
+        let Some(batch) = self.batch else { return self.commit.receipt() };
+        serde_json::to_string(&BatchReceipt { commit: self.commit.clone(), batch })
+            .map(Receipt)
+            .map_err(Error::internal)
     }
 
     pub async fn roll_back_to_savepoint(&self, client: &mut Client) -> Result<()> {
@@ -173,15 +175,15 @@ pub async fn resolve(link: &mut Link, attempt: &Attempt, granted: Option<(&Commi
             end_prepared(link.client(), "ROLLBACK", &name_of(attempt, batch)).await?;
         }
     }
-    let Some((claim, batch)) = granted else { return Ok(Outcome::Aborted) };
+    let Some((commit, batch)) = granted else { return Ok(Outcome::Aborted) };
     let tag = name_of(attempt, batch);
-    if let Some(identity) = &claim.prepared_on {
+    if let Some(identity) = &commit.prepared_on {
         // A replica that has taken over may never have heard of the transaction.
         if end_prepared(link.client(), "COMMIT", &tag).await? || *identity == link.identity {
             return Ok(Outcome::Committed);
         }
     }
-    Ok(if claim.repeatable { Outcome::Aborted } else { Outcome::Unknown })
+    Ok(if commit.repeatable { Outcome::Aborted } else { Outcome::Unknown })
 }
 
 /// Returns whether the transaction was still there.

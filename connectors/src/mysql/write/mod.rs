@@ -42,6 +42,7 @@ use super::address::Address;
 use super::server::Server;
 use super::wire::optional;
 use super::zone;
+use crate::mysql::quote;
 use column::TargetColumn;
 use commit::{CommitReceipt, Transaction};
 use encode::Encoder;
@@ -110,7 +111,7 @@ impl Shared {
         listed: &Located<Option<Vec<String>>>,
     ) -> Result<Described> {
         let mut table = Described::describe(link.client(), target, listed, &self.mode).await?;
-        if let (Mode::Replace, Some((_, name))) = (&self.mode, table::schema_and_name(&target.name)) {
+        if let (Mode::Replace, Some((_, name))) = (&self.mode, quote::schema_and_name(&target.name)) {
             let read = table::parents(link.client(), &self.keys.tables);
             table.has_children =
                 self.parents[target.connection].get_or_try_init(|| read).await?.contains(&name.to_lowercase());
@@ -166,17 +167,17 @@ impl Shared {
         target: &mut Target,
     ) -> Result<()> {
         let described = self.describe(link, table, &self.keys.columns).await?;
-        let takers = |source: &Table| described.takers(&source.schema, self.reader_lists_no_columns);
-        let first_takers = sources.iter().map(takers).collect::<Result<Vec<_>>>()?.into_iter().next();
+        let target_columns = |source: &Table| described.target_columns(&source.schema, self.reader_lists_no_columns);
+        let first_columns = sources.iter().map(target_columns).collect::<Result<Vec<_>>>()?.into_iter().next();
         described.check_required(link.client()).await?;
         let identity = self.identity(&described)?;
-        if let Some(takers) = &first_takers {
+        if let Some(target_columns) = &first_columns {
             let statements =
-                Statements::new(&described, &table::pairs(takers.clone()), |_| false, &self.mode, &identity)?;
+                Statements::new(&described, &table::pairs(target_columns.clone()), |_| false, &self.mode, &identity)?;
             link.client().describe(&statements.sample()).await.map_err(|failure| failure.at(&table.place))?;
         }
         if target.columns.is_empty() {
-            let columns = first_takers.as_deref().unwrap_or(described.columns());
+            let columns = first_columns.as_deref().unwrap_or(described.columns());
             target.columns = columns.iter().map(|column| (column.name.clone(), column.declared.clone())).collect();
             target.fields = columns.iter().map(TargetColumn::field).collect();
         }
@@ -249,7 +250,7 @@ impl Sink for MysqlSink {
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
-        let Some(claim) = receipt.map(CommitReceipt::of).transpose()? else {
+        let Some(pending) = receipt.map(CommitReceipt::of).transpose()? else {
             // Nothing tells where the attempt was writing.
             for server in &self.0.servers {
                 commit::resolve(&mut Link::open(server).await?, attempt, None).await?;
@@ -257,8 +258,8 @@ impl Sink for MysqlSink {
             return Ok(Outcome::Aborted);
         };
         let server =
-            self.0.servers.get(claim.connection).ok_or_else(|| Error::internal("a receipt has no connection"))?;
-        commit::resolve(&mut Link::open(server).await?, attempt, Some((&claim, receipt.map_or(0, commit::batch_of))))
+            self.0.servers.get(pending.connection).ok_or_else(|| Error::internal("a receipt has no connection"))?;
+        commit::resolve(&mut Link::open(server).await?, attempt, Some((&pending, receipt.map_or(0, commit::batch_of))))
             .await
     }
 }
@@ -284,11 +285,11 @@ impl SinkSession for Session {
             _ => self.sink.describe(&mut link, target, listed).await?,
         };
         let table = &self.described.insert((place, table)).1;
-        let pairs = table::pairs(table.takers(&request.layout.schema, *reader_lists_no_columns)?);
+        let pairs = table::pairs(table.target_columns(&request.layout.schema, *reader_lists_no_columns)?);
         let part = self.sink.part(&mut link, table, pairs, request.layout).await?;
-        let claim =
+        let pending =
             CommitReceipt { connection: target.connection, prepared_on: None, repeatable: *mode != Mode::Insert };
-        let transaction = Transaction::begin(&mut link, request.attempt, table.transactional, claim).await;
+        let transaction = Transaction::begin(&mut link, request.attempt, table.transactional, pending).await;
         let transaction = transaction.map_err(|failure| failure.at(&part.name))?;
         Ok(Box::new(SplitWriter {
             sink: Some(&self.sink),

@@ -7,7 +7,7 @@ use drover_connector_api::database::Script;
 use drover_connector_api::sql::Syntax;
 
 use super::commit::CommitReceipt;
-use super::{STATEMENT_TIME, Shared};
+use super::{Shared, steps};
 use crate::mysql::wire::Failure;
 
 const NO_SUCH_TABLE: u16 = 1146;
@@ -19,10 +19,8 @@ const GONE: [u16; 2] = [1091, 3821];
 const DUPLICATE_ON_WRITE: &str = "errno: 121";
 
 pub(super) async fn run(sink: &Shared, attempt: &Attempt, script: &Script, gate: &mut dyn Gate) -> Result<()> {
-    let mut connection = sink.servers[script.connection].connect().await?;
-    connection.tag(&attempt.to_string()).await?;
+    let mut connection = steps::connect(sink, script.connection, attempt).await?;
     let client = &mut connection.client;
-    client.set_patience(connection.address.socket_timeout.unwrap_or(STATEMENT_TIME));
     // The source's rows and defaults are taken as they are, zero dates too.
     client.execute("SET foreign_key_checks = 0, sql_mode = 'NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO'").await?;
     for table in &script.must_be_empty {
@@ -33,8 +31,8 @@ pub(super) async fn run(sink: &Shared, attempt: &Attempt, script: &Script, gate:
         }
     }
     for (query, problem) in &script.must_find_nothing {
-        let found = client.query(query).await.map_err(|failure| failure.at(problem))?.rows;
-        let keys: Vec<String> = found.into_iter().flatten().flatten().map(|key| format!("({key})")).collect();
+        let found = client.query(query).await.map_err(|failure| failure.at(problem))?;
+        let keys: Vec<String> = found.into_values().map(|key| format!("({key})")).collect();
         if !keys.is_empty() {
             return Err(Error::user(format!("{problem}, first with the keys {}", keys.join(", "))));
         }

@@ -11,6 +11,7 @@ use drover_connector_api::sql::{Located, Statement, Syntax, Token, transaction_b
 use super::commit::CommitReceipt;
 use super::{STATEMENT_TIME, Shared};
 use crate::mysql::mentions::Mentions;
+use crate::mysql::server::Connection;
 use crate::mysql::wire::Client;
 
 /// How long a statement waits for a server that is read-only, as one is during a failover.
@@ -34,19 +35,25 @@ pub(super) fn check(list: &[Located<String>]) -> Result<()> {
     }
 }
 
+/// A session for a step, by the place in the job's connections.
+pub(super) async fn connect(sink: &Shared, place: usize, attempt: &Attempt) -> Result<Connection> {
+    let mut connection = sink.servers[place].connect().await?;
+    connection.tag(&attempt.to_string()).await?;
+    connection.client.set_patience(connection.address.socket_timeout.unwrap_or(STATEMENT_TIME));
+    Ok(connection)
+}
+
 /// Changes of rows stay hidden until the step may commit, so one that fails or is cut off before that leaves nothing.
 /// Any other statement may show at once, and takes that permission before it runs.
 pub(super) async fn run(sink: &Shared, attempt: &Attempt, statement: &Statement, gate: &mut dyn Gate) -> Result<()> {
-    let mut connection = sink.servers[statement.connection].connect().await?;
-    connection.tag(&attempt.to_string()).await?;
+    let mut connection = connect(sink, statement.connection, attempt).await?;
     let client = &mut connection.client;
-    client.set_patience(connection.address.socket_timeout.unwrap_or(STATEMENT_TIME));
     for setting in &statement.setup {
         client.execute(setting).await.map_err(|failure| failure.at(&statement.place))?;
     }
     // A stored plan may have a step for each entry, and then the list's own COMMIT comes in another session.
     client.execute("SET autocommit = 1").await?;
-    let claim = CommitReceipt {
+    let commit = CommitReceipt {
         connection: statement.connection,
         prepared_on: None,
         repeatable: is_repeatable(&statement.sql),
@@ -55,15 +62,15 @@ pub(super) async fn run(sink: &Shared, attempt: &Attempt, statement: &Statement,
         [begin, body @ .., _] if statement.is_transaction => (begin.value.as_str(), body),
         all => ("BEGIN", all),
     };
-    let may_hide = statement.is_transaction || body.len() == 1 && !claim.repeatable;
+    let may_hide = statement.is_transaction || body.len() == 1 && !commit.repeatable;
     if may_hide && can_roll_back(client, statement, body).await? {
         client.execute(begin).await.map_err(|failure| failure.at(&statement.place))?;
         for part in body {
             client.execute(&part.value).await.map_err(|failure| failure.at(&part.place))?;
         }
-        gate.pass(claim.receipt()?).await?;
+        gate.pass(commit.receipt()?).await?;
     } else {
-        gate.pass(claim.receipt()?).await?;
+        gate.pass(commit.receipt()?).await?;
         for part in &statement.parts {
             execute_when_writable(client, part).await?;
         }

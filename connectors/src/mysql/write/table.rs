@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use drover_common::{Error, Result};
 use drover_connector_api::columns;
 use drover_connector_api::convert::{Caster, Rules};
-use drover_connector_api::sql::{Located, Syntax, TargetTable, name_parts, unquote};
+use drover_connector_api::sql::{Located, Syntax, TargetTable};
 
 use super::column::TargetColumn;
 use super::keys::UniqueKey;
@@ -91,7 +91,7 @@ impl Table {
     }
 
     /// The column that takes each of the source's. `*` may have values for generated columns, or not.
-    pub fn takers(&self, source: &SchemaRef, reader_lists_no_columns: bool) -> Result<Vec<TargetColumn>> {
+    pub fn target_columns(&self, source: &SchemaRef, reader_lists_no_columns: bool) -> Result<Vec<TargetColumn>> {
         let skips_generated = self.lists_all && source.fields().len() != self.columns.len();
         let mut taken: Vec<_> = self.columns.iter().filter(|column| !(skips_generated && column.generated)).collect();
         let placed = |error: Error| error.context(&self.name).context(&self.columns_place);
@@ -151,28 +151,19 @@ pub async fn is_missing(client: &mut Client, target: &TargetTable) -> Result<boo
 /// The tables that the foreign keys in the targets' databases refer to, in lower case.
 pub async fn parents(client: &mut Client, targets: &[TargetTable]) -> Result<HashSet<String>> {
     let schemas: BTreeSet<String> =
-        targets.iter().filter_map(|target| Some(schema_and_name(&target.name)?.0)).collect();
+        targets.iter().filter_map(|target| Some(quote::schema_and_name(&target.name)?.0)).collect();
     let mut parents = HashSet::new();
     for schema in schemas {
         let sql = "SELECT REFERENCED_TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA =";
         let reply = optional(client.query(&format!("{sql} {schema}")).await)?.unwrap_or_default();
-        parents.extend(reply.rows.iter().flatten().flatten().map(|name| name.to_lowercase()));
+        parents.extend(reply.into_values().map(|name| name.to_lowercase()));
     }
     Ok(parents)
 }
 
 /// The server computes a generated column itself, so its source is left out.
-pub fn pairs(takers: Vec<TargetColumn>) -> Vec<Pair> {
-    takers.into_iter().enumerate().filter(|(_, column)| !column.generated).collect()
-}
-
-/// SQL for a table's database, and its own name.
-pub fn schema_and_name(table: &str) -> Option<(String, String)> {
-    match name_parts(table)?[..] {
-        [name] => Some(("DATABASE()".to_owned(), unquote(name))),
-        [schema, name] => Some((quote::text(&unquote(schema)), unquote(name))),
-        _ => None,
-    }
+pub fn pairs(target_columns: Vec<TargetColumn>) -> Vec<Pair> {
+    target_columns.into_iter().enumerate().filter(|(_, column)| !column.generated).collect()
 }
 
 pub fn pick(all: &[TargetColumn], names: &[String]) -> Result<Vec<TargetColumn>> {

@@ -2,13 +2,12 @@
 
 use drover_common::Result;
 
-use super::table::schema_and_name;
 use crate::mysql::quote;
 use crate::mysql::wire::{Client, optional};
 
 /// The bodies of the table's `BEFORE INSERT` triggers that the login may see. `None` if the server will not tell.
 pub async fn before_insert(client: &mut Client, table: &str) -> Result<Option<Vec<String>>> {
-    let Some((schema, name)) = schema_and_name(table) else { return Ok(None) };
+    let Some((schema, name)) = quote::schema_and_name(table) else { return Ok(None) };
     let sql = format!(
         "SELECT ACTION_STATEMENT FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {schema} \
          AND EVENT_OBJECT_TABLE = {} AND EVENT_MANIPULATION = 'INSERT' AND ACTION_TIMING = 'BEFORE'",
@@ -25,7 +24,7 @@ pub async fn are_ruled_out(client: &mut Client, table: &str) -> Result<bool> {
 
 /// A right that is given in another way, such as by a pattern, counts as missing.
 pub async fn are_shown(client: &mut Client, table: &str) -> Result<bool> {
-    let Some((schema, name)) = schema_and_name(table) else { return Ok(false) };
+    let Some((schema, name)) = quote::schema_and_name(table) else { return Ok(false) };
     let schema = client.query(&format!("SELECT {schema}")).await?.value::<String>().unwrap_or_default();
     let schema = quote::name(&schema);
     let scopes = ["*.*".to_owned(), format!("{schema}.*"), format!("{schema}.{}", quote::name(&name))];
@@ -37,6 +36,6 @@ pub async fn are_shown(client: &mut Client, table: &str) -> Result<bool> {
         })
     };
     let reply = optional(client.query("SHOW GRANTS").await)?.unwrap_or_default();
-    let grants: Vec<String> = reply.rows.into_iter().flatten().flatten().collect();
+    let grants: Vec<String> = reply.into_values().collect();
     Ok(grants.iter().any(gives_right) && !grants.iter().any(|grant| grant.starts_with("REVOKE")))
 }

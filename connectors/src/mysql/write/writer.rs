@@ -33,14 +33,7 @@ pub struct SplitWriter<'a> {
     pub link: Link,
     pub kept: &'a mut Option<Link>,
     pub transaction: Transaction,
-    pub encoder: Encoder,
-    pub statements: Statements,
-    pub mode: Mode,
-    /// Quoted.
-    pub table: String,
-    /// For errors.
-    pub name: String,
-    pub native: Option<&'static str>,
+    pub part: Part,
     pub progress: Progress,
     /// For a writer whose split may go on in another table.
     pub(super) sink: Option<&'a Shared>,
@@ -51,7 +44,9 @@ pub struct Part {
     pub encoder: Encoder,
     pub statements: Statements,
     pub mode: Mode,
+    /// Quoted.
     pub table: String,
+    /// For errors.
     pub name: String,
     pub native: Option<&'static str>,
 }
@@ -81,20 +76,7 @@ enum Verdict {
 
 impl<'a> SplitWriter<'a> {
     pub fn new(part: Part, link: Link, transaction: Transaction, kept: &'a mut Option<Link>) -> Self {
-        let Part { encoder, statements, mode, table, name, native } = part;
-        Self {
-            link,
-            kept,
-            transaction,
-            encoder,
-            statements,
-            mode,
-            table,
-            name,
-            native,
-            progress: Progress::default(),
-            sink: None,
-        }
+        Self { link, kept, transaction, part, progress: Progress::default(), sink: None }
     }
 
     /// Sees to it that every row so far is either written or rejected.
@@ -104,7 +86,7 @@ impl<'a> SplitWriter<'a> {
     }
 
     fn load_statement(&self) -> Option<&String> {
-        self.statements.load.as_ref().filter(|_| self.link.can_load && self.transaction.is_two_phase())
+        self.part.statements.load.as_ref().filter(|_| self.link.can_load && self.transaction.is_two_phase())
     }
 
     async fn look_for_triggers(&mut self, rejects: &mut Rejects) -> Result<()> {
@@ -112,7 +94,8 @@ impl<'a> SplitWriter<'a> {
         self.settle(rejects).await?;
         // This may be a view, which does not show the triggers of its table.
         let is_table = self.transaction.can_roll_back();
-        self.encoder.lacks_triggers = Some(is_table && triggers::are_ruled_out(self.link.client(), &self.table).await?);
+        self.part.encoder.lacks_triggers =
+            Some(is_table && triggers::are_ruled_out(self.link.client(), &self.part.table).await?);
         Ok(())
     }
 
@@ -131,7 +114,7 @@ impl<'a> SplitWriter<'a> {
                 self.link.can_load =
                     optional(self.link.client().send_load(&load, &sent.text, largest).await)?.is_some();
                 *sent_as = self.link.can_load.then_some(Way::Load);
-            } else if sent.insert(0..rows, &self.statements, largest, sql) == rows {
+            } else if sent.insert(0..rows, &self.part.statements, largest, sql) == rows {
                 self.link.client().send(sql).await?;
                 *sent_as = Some(Way::Insert);
             }
@@ -158,17 +141,17 @@ impl<'a> SplitWriter<'a> {
         let rows = self.progress.sent.rows();
         // Without a rollback, nobody knows how much of a failed statement of several rows was written.
         // In AnalyticDB, which has no triggers, it does no harm to replace those rows again.
-        let may_repeat =
-            self.link.connection.family == Family::AnalyticDb && matches!(self.mode, Mode::Replace | Mode::Update(_));
+        let may_repeat = self.link.connection.family == Family::AnalyticDb
+            && matches!(self.part.mode, Mode::Replace | Mode::Update(_));
         let longest = if self.transaction.can_roll_back() || may_repeat { rows } else { 1 };
         let (mut next, mut run) = (0, longest.div_ceil(2));
         while next < rows {
             let (largest, Progress { sent, sql, .. }) = (self.link.largest_statement, &mut self.progress);
-            let count = match sent.insert(next..rows.min(next + run), &self.statements, largest.min(INSERT_BYTES), sql)
-            {
-                0 => sent.insert(next..next + 1, &self.statements, largest, sql),
-                count => count,
-            };
+            let count =
+                match sent.insert(next..rows.min(next + run), &self.part.statements, largest.min(INSERT_BYTES), sql) {
+                    0 => sent.insert(next..next + 1, &self.part.statements, largest, sql),
+                    count => count,
+                };
             let verdict = if count == 0 {
                 Verdict::Refused("the row is larger than the server's max_allowed_packet".into())
             } else {
@@ -185,9 +168,10 @@ impl<'a> SplitWriter<'a> {
                 }
                 Verdict::Refused(_) if count > 1 => run = count / 2,
                 Verdict::Refused(reason) => {
-                    let reason = if reason.contains(ANOTHER_ROW) { self.encoder.identity.collision() } else { reason };
+                    let reason =
+                        if reason.contains(ANOTHER_ROW) { self.part.encoder.identity.collision() } else { reason };
                     let row = self.progress.sent.original(next);
-                    rejects.add(self.encoder.dirty_row(&row, self.column_named_in(&reason), reason))?;
+                    rejects.add(self.part.encoder.dirty_row(&row, self.column_named_in(&reason), reason))?;
                     next += 1;
                 }
             }
@@ -202,7 +186,7 @@ impl<'a> SplitWriter<'a> {
             Ok(_) if !self.transaction.can_roll_back() => Verdict::Taken(0),
             Ok(reply) => self.judge(&reply, way, rows as u64).await?,
             Err(Failure::Refused(refusal)) if refusal.is_about_a_row() => {
-                let is_skipped = self.mode == Mode::Ignore && rows == 1 && DUPLICATE_KEY.contains(&refusal.code);
+                let is_skipped = self.part.mode == Mode::Ignore && rows == 1 && DUPLICATE_KEY.contains(&refusal.code);
                 if is_skipped { Verdict::Taken(1) } else { Verdict::Refused(refusal.message) }
             }
             Err(failure) => return Err(failure.into()),
@@ -219,7 +203,7 @@ impl<'a> SplitWriter<'a> {
         let message = warnings.get(row, "Message").unwrap_or_default();
         code == TRUNCATED
             && warnings.get(row, "Level") == Some("Note")
-            && self.statements.generated.iter().any(|name| message.contains(name.as_str()))
+            && self.part.statements.generated.iter().any(|name| message.contains(name.as_str()))
     }
 
     async fn judge(&mut self, reply: &Reply, way: Way, rows: u64) -> wire::Result<Verdict> {
@@ -228,7 +212,7 @@ impl<'a> SplitWriter<'a> {
             let warnings = self.link.client().query("SHOW WARNINGS").await?;
             for row in 0..warnings.rows.len() {
                 let code = warnings.get(row, "Code").and_then(|code| code.parse().ok()).unwrap_or_default();
-                if self.mode == Mode::Ignore && DUPLICATE_KEY.contains(&code) {
+                if self.part.mode == Mode::Ignore && DUPLICATE_KEY.contains(&code) {
                     duplicates += 1;
                 } else if !HARMLESS.contains(&code) && !self.rounds_generated_column(&warnings, row, code) {
                     return Ok(Verdict::Refused(warnings.get(row, "Message").unwrap_or_default().into()));
@@ -248,7 +232,7 @@ impl<'a> SplitWriter<'a> {
                 Verdict::Taken(skipped)
             }
             (Way::Load, _) => Verdict::Refused(reply.info.clone()),
-            (Way::Insert, _) if self.mode == Mode::Ignore => Verdict::Taken(rows.saturating_sub(reply.affected)),
+            (Way::Insert, _) if self.part.mode == Mode::Ignore => Verdict::Taken(rows.saturating_sub(reply.affected)),
             (Way::Insert, _) => Verdict::Taken(0),
         })
     }
@@ -260,7 +244,7 @@ impl<'a> SplitWriter<'a> {
                 .iter()
                 .any(|form| message.contains(form))
         };
-        let names = self.encoder.pairs.iter().map(|(_, column)| column.name.as_str());
+        let names = self.part.encoder.pairs.iter().map(|(_, column)| column.name.as_str());
         names.filter(|_| !message.starts_with("Duplicate")).find(is_named)
     }
 
@@ -273,7 +257,7 @@ impl<'a> SplitWriter<'a> {
 
     /// The error of too many dirty rows is passed on as it is.
     fn placed(&self, error: Error) -> Error {
-        if error.kind() == drover_common::ErrorKind::TooManyDirtyRows { error } else { error.context(&self.name) }
+        if error.kind() == drover_common::ErrorKind::TooManyDirtyRows { error } else { error.context(&self.part.name) }
     }
 }
 
@@ -287,7 +271,7 @@ impl Progress {
 #[async_trait]
 impl Writer for SplitWriter<'_> {
     fn native(&self) -> Option<&'static str> {
-        self.native
+        self.part.native
     }
 
     fn receipt_in_advance(&self) -> Option<Receipt> {
@@ -295,11 +279,11 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("mysqlwriter was given undecoded rows")) };
-        if self.encoder.lacks_triggers.is_none() && self.encoder.depends_on_triggers(&batch) {
+        let batch = batch.into_arrow()?;
+        if self.part.encoder.lacks_triggers.is_none() && self.part.encoder.depends_on_triggers(&batch) {
             self.look_for_triggers(rejects).await.map_err(|error| self.placed(error))?;
         }
-        self.encoder.encode(batch, &mut self.progress.filling, rejects)?;
+        self.part.encoder.encode(batch, &mut self.progress.filling, rejects)?;
         if self.progress.filling.reaches(if self.load_statement().is_some() { LOAD_BYTES } else { INSERT_BYTES }) {
             self.send(rejects).await.map_err(|error| self.placed(error))?;
         }
@@ -314,15 +298,8 @@ impl Writer for SplitWriter<'_> {
         if next.transactional != self.transaction.can_roll_back() {
             return Err(Error::internal("tables with and without transactions in one split"));
         }
-        let pairs = table::pairs(next.takers(&request.layout.schema, sink.reader_lists_no_columns)?);
-        Part {
-            encoder: self.encoder,
-            statements: self.statements,
-            mode: self.mode,
-            table: self.table,
-            name: self.name,
-            native: self.native,
-        } = sink.part(&mut self.link, &next, pairs, request.layout).await?;
+        let pairs = table::pairs(next.target_columns(&request.layout.schema, sink.reader_lists_no_columns)?);
+        self.part = sink.part(&mut self.link, &next, pairs, request.layout).await?;
         Ok(())
     }
 
@@ -332,8 +309,8 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        let Self { mut link, kept, transaction, name, .. } = *self;
-        transaction.commit(&mut link).await.map_err(|failure| failure.at(name))?;
+        let Self { mut link, kept, transaction, part, .. } = *self;
+        transaction.commit(&mut link).await.map_err(|failure| failure.at(part.name))?;
         *kept = Some(link);
         Ok(())
     }

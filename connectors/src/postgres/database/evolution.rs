@@ -60,8 +60,9 @@ pub async fn add_column(
     filler: Option<&str>,
 ) -> Result<Vec<String>> {
     let (column, name) = (definition(connection, oid, name).await?, identifier(name));
-    let (type_, default, is_required) =
-        (format!("{}{}", column.text(0), column.text(1)), column.get(2), column.flag(3));
+    let type_ = format!("{}{}", column.text(0), column.text(1));
+    let default = column.get(2);
+    let is_required = column.flag(3);
     let add = format!("ALTER TABLE {table} ADD COLUMN {name} {type_}");
     let alter = format!("ALTER TABLE {table} ALTER COLUMN {name}");
     Ok(match (column.text(4), column.text(5), default) {

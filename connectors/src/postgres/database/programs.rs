@@ -33,8 +33,8 @@ impl Programs {
     /// The first pair that will do, on the `PATH` or else among the installed packages.
     pub async fn for_server(server: &mut Connection) -> Result<Self> {
         let answer = server.query("SELECT current_setting('server_version_num')::int / 10000").await?;
-        let (needed, patience): (u32, _) =
-            (answer.last()?.number(0), server.endpoint().socket_timeout().unwrap_or(PATIENCE));
+        let needed: u32 = answer.last()?.number(0);
+        let patience = server.endpoint().socket_timeout().unwrap_or(PATIENCE);
         let mut passed_over = String::new();
         for folder in
             folders().filter(|folder| ["pg_dump", "pg_restore"].iter().all(|name| folder.join(name).is_file()))

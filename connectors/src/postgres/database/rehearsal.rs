@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::database::{Access, Script};
 use regex::Regex;
 
@@ -69,8 +69,8 @@ impl Rehearsal<'_> {
     /// The kind and the name of the relation that an entry makes.
     fn relation<'e>(&self, entry: &'e Entry) -> Option<(&'e str, String)> {
         static CREATE: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = format!(r#"(?m)^CREATE (?:UNLOGGED )?({}) ((?:"[^"]*"|[^"\s;])+)"#, RELATIONS.join("|"));
-            Regex::new(&pattern).expect("the pattern is a constant")
+            let form = format!(r#"(?m)^CREATE (?:UNLOGGED )?({}) ((?:"[^"]*"|[^"\s;])+)"#, RELATIONS.join("|"));
+            pattern(&form)
         });
         let (_, [kind, name]) = CREATE.captures(&entry.sql).filter(|_| entry.is(&RELATIONS))?.extract();
         Some((kind, self.schema.map_or(name.to_owned(), |schema| format!("{schema}.{name}"))))
@@ -157,7 +157,9 @@ impl Needs {
                 taken = 0;
             }
             taken += locks(place);
-            starts.last_mut().into_iter().for_each(|start| start.push(place));
+            if let Some(start) = starts.last_mut() {
+                start.push(place);
+            }
         }
         starts.into_iter().map(|start| self.complete(start)).collect()
     }

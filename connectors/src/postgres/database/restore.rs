@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use drover_common::work::StageKind;
-use drover_common::{Error, Result};
+use drover_common::{Error, Result, pattern};
 use drover_connector_api::database::{Access, Script};
 use drover_connector_api::migration::{Inventory, Migration, SourceTable, not_carried_over};
 use regex::Regex;
@@ -115,7 +115,7 @@ pub async fn add_stages(
         schema: None,
     };
     rehearsal.run(access, target).await.map_err(|error| with_advice(error, migration.keep_owners))?;
-    let finale =
+    let after_swap =
         renaming.as_ref().map(|renaming| take_finale([&mut pre, &mut grants, &mut post], renaming)).transpose()?;
     inventory.before.extend(stages::create(&pre)?);
     inventory.before.extend(Script::stage(StageKind::Create, [bare_rows(source, tables).await?])?);
@@ -124,12 +124,12 @@ pub async fn add_stages(
     if tables.values().any(|table| table.is_unlogged) {
         inventory.after.push(crash_check()?);
     }
-    let Some((renaming, finale)) = renaming.zip(finale) else { return Ok(()) };
+    let Some((renaming, after_swap)) = renaming.zip(after_swap) else { return Ok(()) };
     staging::edit_scripts(inventory, |statements| statements.iter().map(|sql| renaming.apply(sql)).collect())?;
     tables.values_mut().for_each(|table| table.staged_as = Some(renaming.apply(&table.sql)));
     inventory.tables = tables.values().cloned().collect();
     let (schemas, keeps_owners) = (renaming.schemas(), migration.keep_owners);
-    Swap { schemas, drops, finale, search_path: None, keeps_owners }.add_stages(access, target, inventory).await
+    Swap { schemas, drops, after_swap, search_path: None, keeps_owners }.add_stages(access, target, inventory).await
 }
 
 /// Takes out what cannot be staged, and returns the statements that follow the swap.
@@ -163,8 +163,8 @@ fn with_advice(error: Error, keep_owners: bool) -> Error {
 /// Default privileges from an earlier migration would go to every table that is made now. They come back at the end.
 fn undone(defaults: &Entry) -> Entry {
     static CHANGE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"^((?:[^"]|"[^"]*")*?) (GRANT|REVOKE) ([A-Z, ]+?) (?:TO|FROM) (.*?)(?: WITH GRANT OPTION)?;$"#;
-        Regex::new(pattern).expect("the pattern is a constant")
+        let form = r#"^((?:[^"]|"[^"]*")*?) (GRANT|REVOKE) ([A-Z, ]+?) (?:TO|FROM) (.*?)(?: WITH GRANT OPTION)?;$"#;
+        pattern(form)
     });
     let undo = |line| match CHANGE.captures(line)?.extract().1 {
         [start, "GRANT", rights, role] => Some(format!("{start} REVOKE {rights} FROM {role};")),

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use drover_common::Result;
 use drover_common::work::{Stage, StageKind};
+use drover_common::{Result, pattern};
 use drover_connector_api::database::Script;
 use drover_connector_api::migration::{BUNDLE_BYTES, SourceTable, bundles};
 use regex::Regex;
@@ -49,7 +49,9 @@ fn series(kind: StageKind, statements: impl Iterator<Item = String>) -> Result<V
         if !chunks.last().is_some_and(|chunk| chunk.has_room(&sql, 2)) {
             chunks.push(Chunk::default());
         }
-        chunks.last_mut().into_iter().for_each(|chunk| chunk.push(&sql));
+        if let Some(chunk) = chunks.last_mut() {
+            chunk.push(&sql);
+        }
     }
     Script::series(kind, chunks.into_iter().map(|chunk| script(chunk.statements)))
 }
@@ -151,8 +153,8 @@ pub fn finish(
 fn unchecked(entry: &Entry) -> Option<(&str, String, String)> {
     static ADD: LazyLock<Regex> = LazyLock::new(|| {
         let name = r#"(?:"[^"]*"|[^"\s])+"#;
-        let pattern = format!(r"(?s)ALTER TABLE ONLY ({name})\s+ADD CONSTRAINT ({name}) FOREIGN KEY [^\n]*;$");
-        Regex::new(&format!("^{pattern}")).expect("the pattern is a constant")
+        let form = format!(r"(?s)^ALTER TABLE ONLY ({name})\s+ADD CONSTRAINT ({name}) FOREIGN KEY [^\n]*;$");
+        pattern(&form)
     });
     let is_checked = !entry.sql.ends_with(" NOT VALID;") && !entry.sql.contains(" NOT ENFORCED");
     let found = ADD.captures(&entry.sql).filter(|_| entry.kind == "FK CONSTRAINT" && is_checked);

@@ -32,7 +32,7 @@ pub async fn clashing(target: &mut Connection, tables: &[&str], overwrite: bool)
     let names = text_array(tables.iter().copied());
     let is_there = match target.endpoint().dialect() {
         Dialect::Postgres => "to_regclass(name) IS NOT NULL",
-        // Only a `Room` asks there, and this is how it writes names.
+        // Only a `TargetSchema` asks there, and this is how it writes names.
         Dialect::Gauss => {
             r#"name IN (SELECT quote_ident(nspname) || '."' || replace(relname, '"', '""') || '"'
                FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace)"#
@@ -77,7 +77,7 @@ pub fn drop_stages(drops: &[String], overwrite: bool, is_qualified: bool) -> Res
 }
 
 /// The place of new tables in the target's current schema.
-pub struct Room {
+pub struct TargetSchema {
     pub target: Whole,
     /// Quoted.
     pub schema: String,
@@ -85,7 +85,7 @@ pub struct Room {
     pub drops: Vec<String>,
 }
 
-impl Room {
+impl TargetSchema {
     /// For tables of these bare, quoted names.
     pub async fn find(access: &Access, tables: &[String], overwrite: bool) -> Result<Self> {
         let mut whole = Whole::hold(access, &[]).await?;

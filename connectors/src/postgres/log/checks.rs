@@ -46,18 +46,27 @@ pub async fn check(site: &Site, scope: &Scope) -> Result<()> {
                 .to_owned(),
         ),
     ];
-    let lacks = lacks.into_iter().filter(|(is_lacking, _)| *is_lacking);
-    let mut problems: Vec<Error> =
-        lacks.map(|(_, lack)| Error::user(format!("the source cannot be followed: {lack}"))).collect();
+    let mut problems = unmet(lacks);
     if !facts.flag(3)
         && let Err(error) = site.replicate(&mut connection).await
     {
         let advice = format!("Run ALTER ROLE {user} REPLICATION, or on RDS GRANT rds_replication TO {user}");
-        problems.push(if error.is_retryable() { error } else { Error::user(format!("{error}. {advice}")) });
+        problems.push(with_advice(error, &advice));
     }
     let survey = scope.survey_now(site, &mut connection, &Slot::unique("drover")).await?;
     if let Err(error) = survey.refuse_problems() {
         problems.extend([error, Error::user("--exclude leaves a table out")]);
     }
     Error::join(problems)
+}
+
+/// An error for each requirement that the server lacks.
+pub fn unmet(lacks: impl IntoIterator<Item = (bool, String)>) -> Vec<Error> {
+    let lacks = lacks.into_iter().filter(|(is_lacking, _)| *is_lacking);
+    lacks.map(|(_, lack)| Error::user(format!("the source cannot be followed: {lack}"))).collect()
+}
+
+/// Unless the error may pass by itself.
+pub fn with_advice(error: Error, advice: &str) -> Error {
+    if error.is_retryable() { error } else { Error::user(format!("{error}. {advice}")) }
 }

@@ -23,7 +23,7 @@ use crate::postgres::types::{self, Column, Kind};
 use crate::postgres::{identifier, literal};
 
 /// A connection to the source that all tables' decoders share. It is made when it is first needed.
-pub struct Caster {
+pub struct SourceCaster {
     site: Arc<Site>,
     connection: Mutex<Option<Connection>>,
 }
@@ -34,7 +34,7 @@ struct Described {
     has_raw_text: bool,
 }
 
-impl Caster {
+impl SourceCaster {
     pub fn new(site: Arc<Site>) -> Self {
         Self { site, connection: Mutex::new(None) }
     }
@@ -59,8 +59,8 @@ impl Caster {
         let mut connection = self.begin().await?;
         let locale = Locale::read(connection.query(&format!("SELECT {}", Locale::COLUMNS)).await?.last()?);
         let described = connection.describe(&[query.to_owned()]).await?.remove(0)?;
-        let (columns, has_raw_text) =
-            (Column::all_of(&described, connection.endpoint().dialect(), &locale), connection.has_raw_text());
+        let columns = Column::all_of(&described, connection.endpoint().dialect(), &locale);
+        let has_raw_text = connection.has_raw_text();
         self.end(connection).await;
         Ok(Described { columns, locale, has_raw_text })
     }
@@ -82,11 +82,11 @@ pub struct Decoder {
     /// It has the table's columns, but names no table, whose DDL might hold it up.
     query: String,
     described: OnceCell<Described>,
-    caster: Arc<Caster>,
+    caster: Arc<SourceCaster>,
 }
 
 impl Decoder {
-    pub fn new(table: &Table, caster: Arc<Caster>) -> Self {
+    pub fn new(table: &Table, caster: Arc<SourceCaster>) -> Self {
         let columns =
             table.logged_columns().map(|column| format!("NULL::{} AS {}", column.declared, identifier(&column.name)));
         Self { query: format!("SELECT {}", columns.collect::<Vec<_>>().join(", ")), described: OnceCell::new(), caster }
@@ -109,7 +109,7 @@ struct LoggedRows {
     rows: std::vec::IntoIter<Row>,
     columns: Vec<Column>,
     layout: Layout,
-    caster: Arc<Caster>,
+    caster: Arc<SourceCaster>,
     has_raw_text: bool,
 }
 

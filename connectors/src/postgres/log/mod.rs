@@ -6,10 +6,10 @@
 
 mod checks;
 mod copies;
+mod cutover;
 mod decoder;
 mod differences;
 mod drift;
-mod finale;
 mod gauss;
 mod pgoutput;
 mod position;

@@ -58,8 +58,9 @@ pub fn parse(mut bytes: Bytes) -> Result<Message> {
 fn read(bytes: &mut Bytes) -> Option<Message> {
     Some(match bytes.try_get_u8().ok()? {
         b'B' => {
-            let (commit, _time, _xid) =
-                (bytes.try_get_u64().ok()?, bytes.try_get_i64().ok()?, bytes.try_get_u32().ok()?);
+            let commit = bytes.try_get_u64().ok()?;
+            let _time = bytes.try_get_i64().ok()?;
+            let _xid = bytes.try_get_u32().ok()?;
             Message::Begin(Lsn(commit))
         }
         b'C' => {

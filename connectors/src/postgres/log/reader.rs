@@ -9,16 +9,16 @@ use drover_connector_api::changes::{Backlog, Counter, Event, LogReader};
 use drover_connector_api::migration::Migration;
 use jiff::Timestamp;
 
-use super::decoder::Caster;
+use super::decoder::SourceCaster;
 use super::pgoutput::{self, Message, malformed};
 use super::position::{Lsn, Position};
-use super::resync::{Lookout, Resync, Sighting, refuse_changed};
+use super::resync::{CatalogState, CatalogWatcher, Resync, refuse_changed};
 use super::routing::{Fit, Router};
 use super::site::Site;
 use super::stream::{self, Frame, Stream};
 use super::tables::{Scope, Tables};
 use super::tail::Tail;
-use super::{Start, finale};
+use super::{Start, cutover};
 
 /// How often the catalog is looked at. With many tables it is less often, so that it takes a small share of the time.
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
@@ -51,14 +51,14 @@ impl Reader {
         start.slot.claim(&site, &mut connection, position.lsn).await?;
         let mut replication = site.replicate(&mut connection).await?;
         position.timeline = stream::check_history(&mut replication, &position).await?;
-        let mut lookout = Lookout { site: &site, connection: &mut connection, scope: &scope, slot: &start.slot };
+        let mut watcher = CatalogWatcher { site: &site, connection: &mut connection, scope: &scope, slot: &start.slot };
         let Resync { tables, alterations, copies, checked_at } =
-            lookout.resync(migration, &position.tables(&start.tables)?).await?;
+            watcher.resync(migration, &position.tables(&start.tables)?).await?;
         position.amend(&start.tables, &tables)?;
         let copied = copies.as_ref().map(|copies| copies.tables.clone()).unwrap_or_default();
         let is_plain = copies.is_none() && alterations.is_empty();
         let stream = is_plain.then(|| Stream::start(replication, &start.slot, position.lsn));
-        let router = Router::new(tables, scope, checked_at, copied, Arc::new(Caster::new(site.clone())));
+        let router = Router::new(tables, scope, checked_at, copied, Arc::new(SourceCaster::new(site.clone())));
         let mut tail = Tail::new(site, connection, start.slot, router, position);
         tail.stream = stream;
         tail.put_first(alterations, copies);
@@ -68,8 +68,8 @@ impl Reader {
 
     async fn look(&mut self) -> Result<()> {
         let (began, Tail { site, connection, slot, router, .. }) = (Instant::now(), &mut self.tail);
-        let mut lookout = Lookout { site, connection, scope: &router.scope, slot };
-        let Sighting { survey, differences, left_out } = lookout.look(&router.tables).await?;
+        let mut watcher = CatalogWatcher { site, connection, scope: &router.scope, slot };
+        let CatalogState { survey, differences, left_out } = watcher.look(&router.tables).await?;
         self.next_look = Instant::now() + LOOK_INTERVAL.max(began.elapsed() * PAUSES_PER_LOOK);
         if self.tail.is_out_of_patience(!left_out.is_empty()) {
             return refuse_changed(&left_out);
@@ -182,6 +182,6 @@ impl LogReader for Reader {
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {
         let Tail { site, connection, router, .. } = &mut self.tail;
-        finale::counters(site, connection, router, &self.first_tables).await
+        cutover::counters(site, connection, router, &self.first_tables).await
     }
 }

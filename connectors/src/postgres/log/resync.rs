@@ -17,7 +17,7 @@ use crate::postgres::net::Connection;
 use crate::postgres::source::Whole;
 
 /// The source's catalog, as a follower looks at it.
-pub struct Lookout<'a> {
+pub struct CatalogWatcher<'a> {
     pub site: &'a Site,
     pub connection: &'a mut Connection,
     pub scope: &'a Scope,
@@ -25,7 +25,7 @@ pub struct Lookout<'a> {
 }
 
 /// The tables as they are, and how they differ from the known ones.
-pub struct Sighting {
+pub struct CatalogState {
     pub survey: Survey,
     pub differences: Differences,
     /// The new tables that cannot be followed. The survey leaves them out.
@@ -40,13 +40,13 @@ pub struct Resync {
     pub checked_at: Lsn,
 }
 
-impl Lookout<'_> {
-    pub async fn look(&mut self, known: &Tables) -> Result<Sighting> {
+impl CatalogWatcher<'_> {
+    pub async fn look(&mut self, known: &Tables) -> Result<CatalogState> {
         let survey = self.scope.survey_now(self.site, self.connection, self.slot).await?;
         self.compare(known, survey).await
     }
 
-    async fn compare(&mut self, known: &Tables, mut survey: Survey) -> Result<Sighting> {
+    async fn compare(&mut self, known: &Tables, mut survey: Survey) -> Result<CatalogState> {
         let (broken, left_out): (BTreeMap<u32, String>, BTreeMap<u32, String>) =
             std::mem::take(&mut survey.problems).into_iter().partition(|(oid, _)| known.contains_key(oid));
         // A published table without a replica identity refuses the application's updates.
@@ -60,7 +60,7 @@ impl Lookout<'_> {
         for (oid, table) in &mut survey.tables {
             table.target_name = known.get(oid).map(|table| table.target_name.clone()).unwrap_or_default();
         }
-        Ok(Sighting { differences: Differences::between(known, &survey.tables, self.scope), survey, left_out })
+        Ok(CatalogState { differences: Differences::between(known, &survey.tables, self.scope), survey, left_out })
     }
 
     pub async fn resync(&mut self, migration: &Migration<'_>, known: &Tables) -> Result<Resync> {
@@ -84,7 +84,7 @@ impl Lookout<'_> {
         let mut survey = self.scope.survey(whole.connection(), self.slot).await?;
         // The next look finds what has been made meanwhile.
         survey.tables.retain(|oid, table| known.contains_key(oid) || !table.lacks_publishing());
-        let Sighting { mut survey, mut differences, .. } = self.compare(known, survey).await?;
+        let CatalogState { mut survey, mut differences, .. } = self.compare(known, survey).await?;
         survey.refuse_unpublished()?;
         if splice.is_none() && differences.needs_snapshot() {
             return Err(Error::transient("the source's tables are being altered"));
@@ -119,7 +119,7 @@ impl Change<'_> {
     async fn describe(self, connection: &mut Connection, survey: &mut Survey) -> Result<Alteration> {
         let Self { migration, scope, known, oid, kind } = self;
         if matches!(kind, AlterationKind::DroppedTable | AlterationKind::DroppedColumn(_)) {
-            return Ok(Alteration { table: known[&oid].as_part_of(&known[&oid]), kind, statements: Vec::new() });
+            return Ok(Alteration { table: known[&oid].source_table(), kind, statements: Vec::new() });
         }
         let tables = &survey.tables;
         if !scope.is_same_system {
@@ -135,7 +135,7 @@ impl Change<'_> {
             tables::name_for_target(&mut survey.tables, std::slice::from_ref(&table));
             return Ok(Alteration { table, kind, statements: Vec::new() });
         }
-        let (table, mut described) = (&tables[&oid], tables[&oid].as_part_of(&tables[&oid]));
+        let (table, mut described) = (&tables[&oid], tables[&oid].source_table());
         let statements = match &kind {
             AlterationKind::NewColumn(name) | AlterationKind::WiderColumn(name) => {
                 described.schema.columns =

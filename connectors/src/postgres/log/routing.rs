@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_common::{Error, Result};
 use drover_connector_api::changes::{Cell, Event, LoggedTable, Row, RowBuilder};
 
-use super::decoder::{Caster, Decoder};
+use super::decoder::{Decoder, SourceCaster};
 use super::pgoutput::{Change, Relation, malformed};
 use super::position::Lsn;
 use super::slot::START_OVER;
@@ -27,7 +27,7 @@ pub struct Router {
     checked_at: Lsn,
     /// Their changes from before `checked_at` are in their copies.
     copied: BTreeSet<u32>,
-    caster: Arc<Caster>,
+    caster: Arc<SourceCaster>,
     routes: HashMap<u32, Route>,
     described: HashSet<u32>,
     /// A row that is kept would pin the memory of those around it that are not.
@@ -42,7 +42,13 @@ struct Route {
 }
 
 impl Router {
-    pub fn new(tables: Tables, scope: Scope, checked_at: Lsn, copied: BTreeSet<u32>, caster: Arc<Caster>) -> Self {
+    pub fn new(
+        tables: Tables,
+        scope: Scope,
+        checked_at: Lsn,
+        copied: BTreeSet<u32>,
+        caster: Arc<SourceCaster>,
+    ) -> Self {
         let (routes, described, builder) = Default::default();
         Self { tables, scope, checked_at, copied, caster, routes, described, has_left_out_rows: false, builder }
     }

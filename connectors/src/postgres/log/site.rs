@@ -11,7 +11,7 @@ use crate::postgres::net::{Address, Answer, Connection, Server};
 use crate::postgres::transaction::Settings;
 
 /// For the locks of a publication, and for the transactions that a new slot waits for.
-pub const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Site {
     server: Server,
@@ -27,7 +27,7 @@ impl Site {
         let settings = Settings::new(Rules::new(&access.context.settings.column)?.zone()).for_copying();
         Ok(Self {
             server: Server::new(&urls.value, &keys.login, &urls.place),
-            settings: settings.with("jit", "off").with_lock_timeout(LOCK_PATIENCE),
+            settings: settings.with("jit", "off").with_lock_timeout(LOCK_TIMEOUT),
         })
     }
 

@@ -10,15 +10,15 @@ use drover_connector_api::database::Access;
 use serde::{Deserialize, Serialize};
 
 use super::position::Lsn;
-use super::site::{LOCK_PATIENCE, Site};
+use super::site::{LOCK_TIMEOUT, Site};
 use super::tables::Table;
 use crate::postgres::literal;
 use crate::postgres::net::Connection;
 use crate::postgres::source::{Whole, token_of_export};
 
-const ENDING_PATIENCE: Duration = Duration::from_secs(30);
+const ENDING_TIMEOUT: Duration = Duration::from_secs(30);
 /// The application's writes queue behind a lock that is waited for.
-const WRITERS_PATIENCE: Duration = Duration::from_millis(500);
+const WRITERS_TIMEOUT: Duration = Duration::from_millis(500);
 /// Each takes one of the server's locks until its transaction ends.
 const TABLES_PER_STATEMENT: usize = 200;
 pub const START_OVER: &str = "To copy again from the start, run this command with --release, and then with --overwrite";
@@ -64,7 +64,7 @@ impl Slot {
         let sql = format!(
             "SET LOCAL lock_timeout = {}; LOCK TABLE ONLY {1} IN SHARE ROW EXCLUSIVE MODE; \
              ALTER PUBLICATION {self} ADD TABLE ONLY {1}",
-            WRITERS_PATIENCE.as_millis(),
+            WRITERS_TIMEOUT.as_millis(),
             table.sql
         );
         let published = site.write(connection, &sql).await;
@@ -112,7 +112,7 @@ impl Slot {
                 return Err(Error::transient(format!(
                     "a new replication slot waits for all open transactions on the source's server that have written, \
                      and one has not ended in {} s; see pg_stat_activity and pg_prepared_xacts",
-                    LOCK_PATIENCE.as_secs()
+                    LOCK_TIMEOUT.as_secs()
                 )));
             }
             created => created.map_err(|fault| fault.at("creating a replication slot"))?,
@@ -143,7 +143,11 @@ impl Slot {
             Some(_) if !row.flag(2) => "has lost its publication",
             Some(_) => return self.end_reader(connection).await,
         };
-        Err(Error::user(format!("the replication slot {self} {loss}. So the target cannot catch up. {START_OVER}")))
+        Err(self.lost(loss))
+    }
+
+    pub fn lost(&self, how: &str) -> Error {
+        Error::user(format!("the replication slot {self} {how}. So the target cannot catch up. {START_OVER}"))
     }
 
     /// A worker that is frozen, or whose death the server has yet to notice, still has the slot.
@@ -151,7 +155,7 @@ impl Slot {
         let sql = format!(
             "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = '{self}' AND active"
         );
-        let mut pauses = Pauses::within(retry::FAST.with_min_delay(Duration::from_millis(10)), ENDING_PATIENCE);
+        let mut pauses = Pauses::within(retry::FAST.with_min_delay(Duration::from_millis(10)), ENDING_TIMEOUT);
         while !connection.query(&sql).await?.rows.is_empty() {
             if !pauses.wait().await {
                 return Err(Error::transient(format!("the replication slot {self} stays in use")));
@@ -167,10 +171,9 @@ impl Slot {
              FROM pg_replication_slots WHERE slot_name = '{self}'",
             literal(&lsn.to_string())
         );
-        let found = |row: &crate::postgres::net::Record| {
-            (Backlog { behind_bytes: row.number(0), held_bytes: row.number(1) }, row.flag(2))
-        };
-        Ok(connection.query(&sql).await?.rows.first().map(found).unwrap_or_default())
+        let answer = connection.query(&sql).await?;
+        let Some(row) = answer.rows.first() else { return Ok(Default::default()) };
+        Ok((Backlog { behind_bytes: row.number(0), held_bytes: row.number(1) }, row.flag(2)))
     }
 
     pub async fn release(&self, site: &Site, connection: &mut Connection) -> Result<()> {

@@ -84,7 +84,12 @@ impl Table {
         self.key.iter().filter_map(|number| Some(self.column(*number)?.name.clone())).collect()
     }
 
-    /// Its logged columns and its key, under the names of the table that takes its rows.
+    /// Its logged columns and its key.
+    pub fn source_table(&self) -> SourceTable {
+        self.as_part_of(self)
+    }
+
+    /// The same, under the names of the table that takes its rows.
     pub fn as_part_of(&self, owner: &Self) -> SourceTable {
         let column = |column: &Column| schema::Column { name: column.name.clone(), ..schema::Column::default() };
         let schema = TableSchema {

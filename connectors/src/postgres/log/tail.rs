@@ -8,7 +8,7 @@ use drover_connector_api::changes::{Alteration, Backlog, Commit, Event};
 use jiff::Timestamp;
 
 use super::copies::Copies;
-use super::finale;
+use super::cutover;
 use super::position::{Lsn, Position};
 use super::routing::Router;
 use super::site::Site;
@@ -112,6 +112,6 @@ impl Tail {
     }
 
     pub async fn open_writers(&mut self) -> Result<Vec<String>> {
-        finale::open_writers(&self.site, &mut self.connection, &self.router.tables).await
+        cutover::open_writers(&self.site, &mut self.connection, &self.router.tables).await
     }
 }

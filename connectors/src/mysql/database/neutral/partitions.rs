@@ -64,8 +64,8 @@ fn read(partitions: &[Row], schema: &TableSchema, original: &str) -> Option<Part
     let value = |written: regex::Match| match written.as_str() {
         "MAXVALUE" | "NULL" => Some(None),
         text if text.starts_with('\'') => {
-            Some(Some(constants::quoted_texts(text).concat()).filter(|text| !text.contains('?')))
-                .filter(Option::is_some)
+            let text = constants::quoted_texts(text).concat();
+            (!text.contains('?')).then_some(Some(text))
         }
         number => first_value_at(&function.to_lowercase(), number.parse().ok()?).map(Some),
     };

@@ -7,7 +7,7 @@ use drover_connector_api::migration::{Migration, not_carried_over};
 
 use super::{Kind, Listed, Program, Programs, list, names};
 use crate::mysql::database::adapt::Adapter;
-use crate::mysql::database::target::{Flavor, Room};
+use crate::mysql::database::target::{Flavor, TargetDatabase};
 use crate::mysql::database::{Catalog, listing, value};
 use crate::mysql::quote;
 
@@ -18,12 +18,12 @@ impl Catalog {
     pub(in crate::mysql::database) async fn take_programs(
         &mut self,
         migration: &Migration<'_>,
-        room: &mut Room,
+        destination: &mut TargetDatabase,
         adapter: &mut Adapter,
         notes: &mut Vec<String>,
     ) -> Result<Programs> {
         let source = value(&mut self.connection, "SELECT DATABASE()").await?;
-        let target = value(&mut room.connection, "SELECT DATABASE()").await?;
+        let target = value(&mut destination.connection, "SELECT DATABASE()").await?;
         let listed = list(&mut self.connection).await?;
         let relations: HashSet<String> =
             listing(&mut self.connection, "1", "TABLES", "1").await?.iter().map(|row| row.text(0)).collect();
@@ -35,9 +35,9 @@ impl Catalog {
         let mut new = self.in_order(read, &source, &relations, notes).await;
         for program in &mut new {
             program.body = names::move_database(&program.body, (&source, &target), &objects);
-            fit(program, migration.keep_owners, room, adapter).await?;
+            fit(program, migration.keep_owners, destination, adapter).await?;
         }
-        let replaced = make_room(&mut new, migration, room, notes).await?;
+        let replaced = find_replaced(&mut new, migration, destination, notes).await?;
         Ok(Programs { new, replaced, database: target, database_collation: None })
     }
 
@@ -120,36 +120,41 @@ impl Catalog {
     }
 }
 
-async fn fit(program: &mut Program, keep_owners: bool, room: &mut Room, adapter: &mut Adapter) -> Result<()> {
+async fn fit(
+    program: &mut Program,
+    keep_owners: bool,
+    destination: &mut TargetDatabase,
+    adapter: &mut Adapter,
+) -> Result<()> {
     if !keep_owners {
         program.drop_definer();
     }
-    if room.flavor == Flavor::Mysql {
+    if destination.flavor == Flavor::Mysql {
         program.sql_mode =
             program.sql_mode.split(',').filter(|mode| !IDLE_MODES.contains(mode)).collect::<Vec<_>>().join(",");
     }
-    program.collation = adapter.collation(&mut room.connection, &program.collation).await?;
+    program.collation = adapter.collation(&mut destination.connection, &program.collation).await?;
     let mut edits = Vec::new();
     for (collation, place) in names::collations(&program.body) {
-        edits.push((place, adapter.collation(&mut room.connection, &collation).await?));
+        edits.push((place, adapter.collation(&mut destination.connection, &collation).await?));
     }
     program.body = names::replace(&program.body, edits);
     Ok(())
 }
 
 /// Returns the target's programs that are replaced. A database that moves in parts keeps the routines that it has.
-async fn make_room(
+async fn find_replaced(
     new: &mut Vec<Program>,
     migration: &Migration<'_>,
-    room: &mut Room,
+    destination: &mut TargetDatabase,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Listed>> {
     let key = |listed: &Listed| {
-        let minds_case = matches!(listed.kind, Kind::View | Kind::Trigger) && !room.folds_names;
+        let minds_case = matches!(listed.kind, Kind::View | Kind::Trigger) && !destination.folds_names;
         (listed.kind, if minds_case { listed.name.clone() } else { listed.name.to_lowercase() })
     };
-    let mut old = list(&mut room.connection).await?;
-    let tables = listing(&mut room.connection, "TABLE_TYPE", "TABLES", "1").await?;
+    let mut old = list(&mut destination.connection).await?;
+    let tables = listing(&mut destination.connection, "TABLE_TYPE", "TABLES", "1").await?;
     let tables: HashSet<String> = tables.iter().filter(|row| row.text(1) != "VIEW").map(|row| row.text(0)).collect();
     if migration.patterns.is_partial() {
         let present: HashSet<_> = old.iter().map(key).collect();
@@ -161,7 +166,8 @@ async fn make_room(
     }
     let wanted: HashSet<_> = new.iter().map(|program| key(&program.listed)).collect();
     old.retain(|listed| {
-        wanted.contains(&key(listed)) && !(listed.kind == Kind::Trigger && room.replaced.contains_key(&listed.table))
+        wanted.contains(&key(listed))
+            && !(listed.kind == Kind::Trigger && destination.replaced.contains_key(&listed.table))
     });
     let on_table = |view: &&Program| view.listed.kind == Kind::View && tables.contains(&view.listed.name);
     let taken =

@@ -19,7 +19,7 @@ use self::formulas::Formulas;
 use self::layout::Layout;
 pub use self::names::usable as usable_name;
 use super::stages::NewTable;
-use super::target::{Flavor, Room};
+use super::target::{Flavor, TargetDatabase};
 use super::{Shown, collation, value};
 use crate::mysql::wire::optional;
 
@@ -33,12 +33,12 @@ struct Server {
 pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
     let sources = inventory.tables.clone();
     let table_names: Vec<&str> = inventory.tables.iter().map(|table| table.schema.name.as_str()).collect();
-    let mut room = Room::find(target, &table_names, overwrite).await?;
-    names::check(&sources, room.folds_names)?;
+    let mut destination = TargetDatabase::find(target, &table_names, overwrite).await?;
+    names::check(&sources, destination.folds_names)?;
     let server = Server {
-        flavor: room.flavor,
-        collation: value(&mut room.connection, collation::MOST_EXACT).await?,
-        has_random_bytes: optional(room.connection.client.execute("DO RANDOM_BYTES(1)").await)?.is_some(),
+        flavor: destination.flavor,
+        collation: value(&mut destination.connection, collation::MOST_EXACT).await?,
+        has_random_bytes: optional(destination.connection.client.execute("DO RANDOM_BYTES(1)").await)?.is_some(),
     };
     let translator = Translator::new(&sources, &inventory.objects, Some(&server));
 
@@ -56,17 +56,17 @@ pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Invent
         let mut table = new_table(source, layout, &by_name, &server, losses);
         (table.shown.columns, table.shown.checks) = (columns, formulas.checks(losses));
         for (name, _) in &mut table.shown.checks {
-            room.constraints.make_unique("CHECK", table.name, name, losses);
+            destination.constraints.make_unique("CHECK", table.name, name, losses);
         }
         for key in &mut table.shown.foreign_keys {
-            room.constraints.make_unique("FOREIGN KEY", table.name, &mut key.name, losses);
+            destination.constraints.make_unique("FOREIGN KEY", table.name, &mut key.name, losses);
         }
         tables.push(table);
     }
     inventory
         .notes
         .extend(notes_on("these instants are DATETIME in UTC, since TIMESTAMP ends in 2038", &instants(&sources)));
-    room.add_stages(tables, Vec::new(), inventory).await
+    destination.add_stages(tables, Vec::new(), inventory).await
 }
 
 /// Without its columns and checks.

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use drover_common::{Error, Result};
 use drover_connector_api::staging::{Columns, Reference, StagedTable};
 
-use super::super::table::schema_and_name;
 use crate::mysql::quote;
 use crate::mysql::wire::{Client, Reply};
 
@@ -53,7 +52,7 @@ impl Definition {
     /// `written` is a name as a job has it, or as SQL.
     pub async fn of(client: &mut Client, written: &str) -> Result<Self> {
         let missing = || Error::user(format!("{written} is no table; for a view, name the table that holds its rows"));
-        let (schema, name) = schema_and_name(written).ok_or_else(missing)?;
+        let (schema, name) = quote::schema_and_name(written).ok_or_else(missing)?;
         let found = format!(
             "SELECT TABLE_SCHEMA, TABLE_NAME, DATA_LENGTH, TABLE_TYPE, \
                (SELECT SAVEPOINTS FROM information_schema.ENGINES e WHERE e.ENGINE = t.ENGINE) \

@@ -37,10 +37,8 @@ pub fn plain_tables(table: &StagedTable, definition: &Definition, references: &[
     let is_required = |name: &String| definition.of_column(name, "Null") == Some("NO") && table.columns.contains(name);
     let column = |name: &String| {
         let collation = definition.of_column(name, "Collation").map(|name| format!(" COLLATE {}", quote::name(name)));
-        let (type_, null) = (
-            definition.of_column(name, "Type").unwrap_or_default(),
-            if is_required(name) { "NOT NULL" } else { "NULL" },
-        );
+        let type_ = definition.of_column(name, "Type").unwrap_or_default();
+        let null = if is_required(name) { "NOT NULL" } else { "NULL" };
         format!("{} {type_}{} {null}", quote::name(name), collation.unwrap_or_default())
     };
     let index = |kind: &str, columns: &[String]| format!("{kind} ({})", quote::names(columns));

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use drover_common::retry::{self, Pauses};
-use drover_common::{Error, Result, failpoint};
+use drover_common::{Error, Result, failpoint, pattern};
 use drover_connector_api::staging::{Reference, Setup, StagedTable};
 use regex::Regex;
 
@@ -95,9 +95,7 @@ pub fn add_replica(setup: &mut Setup, table: &StagedTable, definition: &Definiti
     setup.indexes.push(format!("ALTER TABLE {rows} {}", additions.join(", ")));
 }
 
-static COUNTER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^(\).*? ENGINE=\w+) AUTO_INCREMENT=([0-9]+)").expect("the pattern is a constant")
-});
+static COUNTER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(\).*? ENGINE=\w+) AUTO_INCREMENT=([0-9]+)"));
 
 fn counter(table: &Definition) -> Option<String> {
     Some(COUNTER.captures(&table.sql)?[2].to_owned())
@@ -105,8 +103,7 @@ fn counter(table: &Definition) -> Option<String> {
 
 /// The same for a table and its copy.
 fn likeness(table: &Definition) -> Vec<String> {
-    static CHECK: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("(?m)^  CONSTRAINT `.*_chk_[0-9]+` ").expect("the pattern is a constant"));
+    static CHECK: LazyLock<Regex> = LazyLock::new(|| pattern("(?m)^  CONSTRAINT `.*_chk_[0-9]+` "));
     let sql = COUNTER.replace(&table.sql, "$1");
     let sql = CHECK.replace_all(&sql, "");
     let lines = sql.lines().skip(1).map(|line| line.trim_end_matches(',').to_owned());

@@ -50,8 +50,8 @@ pub async fn complete(
         let table = rows[0].number(0);
         let Some(schema) = tables.get_mut(&table).map(|table| &mut table.schema) else { continue };
         for (place, (column, row)) in schema.columns.iter_mut().zip(rows).enumerate() {
-            let (base, [is_domain, is_unproven, ignores_case]) =
-                (row.text(1), [3, 4, 5].map(|column| row.flag(column)));
+            let base = row.text(1);
+            let [is_domain, is_unproven, ignores_case] = [3, 4, 5].map(|column| row.flag(column));
             column.labels = labels.get(&row.number(2)).cloned().unwrap_or_default();
             column.type_ = if column.labels.is_empty() { usual_type(base) } else { Type::Text(None) };
             column.is_nullable |= is_unproven;

@@ -8,18 +8,14 @@ use drover_common::{Error, Result};
 use drover_connector_api::Snapshot;
 use drover_connector_api::migration::{Destination, Inventory, Migration, SchemaSource, SourceTable, list_tables};
 use drover_connector_api::schema::{Column, TableSchema};
-use drover_connector_api::sql::Size;
 
 use super::{Tables, columns};
 use crate::postgres::catalog::GAUSS_TABLES;
-use crate::postgres::database::catalog::oid_array;
+use crate::postgres::database::catalog::{estimated_size, oid_array};
 use crate::postgres::database::types::DIALECT;
 use crate::postgres::literal;
 use crate::postgres::net::Connection;
 use crate::postgres::source::{self, Whole};
-
-/// For a table that has never been analysed.
-const GUESSED_ROW_BYTES: u64 = 100;
 
 pub struct GaussSchemas;
 
@@ -74,8 +70,7 @@ async fn describe(connection: &mut Connection, listed: Vec<SourceTable>) -> Resu
     }
     let mut tables = Tables::new();
     for (table, row) in listed.into_iter().zip(sizes) {
-        let (bytes, rows): (u64, u64) = (row.number(1), row.number(2));
-        let size = Size { rows: if rows > 0 { rows } else { bytes / GUESSED_ROW_BYTES }, bytes };
+        let size = estimated_size(row.number(2), row.number(1));
         let schema = TableSchema { dialect: DIALECT, ..table.schema };
         tables.insert(row.number(0), SourceTable { size, is_unlogged: row.flag(3), schema, ..table });
     }
@@ -101,7 +96,9 @@ async fn describe(connection: &mut Connection, listed: Vec<SourceTable>) -> Resu
     let sql = "SELECT conrelid, attname FROM pg_constraint, generate_series(1, 32) AS places(place), pg_attribute \
         WHERE contype = 'p' AND attrelid = conrelid AND attnum = conkey[place] ORDER BY conrelid, place";
     for row in connection.query(sql).await?.rows {
-        tables.get_mut(&row.number(0)).into_iter().for_each(|table| table.schema.key.push(row.text(1).to_owned()));
+        if let Some(table) = tables.get_mut(&row.number(0)) {
+            table.schema.key.push(row.text(1).to_owned());
+        }
     }
     Ok(tables)
 }

@@ -29,8 +29,9 @@ pub async fn add_indexes(connection: &mut Connection, tables: &mut Tables, losse
     );
     for (index, rows) in by_object(&connection.query(&sql).await?.rows) {
         let Some(schema) = tables.get_mut(&index.number(0)).map(|table| &mut table.schema) else { continue };
-        let (name, [is_primary, is_unique, is_ordinary, is_deferrable, counts_nulls]) =
-            (index.text(2), [3, 4, 5, 6, 7].map(|column| index.flag(column)));
+        let name = index.text(2);
+        let [is_primary, is_unique, is_ordinary, is_deferrable, counts_nulls] =
+            [3, 4, 5, 6, 7].map(|column| index.flag(column));
         let (condition, original) = (index.get(11).map(str::to_owned), index.text(12));
         if !is_ordinary {
             losses.leave("special indexes", (&schema.name, name), original, "other systems search otherwise");
@@ -83,8 +84,8 @@ pub async fn add_constraints(connection: &mut Connection, tables: &mut Tables, l
     for (constraint, rows) in by_object(&connection.query(&sql).await?.rows) {
         let parent = tables.get(&constraint.number(4)).map(|parent| parent.schema.name.clone());
         let Some(schema) = tables.get_mut(&constraint.number(0)).map(|table| &mut table.schema) else { continue };
-        let (name, [is_check, is_special, is_deferrable, matches_fully]) =
-            (constraint.text(2), [3, 7, 8, 9].map(|column| constraint.flag(column)));
+        let name = constraint.text(2);
+        let [is_check, is_special, is_deferrable, matches_fully] = [3, 7, 8, 9].map(|column| constraint.flag(column));
         let mut leave = |what, why| losses.leave(what, (&schema.name, name), constraint.text(12), why);
         match parent {
             _ if is_check && !constraint.flag(14) => leave("checks", "the source's rows need not meet it"),

@@ -91,7 +91,7 @@ pub async fn read(
             |what, words, why| losses.leave(what, (name, ""), &format!("CREATE {words} {sql} AS {query}"), why);
         let check = ["local", "cascaded"].into_iter().find(|scope| options.contains(&format!("check_option={scope}")));
         match kind {
-            _ if !patterns.take(&[bare.to_owned(), format!("{schema}.{bare}")]) => {}
+            _ if !patterns.take_table(schema, bare) => {}
             "f" => losses.add("foreign tables", name, ""),
             "m" => leave("materialized views", "MATERIALIZED VIEW", "other systems refresh them otherwise"),
             _ if options.contains("security_") => leave("views", "VIEW", "it has options for security"),

@@ -37,7 +37,7 @@ pub struct Swap {
     /// The statements that take the old objects away.
     pub drops: Vec<String>,
     /// What can be made only once the new objects are in place.
-    pub finale: Vec<String>,
+    pub after_swap: Vec<String>,
     /// The target's own, for statements that name no schema. `None` if all do.
     pub search_path: Option<String>,
     /// If not, new objects get what the target grants by default in their schema.
@@ -65,7 +65,7 @@ pub async fn divert_translated(access: &Access, inventory: &mut Inventory) -> Re
         table.staged_as = Some(format!("{staging}.{}", identifier(&table.schema.name)));
     }
     let (schemas, drops) = (BTreeSet::from([schema]), statements_of(&drop_stages)?);
-    let swap = Swap { schemas, drops, finale: Vec::new(), search_path: Some(path), keeps_owners: false };
+    let swap = Swap { schemas, drops, after_swap: Vec::new(), search_path: Some(path), keeps_owners: false };
     swap.add_stages(access, target, inventory).await
 }
 
@@ -126,7 +126,7 @@ impl Swap {
         let drops = [vec![proof], dependents.releases, self.drops.clone()].concat();
         let removals = self.schemas.iter().map(|schema| format!("DROP SCHEMA {}", staging_schema(schema)));
         let last: Vec<String> = moves(i32::MAX).into_iter().chain(removals).chain(dependents.restorations).collect();
-        let mut last = [last, self.finale.clone()].concat();
+        let mut last = [last, self.after_swap.clone()].concat();
         last.extend(self.belongings(target, inventory).await?);
 
         let opening = [LIMIT_LOCK_WAIT.to_owned()].into_iter().chain(self.search_path.as_deref().map(set_search_path));

@@ -6,11 +6,11 @@ use drover_connector_api::migration::Losses;
 use drover_connector_api::schema::{Index, IndexPart, TableSchema};
 
 use super::server::Caseless;
-use super::table::{Statements, Writing};
+use super::table::{Statements, TableWriter};
 use crate::postgres::database::types::type_sql;
 use crate::postgres::{identifier, identifiers};
 
-impl Writing<'_> {
+impl TableWriter<'_> {
     pub fn add_indexes(&mut self, table: &TableSchema, statements: &mut Statements) {
         let (name, sql) = (&table.name, identifier(&table.name));
         if table.has_primary_key() {

@@ -1,14 +1,14 @@
 //! Makes the schema of another system: its tables with all that they do, its sequences and its views.
 
 mod alter;
-mod computing;
+mod computed;
 mod keys;
 mod objects;
 mod partitions;
+mod rehearsal;
 mod server;
 mod spelling;
 mod table;
-mod trial;
 
 use std::collections::HashMap;
 
@@ -20,10 +20,10 @@ use drover_connector_api::schema::TableSchema;
 use drover_connector_api::schema::translation::Translator;
 
 pub use self::alter::column_statements;
+use self::rehearsal::Schema;
 use self::server::Server;
-use self::table::{LONGEST_NAME, Names, Statements, Writing};
-use self::trial::Schema;
-use super::target::{Room, drop_stages};
+use self::table::{LONGEST_NAME, Names, Statements, TableWriter};
+use super::target::{TargetSchema, drop_stages};
 use crate::postgres::{Dialect, identifier};
 
 const FOREIGN_KEYS_PER_STEP: usize = 100;
@@ -47,8 +47,8 @@ pub fn usable_name(dialect: Dialect, named: Named, name: &str) -> String {
 pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Inventory) -> Result<()> {
     let Inventory { tables: sources, objects, before, after, losses, .. } = inventory;
     let quoted: Vec<String> = sources.iter().map(|table| identifier(&table.schema.name)).collect();
-    let mut room = Room::find(target, &quoted, overwrite).await?;
-    let server = Server::ask(target, &mut room, sources, losses).await?;
+    let mut destination = TargetSchema::find(target, &quoted, overwrite).await?;
+    let server = Server::ask(target, &mut destination, sources, losses).await?;
     let mut translator = Translator::new(sources, objects, Some(&server));
     let views = translator.views(losses);
 
@@ -56,11 +56,12 @@ pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Invent
         sources.iter().map(|table| (&*table.schema.name, &table.schema)).collect();
     let others = objects.views.iter().map(|view| &view.name).chain(objects.sequences.iter().map(|one| &one.name));
     let names = Names::beside(sources.iter().map(|table| &table.schema.name).chain(others));
-    let (mut writing, mut tables) = (Writing { server: &server, translator: &translator, names, losses }, Vec::new());
+    let mut writer = TableWriter { server: &server, translator: &translator, names, losses };
+    let mut tables = Vec::new();
     for source in sources.iter() {
-        let mut statements = writing.create(source);
-        writing.add_indexes(&source.schema, &mut statements);
-        keys::add_foreign_keys(&source.schema, &by_name, &mut statements, writing.losses);
+        let mut statements = writer.create(source);
+        writer.add_indexes(&source.schema, &mut statements);
+        keys::add_foreign_keys(&source.schema, &by_name, &mut statements, writer.losses);
         tables.push(statements);
     }
     for (source, statements) in sources.iter_mut().zip(&tables) {
@@ -70,9 +71,9 @@ pub async fn add_stages(target: &Access, overwrite: bool, inventory: &mut Invent
     }
     let (preparation, sequences) = (&server.preparation, &objects.sequences);
     let mut schema = Schema { preparation, sequences, tables: &tables, views, overwrite };
-    schema.rehearse(target, &mut room, losses).await?;
+    schema.rehearse(target, &mut destination, losses).await?;
 
-    *before = drop_stages(&schema.drops(&mut room).await?, overwrite, false)?;
+    *before = drop_stages(&schema.drops(&mut destination).await?, overwrite, false)?;
     let first = preparation.iter().cloned().chain(sequences.iter().map(objects::create_sequence));
     before.extend(Script::stage(StageKind::Create, [Script::new(first.collect())])?);
     let views = Script::new(schema.views.iter().map(objects::create_view).collect());

@@ -8,7 +8,7 @@ use drover_connector_api::migration::{Losses, SourceTable};
 use drover_connector_api::schema::Column;
 
 use crate::postgres::database::new_table::KnownTypes;
-use crate::postgres::database::target::Room;
+use crate::postgres::database::target::TargetSchema;
 use crate::postgres::database::types::DIALECT;
 use crate::postgres::{Dialect, literal};
 
@@ -40,11 +40,16 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn ask(access: &Access, room: &mut Room, tables: &[SourceTable], losses: &mut Losses) -> Result<Self> {
+    pub async fn ask(
+        access: &Access,
+        destination: &mut TargetSchema,
+        tables: &[SourceTable],
+        losses: &mut Losses,
+    ) -> Result<Self> {
         let sql = "SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding') = 'UTF8', \
             ''::text IS NULL, EXISTS (SELECT 1 FROM pg_type WHERE typname = 'citext' AND pg_type_is_visible(oid))";
-        let answer = room.target.connection().query(sql).await?;
-        let (row, schema) = (answer.last()?, &room.schema);
+        let answer = destination.target.connection().query(sql).await?;
+        let (row, schema) = (answer.last()?, &destination.schema);
         let mut server = Self {
             dialect: Dialect::of(access),
             release: row.number(0),
@@ -120,8 +125,9 @@ fn operators(schema: &str) -> impl Iterator<Item = String> {
 
 async fn kept_types(access: &Access, tables: &[SourceTable]) -> Result<HashSet<String>> {
     let own = tables.iter().filter(|table| table.schema.dialect == DIALECT).flat_map(|table| &table.schema.columns);
-    let (mut session, mut known, mut kept) =
-        (access.session(&[])?, KnownTypes::new(Dialect::of(access)), HashSet::new());
+    let mut session = access.session(&[])?;
+    let mut known = KnownTypes::new(Dialect::of(access));
+    let mut kept = HashSet::new();
     for column in own.filter(|column| !column.declared.is_empty() && column.labels.is_empty()) {
         if known.type_of(&mut Probe::new(&mut session, 0), DIALECT, column).await? == column.declared {
             kept.insert(column.declared.clone());

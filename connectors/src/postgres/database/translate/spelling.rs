@@ -57,8 +57,8 @@ impl Spelling for Server {
         let [first, second] = [0, 1].map(|place| all.get(place).copied().unwrap_or_default());
         let kind = arguments.first().map_or(Kind::Null, |value| value.kind);
         let plain = |name: &str| format!("{name}({})", all.join(", "));
-        let (is_float, is_postgres) =
-            (arguments.iter().any(|value| value.kind == Kind::Float), self.dialect == Dialect::Postgres);
+        let is_float = arguments.iter().any(|value| value.kind == Kind::Float);
+        let is_postgres = self.dialect == Dialect::Postgres;
         let number = |sql: &str| format!("CAST({sql} AS {})", if is_float { "double precision" } else { "numeric" });
         let unless_null =
             |sql: String| format!("CASE WHEN {} IS NOT NULL THEN {sql} END", all.join(" IS NOT NULL AND "));

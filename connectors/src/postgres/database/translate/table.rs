@@ -6,7 +6,7 @@ use drover_connector_api::migration::{Losses, SourceTable};
 use drover_connector_api::schema::translation::{Kind, Spelling, Translator};
 use drover_connector_api::schema::{Column, DefaultValue, TableSchema, Type};
 
-use super::computing::{Computing, clock};
+use super::computed::{ComputedColumns, clock};
 use super::partitions;
 use super::server::{COLLATION, Caseless, Server};
 use crate::postgres::database::new_table::with_room_for_bytes;
@@ -54,7 +54,7 @@ impl Names {
 }
 
 /// What all tables are written with.
-pub struct Writing<'a> {
+pub struct TableWriter<'a> {
     pub server: &'a Server,
     pub translator: &'a Translator<'a>,
     /// Those of the schema's tables, indexes and sequences.
@@ -62,23 +62,23 @@ pub struct Writing<'a> {
     pub losses: &'a mut Losses,
 }
 
-impl Writing<'_> {
+impl TableWriter<'_> {
     pub fn create(&mut self, source: &SourceTable) -> Statements {
         let (table, sql) = (&source.schema, identifier(&source.schema.name));
-        let computing = Computing::of(table, self.server, self.translator, self.losses);
+        let computed = ComputedColumns::of(table, self.server, self.translator, self.losses);
         let mut statements = Statements {
             table: table.name.clone(),
             bytes: source.size.bytes,
             // GaussDB does not analyse in a transaction, so that is left to its autovacuum.
             last: Vec::from_iter((self.server.dialect == Dialect::Postgres).then(|| format!("ANALYZE {sql}"))),
-            generated: computing.generated.keys().cloned().collect(),
+            generated: computed.generated.keys().cloned().collect(),
             ..Default::default()
         };
         for (check, condition) in self.translator.checks(table, self.losses) {
             let name = statements.names.free(&check.name);
             statements.checks.push(format!("ALTER TABLE {sql} ADD CONSTRAINT {name} CHECK ({})", condition.sql));
         }
-        let define = |column| self.define(table, column, &computing, &mut statements);
+        let define = |column| self.define(table, column, &computed, &mut statements);
         let definitions: Vec<String> = table.columns.iter().map(define).collect();
         let partitions = table.partitioning.as_ref().and_then(|by| {
             let planned = partitions::plan(table, by, self.server, &mut self.names);
@@ -92,7 +92,7 @@ impl Writing<'_> {
         let relations =
             partitions.filter(|_| self.server.release < 13).map_or(vec![sql], |partitions| partitions.names);
         let function = self.names.free(&format!("{}_compute", table.name));
-        statements.triggers = computing.triggers(table, self.server, &function, &relations);
+        statements.triggers = computed.triggers(table, self.server, &function, &relations);
         statements
     }
 
@@ -100,7 +100,7 @@ impl Writing<'_> {
         &mut self,
         table: &TableSchema,
         column: &Column,
-        computing: &Computing,
+        computed: &ComputedColumns,
         statements: &mut Statements,
     ) -> String {
         let mut sql = format!("{} {}", identifier(&column.name), self.type_of(column));
@@ -114,7 +114,7 @@ impl Writing<'_> {
         if !column.is_nullable {
             sql += " NOT NULL";
         }
-        match (computing.generated.get(&column.name), column.counter) {
+        match (computed.generated.get(&column.name), column.counter) {
             (Some(expression), _) => sql += &format!(" GENERATED ALWAYS AS ({expression}) STORED"),
             (_, Some(next)) if column.type_.is_integer() && column.type_ != Type::UInt64 => {
                 sql += &self.counter(table, column, next, statements);

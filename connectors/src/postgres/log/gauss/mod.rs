@@ -21,6 +21,7 @@ use drover_connector_api::migration::{Inventory, Migration, SchemaSource};
 use serde::{Deserialize, Serialize};
 
 use self::survey::Survey;
+use super::checks;
 use super::position::Position;
 use super::site::Site;
 use super::slot::Slot;
@@ -68,12 +69,10 @@ impl ChangeLog for GaussLog {
                 format!("the user may not create a publication. Run GRANT CREATE ON DATABASE {database} TO {user}"),
             ),
         ];
-        let lacks = lacks.into_iter().filter(|(is_lacking, _)| *is_lacking);
-        let mut problems: Vec<Error> =
-            lacks.map(|(_, lack)| Error::user(format!("the source cannot be followed: {lack}"))).collect();
+        let mut problems = checks::unmet(lacks);
         if let Err(error) = site.replicate(&mut connection).await {
             let advice = format!("Run ALTER ROLE {user} REPLICATION, and add a line for replication to pg_hba.conf");
-            problems.push(if error.is_retryable() { error } else { Error::user(format!("{error}. {advice}")) });
+            problems.push(checks::with_advice(error, &advice));
         }
         let survey = Survey::now(&site, &mut connection, migration.patterns, &Slot::unique("drover")).await?;
         if let Err(error) = tables::refuse(&survey.problems) {

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::resync::{self, Resync};
 use super::{Start, slot, survey};
-use crate::postgres::log::decoder::Caster;
+use crate::postgres::log::decoder::SourceCaster;
 use crate::postgres::log::pgoutput::{self, Message, malformed};
 use crate::postgres::log::position::{Lsn, Position};
 use crate::postgres::log::resync::refuse_changed;
@@ -54,7 +54,7 @@ enum Reading {
 }
 
 fn router(site: &Arc<Site>, tables: Tables, migration: &Migration<'_>) -> Router {
-    let (scope, caster) = (resync::scope(migration.patterns), Arc::new(Caster::new(site.clone())));
+    let (scope, caster) = (resync::scope(migration.patterns), Arc::new(SourceCaster::new(site.clone())));
     Router::new(tables, scope, Lsn::default(), Default::default(), caster)
 }
 

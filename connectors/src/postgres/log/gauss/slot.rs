@@ -7,17 +7,17 @@ use drover_common::{Error, Result};
 use drover_connector_api::changes::Backlog;
 
 use crate::postgres::log::position::Lsn;
-use crate::postgres::log::site::{LOCK_PATIENCE, Site};
-use crate::postgres::log::slot::{START_OVER, Slot};
+use crate::postgres::log::site::{LOCK_TIMEOUT, Site};
+use crate::postgres::log::slot::Slot;
 use crate::postgres::net::Connection;
 
 /// The server drops a silent reader after `logical_sender_timeout`, which is 30 s unless it is set.
-const READER_PATIENCE: Duration = Duration::from_secs(45);
+const READER_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Returns where it starts. That waits for the server's open transactions.
 pub async fn create(site: &Site, connection: &mut Connection, slot: &Slot) -> Result<Lsn> {
-    let patience = format!("SET LOCAL statement_timeout = {}", LOCK_PATIENCE.as_millis());
-    let sql = format!("{patience}; SELECT * FROM pg_create_logical_replication_slot('{slot}', 'pgoutput')");
+    let limit = format!("SET LOCAL statement_timeout = {}", LOCK_TIMEOUT.as_millis());
+    let sql = format!("{limit}; SELECT * FROM pg_create_logical_replication_slot('{slot}', 'pgoutput')");
     let created = site.write(connection, &sql).await;
     let waits = "creating a replication slot, which waits for the server's open transactions";
     Lsn::parse(created.map_err(|error| error.context(waits))?.last()?.text(1))
@@ -39,12 +39,12 @@ pub async fn claim(connection: &mut Connection, slot: &Slot, lsn: Lsn) -> Result
         Some(_) if end(connection).await? < lsn => "is on a server that has lost the end of its log",
         Some(_) => return wait_until_free(connection, slot).await,
     };
-    Err(Error::user(format!("the replication slot {slot} {loss}. So the target cannot catch up. {START_OVER}")))
+    Err(slot.lost(loss))
 }
 
 pub async fn wait_until_free(connection: &mut Connection, slot: &Slot) -> Result<()> {
     let sql = format!("SELECT 1 FROM pg_replication_slots WHERE slot_name = '{slot}' AND active");
-    let mut pauses = Pauses::within(retry::FAST, READER_PATIENCE);
+    let mut pauses = Pauses::within(retry::FAST, READER_TIMEOUT);
     while !connection.query(&sql).await?.rows.is_empty() {
         if !pauses.wait().await {
             return Err(Error::transient(format!("the replication slot {slot} stays in use")));

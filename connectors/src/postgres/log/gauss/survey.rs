@@ -36,10 +36,10 @@ impl Survey {
     /// In an open transaction.
     pub async fn read(connection: &mut Connection, patterns: &Patterns, slot: &Slot) -> Result<Self> {
         let (mut tables, mut facts) = (Tables::new(), connection.query(&tables_query(slot)).await?.rows);
-        facts.retain(|row| patterns.take(&[format!("{}.{}", row.text(1), row.text(2)), row.text(2).to_owned()]));
+        facts.retain(|row| patterns.take_table(row.text(1), row.text(2)));
         for row in &facts {
-            let (name, sql) =
-                (format!("{}.{}", row.text(1), row.text(2)), [1, 2].map(|part| identifier(row.text(part))).join("."));
+            let name = format!("{}.{}", row.text(1), row.text(2));
+            let sql = [1, 2].map(|part| identifier(row.text(part))).join(".");
             let (file, last_column, membership) = (row.number(3), row.number(4), row.number(5));
             // The log lacks a TRUNCATE, and the rows that a transaction writes after it has altered the table. So a
             // new file counts as a rewrite, and so does any change of a column.
@@ -139,7 +139,7 @@ pub async fn counters(site: &Site, connection: &mut Connection, tables: &Tables)
         );
         let table = &tables[&row.number(0)];
         let counter = |next: &Record| Counter {
-            table: table.as_part_of(table),
+            table: table.source_table(),
             column: row.text(1).to_owned(),
             next: next.number(0),
         };

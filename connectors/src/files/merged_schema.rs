@@ -18,7 +18,7 @@ const MOST_SHOWN: usize = 20;
 
 /// The columns that are read.
 #[derive(Default)]
-pub struct Agreement {
+pub struct MergedSchema {
     /// How each is found in a file, or else among its partitions.
     pub keys: Vec<Key>,
     /// Each with a type that holds its values from every file.
@@ -29,7 +29,7 @@ pub struct Agreement {
     pub notes: Vec<String>,
 }
 
-impl Agreement {
+impl MergedSchema {
     /// `keys` are the job's, or empty for all columns. `None` if no file has any.
     pub fn of(files: &[Surveyed], keys: &[Key]) -> Result<Option<Self>> {
         let mut seen = HashSet::new();

@@ -18,13 +18,13 @@ const WATCHED: [&str; 3] = ["MyISAM", "Aria", "MEMORY"];
 /// Aria's time is that of its last flush.
 const STATE: &str = "CONCAT_WS(' ', IF(ENGINE = 'MyISAM', UNIX_TIMESTAMP(UPDATE_TIME), 0), TABLE_ROWS)";
 
-pub struct Whole {
+pub struct MigrationSnapshot {
     pub snapshot: Option<Box<dyn Snapshot>>,
     /// The tables that it covers, each with its `SourceTable::guard`.
     tables: BTreeMap<String, Option<String>>,
 }
 
-impl Whole {
+impl MigrationSnapshot {
     /// As `Source::hold`.
     pub async fn hold(migration: &Migration<'_>, tokens: &[String]) -> Result<Self> {
         if !tokens.is_empty() && Invitation::among(tokens).is_none() {

@@ -54,7 +54,7 @@ pub async fn counters(
         for (row, value) in fed.iter().zip(values) {
             let table = &tables[&row.number(0)];
             counters.push(Counter {
-                table: table.as_part_of(table),
+                table: table.source_table(),
                 column: row.text(2).to_owned(),
                 next: value.number(0),
             });

@@ -13,7 +13,7 @@ use super::table::Statements;
 use crate::postgres::database::entries::Entry;
 use crate::postgres::database::rehearsal::Rehearsal;
 use crate::postgres::database::staging::Dependents;
-use crate::postgres::database::target::Room;
+use crate::postgres::database::target::TargetSchema;
 
 pub struct Schema<'a> {
     pub preparation: &'a [String],
@@ -25,12 +25,12 @@ pub struct Schema<'a> {
 
 impl Schema<'_> {
     /// Where tables are replaced, so are the views and sequences of these names.
-    pub async fn drops(&self, room: &mut Room) -> Result<Vec<String>> {
-        let views = drop_all("VIEW", &room.schema, self.views.iter().map(|one| &one.view.name));
-        let sequences = drop_all("SEQUENCE", &room.schema, self.sequences.iter().map(|sequence| &sequence.name));
-        let [views, sequences] = [views, sequences].map(|sql| sql.filter(|_| !room.drops.is_empty()));
-        let drops: Vec<String> = views.into_iter().chain(room.drops.iter().cloned()).chain(sequences).collect();
-        let target = room.target.connection();
+    pub async fn drops(&self, destination: &mut TargetSchema) -> Result<Vec<String>> {
+        let views = drop_all("VIEW", &destination.schema, self.views.iter().map(|one| &one.view.name));
+        let sequences = drop_all("SEQUENCE", &destination.schema, self.sequences.iter().map(|sequence| &sequence.name));
+        let [views, sequences] = [views, sequences].map(|sql| sql.filter(|_| !destination.drops.is_empty()));
+        let drops: Vec<String> = views.into_iter().chain(destination.drops.iter().cloned()).chain(sequences).collect();
+        let target = destination.target.connection();
         Ok(match self.overwrite && target.is_at_least(11) {
             true => [Dependents::find(target, &drops).await?.releases, drops].concat(),
             false => drops,
@@ -38,11 +38,17 @@ impl Schema<'_> {
     }
 
     /// A view that the target refuses is taken out, and costs only itself.
-    pub async fn rehearse(&mut self, access: &Access, room: &mut Room, losses: &mut Losses) -> Result<()> {
-        let (drops, entries) = (self.drops(room).await?, self.entries());
+    pub async fn rehearse(
+        &mut self,
+        access: &Access,
+        destination: &mut TargetSchema,
+        losses: &mut Losses,
+    ) -> Result<()> {
+        let (drops, entries) = (self.drops(destination).await?, self.entries());
         let mut rehearse = async |entries: Vec<&Entry>| {
-            let rehearsal = Rehearsal { drops: &drops, replaced: Vec::new(), entries, schema: Some(&room.schema) };
-            rehearsal.run(access, room.target.connection()).await
+            let rehearsal =
+                Rehearsal { drops: &drops, replaced: Vec::new(), entries, schema: Some(&destination.schema) };
+            rehearsal.run(access, destination.target.connection()).await
         };
         match rehearse(entries.iter().collect()).await {
             Err(error) if !error.is_retryable() && !self.views.is_empty() => {}

@@ -15,13 +15,13 @@ use crate::postgres::{Dialect, identifier, literal};
 
 /// By the columns' names.
 #[derive(Default)]
-pub struct Computing {
+pub struct ComputedColumns {
     pub generated: HashMap<String, String>,
     /// A trigger's statements, in the order of the columns.
     assignments: Vec<String>,
 }
 
-impl Computing {
+impl ComputedColumns {
     pub fn of(table: &TableSchema, server: &Server, translator: &Translator, losses: &mut Losses) -> Self {
         let mut translated = Vec::new();
         for column in table.columns.iter().filter(|column| column.is_generated) {
@@ -35,7 +35,7 @@ impl Computing {
             |names: &[String], test: fn(&Column) -> bool| names.iter().filter_map(|name| table.column(name)).any(test);
         // Neither a generated column nor a trigger can read a generated column.
         let is_chained = translated.iter().any(|(_, formula, _)| is_any(&formula.inputs, |input| input.is_generated));
-        let mut computing = Self::default();
+        let mut computed = Self::default();
         for (column, formula, in_trigger) in translated {
             let is_referring = table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
             let is_partition_key = table.partitioning.as_ref().is_some_and(|by| by.columns.contains(&column.name));
@@ -45,12 +45,12 @@ impl Computing {
                 && formula.is_exact
                 && !(is_chained || is_referring || is_partition_key || may_differ || is_alone)
             {
-                computing.generated.insert(column.name.clone(), formula.sql);
+                computed.generated.insert(column.name.clone(), formula.sql);
             } else {
-                computing.assignments.push(format!("NEW.{} := {in_trigger};", identifier(&column.name)));
+                computed.assignments.push(format!("NEW.{} := {in_trigger};", identifier(&column.name)));
             }
         }
-        computing
+        computed
     }
 
     /// The statements that make the trigger function `function`, and its triggers on the `relations`. All are quoted.
