@@ -276,6 +276,16 @@ impl StageKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt(pub String);
 
+impl Receipt {
+    pub fn new(contents: &impl Serialize) -> Result<Self> {
+        serde_json::to_string(contents).map(Self).map_err(Error::internal)
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(&self.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+    }
+}
+
 /// What became of an attempt that was cut off.
 pub use drover_proto::Outcome;
 
