@@ -132,17 +132,31 @@ impl Api {
     pub async fn wait(&self, id: &str, termination: Option<&CancellationToken>) -> Result<Job> {
         let mut progress = Progress::new();
         let ended = self.follow(id, |job| progress.show(job));
-        match termination.cloned().unwrap_or_default().run_until_cancelled(ended).await {
-            Some(job) => {
-                drop(progress);
-                self.show_differences(job?).await
-            }
+        let ended = termination.cloned().unwrap_or_default().run_until_cancelled(ended).await;
+        drop(progress);
+        match ended {
+            Some(job) => self.show_differences(job?).await,
             None => {
-                drop(progress);
                 eprintln!("Cancelling; a second signal exits at once");
                 self.cancel(id).await
             }
         }
+    }
+
+    /// For a command that leaves its job running.
+    pub async fn print_submitted(&self, id: &str, json: bool) -> Result<ExitCode> {
+        match json {
+            true => output::print_json(&self.job(id).await?)?,
+            false => output::print(id)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// For a command that ends with its job.
+    pub async fn wait_for_submitted(&self, id: &str, termination: &CancellationToken, json: bool) -> Result<ExitCode> {
+        eprintln!("Submitted job {id}");
+        let job = self.wait(id, Some(termination)).await?;
+        output::conclude(&job, json, termination.is_cancelled())
     }
 }
 
@@ -166,11 +180,7 @@ async fn submit_and_leave(api: &Api, request: SubmitJobRequest, json: bool) -> R
     if had_succeeded {
         output::conclude_without_work(&api.job(&id).await?, false)?;
     }
-    match json {
-        true => output::print_json(&api.job(&id).await?)?,
-        false => output::print(id)?,
-    }
-    Ok(ExitCode::SUCCESS)
+    api.print_submitted(&id, json).await
 }
 
 /// Submits a job, follows it to its end, and cancels it on a signal.
@@ -180,9 +190,7 @@ pub async fn submit_and_wait(client: &Client, request: SubmitJobRequest) -> Resu
     if had_succeeded {
         return output::conclude_without_work(&api.job(&id).await?, client.json);
     }
-    eprintln!("Submitted job {id}");
-    let job = api.wait(&id, Some(&termination)).await?;
-    output::conclude(&job, client.json, termination.is_cancelled())
+    api.wait_for_submitted(&id, &termination, client.json).await
 }
 
 pub async fn workers(client: Client) -> Result<ExitCode> {
@@ -239,8 +247,7 @@ pub async fn resume(JobOnCluster { id, client }: JobOnCluster, wait: bool, assum
 
 pub async fn dirty(JobOnCluster { id, client }: JobOnCluster) -> Result<ExitCode> {
     let api = Api::of(&client)?;
-    let not_here =
-        |error: drover_common::Error| error.context(format!("no run on this machine left dirty rows as {id}"));
+    let not_here = |error: Error| error.context(format!("no run on this machine left dirty rows as {id}"));
     let job = api.job(&id).await.map_err(not_here)?;
     let total = job.counts.unwrap_or_default().rows_dirty + job.verification.unwrap_or_default().differences();
     let mut request = ListDirtyRowsRequest { job_id: id, ..ListDirtyRowsRequest::default() };

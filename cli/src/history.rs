@@ -102,15 +102,12 @@ pub async fn rerun(Rerun { job: JobOnCluster { id, client }, wait, print_job }: 
         if client.json { output::print_json(&job) } else { output::print(job.text) }?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (request, termination) =
-        (RerunJobRequest { job_id: id, request_id: new_request_id() }, signals::termination()?);
+    let request = RerunJobRequest { job_id: id, request_id: new_request_id() };
+    let termination = signals::termination()?;
     let submitted = api.call(|to| async { to.jobs().rerun_job(request.clone()).await }).await?;
     output::warn(&submitted.warnings);
-    if wait {
-        eprintln!("Submitted job {}", submitted.job_id);
-        let job = api.wait(&submitted.job_id, Some(&termination)).await?;
-        return output::conclude(&job, client.json, termination.is_cancelled());
+    match wait {
+        true => api.wait_for_submitted(&submitted.job_id, &termination, client.json).await,
+        false => api.print_submitted(&submitted.job_id, client.json).await,
     }
-    if client.json { output::print_json(&api.job(&submitted.job_id).await?) } else { output::print(submitted.job_id) }?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -185,9 +185,8 @@ fn login(side: &str, url: &str, is_able: fn(&Connector) -> bool) -> Result<Value
     let (location, options) = url.split_at(url.find('?').unwrap_or(url.len()));
     let (scheme, location) = location.split_once("://").unwrap_or_default();
     let url = format!("{scheme}://{}{options}", location.rsplit('@').next().unwrap_or_default());
-    Ok(
-        json!({"username": parsed.option("user").ok_or_else(no_user)?, "password": password, "connection": [{"jdbcUrl": url}]}),
-    )
+    let username = parsed.option("user").ok_or_else(no_user)?;
+    Ok(json!({"username": username, "password": password, "connection": [{"jdbcUrl": url}]}))
 }
 
 /// As SQL, in which all but the DDL is a comment.
@@ -214,7 +213,7 @@ fn print_stages(stages: &[Stage]) -> Result<()> {
         let tasks: Vec<&Work> = stages.iter().flat_map(|stage| &stage.tasks).collect();
         print(format!("\n-- Stage {}, in {} tasks", stages[0].kind.name(), tasks.len()))?;
         for task in tasks {
-            let Some(script) = (if let Work::Step(step) = task { Script::of(step)? } else { None }) else {
+            let Some(script) = task.as_step().map(Script::of).transpose()?.flatten() else {
                 comment(task.label())?;
                 continue;
             };

@@ -89,10 +89,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Add(arguments) => (vec![add(&arguments).await?], arguments.schedule.client),
         Command::List(client) => {
             let api = Api::of(&client)?;
-            (
-                api.call(|to| async { to.schedules().list_schedules(ListSchedulesRequest {}).await }).await?.schedules,
-                client,
-            )
+            let listing = api.call(|to| async { to.schedules().list_schedules(ListSchedulesRequest {}).await }).await?;
+            (listing.schedules, client)
         }
         Command::Pause(schedule) => {
             let (api, name) = named(&schedule)?;

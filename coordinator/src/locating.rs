@@ -17,7 +17,7 @@ use crate::scheduler::records::Sealed;
 use crate::store::{Store, layout};
 
 /// An earlier run's servers may be long gone.
-const EARLIER_PATIENCE: Duration = Duration::from_secs(10);
+const EARLIER_TIMEOUT: Duration = Duration::from_secs(10);
 const EARLIER_AT_ONCE: usize = 16;
 
 /// A job that is about to run, resume, or have its watermark looked up.
@@ -75,7 +75,7 @@ impl Locator<'_> {
         if run.is_worth_a_login
             && earlier.fingerprint() != self.job.fingerprint()
             && let Ok(route) = Route::new(&earlier, self.connectors, self.files.clone())
-            && let Ok(Ok(resolved)) = tokio::time::timeout(EARLIER_PATIENCE, route.locate()).await
+            && let Ok(Ok(resolved)) = tokio::time::timeout(EARLIER_TIMEOUT, route.locate()).await
         {
             return Some((run.id, resolved.clone()));
         }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use drover_common::job::{Datasources, ParseOptions, Parsed};
 use drover_common::seal::SealingKey;
-use drover_common::{Error, Result};
+use drover_common::{Error, Job, Result};
+use drover_proto::VerifyMode;
 use serde::{Deserialize, Serialize};
 
 use crate::scheduler::records::Sealed;
@@ -19,6 +21,17 @@ pub struct JobSource {
 }
 
 impl JobSource {
+    pub fn parse(&self, datasources: &Datasources) -> Result<Parsed> {
+        let options = ParseOptions { variables: self.params.clone(), datasources: datasources.clone() };
+        let mut parsed = Job::parse(&self.text, &options)?;
+        parsed.job.settings.override_verify(self.verify_mode());
+        Ok(parsed)
+    }
+
+    pub fn verify_mode(&self) -> VerifyMode {
+        VerifyMode::try_from(self.verify).unwrap_or_default()
+    }
+
     pub fn seal(&self, key: &SealingKey) -> Result<Sealed> {
         Ok(Sealed(key.seal(&serde_json::to_string(self).map_err(Error::internal)?)?.into()))
     }

@@ -20,6 +20,7 @@ mod recheck;
 pub mod refresh;
 mod route;
 mod shards;
+mod snapshot_guard;
 mod sync;
 mod table_lines;
 mod table_sinks;

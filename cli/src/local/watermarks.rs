@@ -33,8 +33,8 @@ pub async fn name_of(text: &JobText, datasources: &Datasources) -> Result<String
     if let Some(name) = route.stated_watermark()? {
         return Ok(name);
     }
-    let (footprint, locator) =
-        (route.locate().await?, Locator { connectors: ALL, job: &job, key: &key, files: &files, is_resuming: false });
+    let footprint = route.locate().await?;
+    let locator = Locator { connectors: ALL, job: &job, key: &key, files: &files, is_resuming: false };
     let ledger = Applicant { locator, footprint, name: "", visited: Default::default() }.ledger().await?;
     ledger
         .history(None)

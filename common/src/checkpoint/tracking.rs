@@ -55,10 +55,11 @@ pub fn name_for(footprint: &Footprint, known: BTreeMap<&String, &[Tracked]>) -> 
         return Ok(Some(increment.name.clone()));
     }
     let ours = tracked_by(footprint);
-    let that_are =
-        |wanted| known.iter().filter(move |(_, theirs)| likeness(&ours, theirs) == wanted).map(|(name, _)| *name);
+    let names_with = |wanted: Likeness| -> Vec<&String> {
+        known.iter().filter(|(_, theirs)| likeness(&ours, theirs) == wanted).map(|(name, _)| *name).collect()
+    };
     let advice = "Set incremental.name to the watermark to go on from, or to a new name to start from the beginning";
-    match &that_are.clone()(Likeness::Same).collect::<Vec<_>>()[..] {
+    match &names_with(Likeness::Same)[..] {
         [name] if is_shared(known[name]) => Err(Error::user(format!(
             "the watermark {name} was shared by jobs that copy different tables, so it is unknown how far each has \
              come. Give each job its own incremental.name, and use `drover watermark set` for each that has copied rows"
@@ -69,7 +70,7 @@ pub fn name_for(footprint: &Footprint, known: BTreeMap<&String, &[Tracked]>) -> 
         }
         // It was stored without what it tracks, or set by name before its first run.
         [] if known.get(&increment.name).is_some_and(|tracked| tracked.is_empty()) => Ok(Some(increment.name.clone())),
-        [] => match that_are(Likeness::Doubtful).next() {
+        [] => match names_with(Likeness::Doubtful).first() {
             Some(name) => Err(Error::user(format!(
                 "the watermark {name} tracks these tables, on a server that may or may not be this one: one was moved \
                  or upgraded, or is a copy of the other. {advice}"

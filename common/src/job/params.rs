@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
-use super::schema::Shape;
+use super::schema::KeyKind;
 use crate::{Error, Result, Secret};
 
 /// More problems or warnings than this help nobody, and are dropped.
@@ -34,7 +34,7 @@ pub struct Findings {
 #[derive(Default)]
 struct Keys {
     given: Vec<String>,
-    asked: BTreeMap<String, Shape>,
+    asked: BTreeMap<String, KeyKind>,
 }
 
 impl Findings {
@@ -47,7 +47,7 @@ impl Findings {
         Self { probing: true, ..Self::default() }
     }
 
-    pub(super) fn asked(&self, path: &str) -> BTreeMap<String, Shape> {
+    pub(super) fn asked(&self, path: &str) -> BTreeMap<String, KeyKind> {
         self.objects.borrow().get(path).map(|keys| keys.asked.clone()).unwrap_or_default()
     }
 
@@ -151,15 +151,15 @@ impl<'a> Params<'a> {
 
     /// Marks keys that are valid but change nothing in Drover.
     pub fn accept(&self, keys: &[&str]) {
-        keys.iter().for_each(|key| self.ask(key, Shape::Any));
+        keys.iter().for_each(|key| self.ask(key, KeyKind::Any));
     }
 
-    /// Getters call each other, so the first shape that says something counts.
-    fn ask(&self, key: &str, shape: Shape) {
+    /// Getters call each other, so the first kind that says something counts.
+    fn ask(&self, key: &str, kind: KeyKind) {
         let mut objects = self.findings.objects.borrow_mut();
         let known = objects.entry(self.path.clone()).or_default().asked.entry(key.to_owned()).or_default();
-        if matches!(known, Shape::Any) {
-            *known = shape;
+        if matches!(known, KeyKind::Any) {
+            *known = kind;
         }
     }
 
@@ -171,7 +171,7 @@ impl<'a> Params<'a> {
 
     /// Text as written, even if empty: a delimiter may be a space.
     pub fn exact_text(&self, key: &str) -> Option<String> {
-        self.ask(key, Shape::Text);
+        self.ask(key, KeyKind::Text);
         self.scalar(key, self.value(key)?)
     }
 
@@ -197,7 +197,7 @@ impl<'a> Params<'a> {
     }
 
     pub fn number<T: FromStr>(&self, key: &str) -> Option<T> {
-        self.ask(key, Shape::Number);
+        self.ask(key, KeyKind::Number);
         let text = self.text(key)?;
         let number = text.trim().trim_end_matches(".0").parse().ok();
         if number.is_none() {
@@ -207,14 +207,14 @@ impl<'a> Params<'a> {
     }
 
     pub fn flag(&self, key: &str) -> Option<bool> {
-        self.ask(key, Shape::Flag);
+        self.ask(key, KeyKind::Flag);
         self.choice(key, &[("true", true), ("false", false)])
     }
 
     /// One of a few words, in any case.
     pub fn choice<T: Clone>(&self, key: &str, choices: &[(&str, T)]) -> Option<T> {
         let words: Vec<String> = choices.iter().map(|(word, _)| (*word).to_owned()).collect();
-        self.ask(key, Shape::Choice(words.clone()));
+        self.ask(key, KeyKind::Choice(words.clone()));
         let text = self.text(key)?;
         let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
         if chosen.is_none() {
@@ -225,7 +225,7 @@ impl<'a> Params<'a> {
 
     /// The items of a list, or a lone value as one item.
     pub fn values(&self, key: &str) -> &'a [Value] {
-        self.ask(key, Shape::List);
+        self.ask(key, KeyKind::List);
         match self.value(key) {
             Some(Value::Array(items)) => items,
             Some(lone) => std::slice::from_ref(lone),
@@ -241,12 +241,12 @@ impl<'a> Params<'a> {
 
     /// An absent object reads as an empty one.
     pub fn object(&self, key: &str) -> Params<'a> {
-        self.ask(key, Shape::Object);
+        self.ask(key, KeyKind::Object);
         self.nested(key, self.value(key))
     }
 
     pub fn objects(&self, key: &str) -> Vec<Params<'a>> {
-        self.ask(key, Shape::Objects);
+        self.ask(key, KeyKind::Objects);
         match self.value(key) {
             Some(Value::Array(items)) => items
                 .iter()

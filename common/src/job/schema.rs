@@ -8,7 +8,7 @@ use super::{Findings, Params, ParseOptions, dataworks, datax, sync};
 
 /// How a key was read.
 #[derive(Clone, Debug, Default)]
-pub(super) enum Shape {
+pub(super) enum KeyKind {
     #[default]
     Any,
     Text,
@@ -28,18 +28,18 @@ pub fn keys_read_by(read: impl FnOnce(&Params)) -> Value {
 }
 
 fn object(findings: &Findings, path: &str) -> Value {
-    let property = |(key, shape): (String, Shape)| {
+    let property = |(key, kind): (String, KeyKind)| {
         let inner = super::params::join(path, &key);
-        let schema = match shape {
-            Shape::Any => json!({}),
-            Shape::Text => json!({"type": ["string", "number", "boolean", "null"]}),
-            Shape::Number => json!({"type": ["number", "string", "null"]}),
-            Shape::Flag => json!({"type": ["boolean", "string", "null"]}),
-            Shape::Choice(words) if words.iter().any(|word| word == "true") => json!({"examples": words}),
-            Shape::Choice(words) => json!({"type": ["string", "null"], "examples": words}),
-            Shape::List => json!({"default": []}),
-            Shape::Object => object(findings, &inner),
-            Shape::Objects => one_or_list(object(findings, &format!("{inner}[0]"))),
+        let schema = match kind {
+            KeyKind::Any => json!({}),
+            KeyKind::Text => json!({"type": ["string", "number", "boolean", "null"]}),
+            KeyKind::Number => json!({"type": ["number", "string", "null"]}),
+            KeyKind::Flag => json!({"type": ["boolean", "string", "null"]}),
+            KeyKind::Choice(words) if words.iter().any(|word| word == "true") => json!({"examples": words}),
+            KeyKind::Choice(words) => json!({"type": ["string", "null"], "examples": words}),
+            KeyKind::List => json!({"default": []}),
+            KeyKind::Object => object(findings, &inner),
+            KeyKind::Objects => one_or_list(object(findings, &format!("{inner}[0]"))),
         };
         (key, schema)
     };

@@ -19,18 +19,34 @@ const MOST_PLACED_ITEMS: usize = 50;
 pub const LONGEST_PLACED_KEY: usize = 200;
 const MOST_REMARKS: usize = 50;
 
+/// Line and column.
+pub type Position = (usize, usize);
+
 #[derive(Debug, Default)]
 pub struct Document {
     pub root: Map<String, Value>,
-    pub positions: BTreeMap<String, (usize, usize)>,
+    pub positions: BTreeMap<String, Position>,
     pub warnings: Vec<String>,
+}
+
+pub fn check_size(text: &str) -> Result<()> {
+    if text.len() > MOST_BYTES {
+        return Err(Error::user(format!("the file is larger than {} MiB, which is the limit", MOST_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+/// How a message names the key at `path`.
+pub fn place(path: &str, (line, column): Position) -> String {
+    match &path[..path.floor_char_boundary(LONGEST_PLACED_KEY)] {
+        "" => format!("line {line}, column {column}"),
+        key => format!("{key} (line {line}, column {column})"),
+    }
 }
 
 /// Without `variables`, a `$` is only a character.
 pub fn read(text: &str, variables: Option<&Variables>) -> Result<Document> {
-    if text.len() > MOST_BYTES {
-        return Err(Error::user(format!("the file is larger than {} MiB, which is the limit", MOST_BYTES >> 20)));
-    }
+    check_size(text)?;
     let file = text.trim_start_matches('\u{feff}');
     let mut reader = Reader { file, line: 1, column: 1, variables, placing: true, ..Reader::default() };
     let root = reader.root().map_err(|error| reader.problems.push(error)).unwrap_or_default();
@@ -77,8 +93,9 @@ impl<'a> Reader<'a> {
             Some('[') => self.list(key).map(Value::Array),
             Some(quote @ ('"' | '\'')) => self.string(quote, key, in_list).map(Value::String),
             _ => {
-                let (error, word) = (self.position(), self.word("a value")?);
-                word_value(&word).ok_or_else(|| Error::user("text must be in quotes").context(self.place_at(error)))
+                let start = self.position();
+                let word = self.word("a value")?;
+                word_value(&word).ok_or_else(|| Error::user("text must be in quotes").context(self.place_at(start)))
             }
         }
     }
@@ -266,24 +283,21 @@ impl<'a> Reader<'a> {
         self.rest()[..bytes].chars().for_each(|_| _ = self.advance());
     }
 
-    fn position(&self) -> (usize, usize) {
+    fn position(&self) -> Position {
         (self.line, self.column)
     }
 
-    fn note_position(&mut self, position: (usize, usize)) {
+    fn note_position(&mut self, position: Position) {
         if self.placing && self.path.len() <= LONGEST_PLACED_KEY && self.document.positions.len() < MOST_POSITIONS {
             self.document.positions.insert(self.path.clone(), position);
         }
     }
 
-    fn place_at(&self, (line, column): (usize, usize)) -> String {
-        match &self.path[..self.path.floor_char_boundary(LONGEST_PLACED_KEY)] {
-            "" => format!("line {line}, column {column}"),
-            key => format!("{key} (line {line}, column {column})"),
-        }
+    fn place_at(&self, position: Position) -> String {
+        place(&self.path, position)
     }
 
-    fn warn(&mut self, position: (usize, usize), message: &str) {
+    fn warn(&mut self, position: Position, message: &str) {
         if self.document.warnings.len() < MOST_REMARKS {
             self.document.warnings.push(format!("{}: {message}", self.place_at(position)));
         }

@@ -91,13 +91,10 @@ impl Mention<'_> {
 
     /// `$1`, `v$session`, `v_$session`, `$tag$` and `$$begin`.
     fn is_sql(&self, before: &str) -> bool {
-        let is_oracle_view =
-            before.strip_suffix('_').and_then(|before| before.strip_suffix(['v', 'V'])).is_some_and(|before| {
-                !before
-                    .strip_suffix(['g', 'G'])
-                    .unwrap_or(before)
-                    .ends_with(|last: char| last.is_alphanumeric() || last == '_')
-            });
+        let is_in_word = |last: char| last.is_alphanumeric() || last == '_';
+        let before_view = before.strip_suffix("v_").or_else(|| before.strip_suffix("V_"));
+        let before_view = before_view.map(|before| before.strip_suffix(['g', 'G']).unwrap_or(before));
+        let is_oracle_view = before_view.is_some_and(|before| !before.ends_with(is_in_word));
         self.name.starts_with(|first: char| first.is_ascii_digit())
             || self.after.starts_with('$')
             || before.ends_with(|last: char| last.is_alphanumeric() || last == '$')

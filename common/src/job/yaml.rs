@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::params::join;
-use super::text::{DEEPEST, Document, LONGEST_PLACED_KEY, MOST_BYTES, MOST_POSITIONS};
+use super::text::{DEEPEST, Document, LONGEST_PLACED_KEY, MOST_BYTES, MOST_POSITIONS, Position, check_size, place};
 use super::variables::{Variables, mention};
 use crate::{Error, Result};
 
@@ -18,12 +18,8 @@ const MOST_EXPANDED_BYTES: usize = 8 * MOST_BYTES;
 const BYTES_PER_VALUE: usize = 16;
 const MERGE_KEY: &str = "<<";
 
-type Position = (usize, usize);
-
 pub fn read(text: &str, variables: &Variables) -> Result<Document> {
-    if text.len() > MOST_BYTES {
-        return Err(Error::user(format!("the file is larger than {} MiB, which is the limit", MOST_BYTES >> 20)));
-    }
+    check_size(text)?;
     let mut reader = Reader {
         parser: Parser::new_from_str(text.trim_start_matches('\u{feff}')),
         variables,
@@ -187,11 +183,7 @@ impl<'a> Reader<'a> {
     }
 
     fn error(&self, path: &str, message: impl std::fmt::Display) -> Error {
-        let (line, column) = self.position;
-        Error::user(message).context(match &path[..path.floor_char_boundary(LONGEST_PLACED_KEY)] {
-            "" => format!("line {line}, column {column}"),
-            key => format!("{key} (line {line}, column {column})"),
-        })
+        Error::user(message).context(place(path, self.position))
     }
 }
 

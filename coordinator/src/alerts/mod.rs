@@ -21,7 +21,7 @@ use crate::store::{Write, layout};
 
 pub const ALERTS: &str = "alerts/";
 /// An alert is given up once it is this old, or once so many newer ones wait.
-const PATIENCE: SignedDuration = SignedDuration::from_hours(24);
+const MAX_AGE: SignedDuration = SignedDuration::from_hours(24);
 const MOST_WAITING: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,7 +164,7 @@ impl Alerts {
 
     fn give_up(&mut self, now: Timestamp) -> Result<()> {
         while let Some(oldest) = self.waiting.values().map(|waiting| &waiting.alert).min_by_key(|alert| alert.at)
-            && (self.waiting.len() > MOST_WAITING || now.duration_since(oldest.at) > PATIENCE)
+            && (self.waiting.len() > MOST_WAITING || now.duration_since(oldest.at) > MAX_AGE)
         {
             let id = oldest.id.clone();
             tracing::error!(alert = id, "an alert is given up, since a webhook has not taken it");

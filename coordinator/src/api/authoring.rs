@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use drover_common::job::{ParseOptions, Parsed};
+use drover_common::job::Parsed;
 use drover_common::work::JobId;
-use drover_common::{Error, ErrorKind, Job, Result};
+use drover_common::{Error, ErrorKind, Result};
 use drover_connector_api::FileAccess;
 use drover_connector_api::browser::{Browser, ListedColumn, Row};
 use drover_engine::Route;
@@ -13,7 +13,7 @@ use drover_engine::wizard::{self, Mapper};
 use drover_proto::{
     AddScheduleRequest, CheckJobRequest, CheckJobResponse, Database, Datasource, DescribeTableRequest,
     DescribeTableResponse, ListDatasourcesResponse, ListTablesRequest, ListTablesResponse, MatchColumnsRequest,
-    MatchColumnsResponse, PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, TableColumn, VerifyMode,
+    MatchColumnsResponse, PreviewRow, PreviewRowsRequest, PreviewRowsResponse, PreviewValue, TableColumn,
 };
 use tonic::{Response, Status};
 
@@ -21,7 +21,7 @@ use crate::schedules::definitions::Proposal;
 use crate::source::JobSource;
 use crate::{Config, Coordinator};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// Above the most columns that any database allows in a table.
 const MOST_MAPPINGS: usize = 5000;
 
@@ -34,7 +34,7 @@ impl Coordinator {
     pub(super) async fn job_to_check(&self, request: CheckJobRequest) -> Result<JobSource, Status> {
         let CheckJobRequest { job_text, params, cron, zone, job_id } = request;
         if !job_id.is_empty() {
-            return Ok(self.submitted_as(&JobId(job_id)).await?.2);
+            return Ok(self.submitted_as(&JobId(job_id)).await?.source);
         }
         if cron.is_empty() {
             return Ok(JobSource { text: job_text, params, ..JobSource::default() });
@@ -55,11 +55,11 @@ impl Coordinator {
             false => FileAccess::Below(allowed.unwrap_or_default()),
         };
         let author = Author { config: &self.config, files };
-        match tokio::time::timeout(PATIENCE, work(author)).await {
+        match tokio::time::timeout(TIMEOUT, work(author)).await {
             Ok(Ok(reply)) => Ok(Response::new(reply)),
             Ok(Err(error)) if error.kind() == ErrorKind::Internal => Err(Status::internal(error.to_string())),
             Ok(Err(error)) => Err(Status::failed_precondition(error.to_string())),
-            Err(_) => Err(Status::deadline_exceeded(format!("a server gave no answer in {PATIENCE:?}"))),
+            Err(_) => Err(Status::deadline_exceeded(format!("a server gave no answer in {TIMEOUT:?}"))),
         }
     }
 }
@@ -79,13 +79,8 @@ pub fn datasources(config: &Config) -> ListDatasourcesResponse {
 
 impl Author<'_> {
     async fn open(&self, database: Option<Database>) -> Result<Box<dyn Browser>> {
-        wizard::open(
-            self.config.connectors,
-            &database.unwrap_or_default(),
-            &self.config.datasources,
-            self.files.clone(),
-        )?
-        .await
+        let Config { connectors, datasources, .. } = self.config;
+        wizard::open(*connectors, &database.unwrap_or_default(), datasources, self.files.clone())?.await
     }
 
     async fn table(&self, database: Option<Database>, table: &str) -> Result<(Box<dyn Browser>, Vec<ListedColumn>)> {
@@ -144,9 +139,7 @@ impl Author<'_> {
     }
 
     pub async fn check(self, source: JobSource) -> Result<CheckJobResponse> {
-        let options = ParseOptions { variables: source.params, datasources: self.config.datasources.clone() };
-        let Parsed { mut job, warnings } = Job::parse(&source.text, &options)?;
-        job.settings.override_verify(VerifyMode::try_from(source.verify).unwrap_or_default());
+        let Parsed { job, warnings } = source.parse(&self.config.datasources)?;
         let route = Route::new(&job, self.config.connectors, self.files)?;
         let report = inspect_with_effects(&job, &route).await?;
         Ok(CheckJobResponse { warnings: [warnings, route.warnings].concat(), ..report })

@@ -12,7 +12,7 @@ use tonic::Status;
 use super::jobs::{not_found, page_size};
 use super::scheduled_runs::run_at;
 use super::submission::{Prepared, check_name};
-use super::{invalid, status};
+use super::{invalid, parse_time, status};
 use crate::Coordinator;
 use crate::archive::{Place, source_key};
 use crate::leader::Search;
@@ -21,18 +21,20 @@ use crate::schedules::dates;
 use crate::source::JobSource;
 use crate::store::layout;
 
+pub(super) struct Submitted {
+    name: String,
+    origin: Origin,
+    pub source: JobSource,
+}
+
 impl Coordinator {
     pub(super) async fn search_jobs(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Status> {
-        let time = |text: &str, unbounded: Timestamp| match text {
-            "" => Ok(unbounded),
-            _ => text
-                .parse()
-                .map_err(|_| invalid(Error::user(format!("{text:?} is no time, such as 2027-01-31T08:00:00Z")))),
-        };
+        let time =
+            |text: &str, unbounded| if text.is_empty() { Ok(unbounded) } else { parse_time(text).map_err(invalid) };
         let mut before = (time(&request.until, Timestamp::MAX)?, 0);
         if !request.page_token.is_empty() {
-            before = before
-                .min(place_of(&request.page_token).ok_or_else(|| Status::invalid_argument("unknown page token"))?);
+            let place = place_of(&request.page_token).ok_or_else(|| Status::invalid_argument("unknown page token"))?;
+            before = before.min(place);
         }
         let search = Search::new(&request, time(&request.since, Timestamp::MIN)?, before);
         let count = page_size(request.page_size, 100, 1000);
@@ -42,8 +44,7 @@ impl Coordinator {
         Ok(ListJobsResponse { jobs, next_page_token })
     }
 
-    /// A job's name, origin and source.
-    pub(super) async fn submitted_as(&self, id: &JobId) -> Result<(String, Origin, JobSource), Status> {
+    pub(super) async fn submitted_as(&self, id: &JobId) -> Result<Submitted, Status> {
         let (asked, key) = (id.clone(), source_key(id));
         let (name, origin) =
             self.on_leader(move |leader, _| leader.origin(&asked)).await?.ok_or_else(|| not_found(id))?;
@@ -51,34 +52,30 @@ impl Coordinator {
             Status::failed_precondition(format!("the text of job {id} was not kept; submit its file again"))
         })?;
         let source = layout::decode(&key, &stored).and_then(|sealed| JobSource::unseal(&sealed, &self.config.key));
-        Ok((name, origin, source.map_err(status)?))
+        Ok(Submitted { name, origin, source: source.map_err(status)? })
     }
 
     pub(super) async fn job_text(&self, request: GetJobTextRequest) -> Result<JobText, Status> {
         let shown = |source: &JobSource| -> Result<JobText> {
             let Redacted { text, params } = job::redacted(&source.text, &source.params)?;
-            Ok(JobText { text, params, verify: source.verify == i32::from(VerifyMode::AfterCopying) })
+            Ok(JobText { text, params, verify: source.verify_mode() == VerifyMode::AfterCopying })
         };
         if request.schedule.is_empty() {
-            return shown(&self.submitted_as(&JobId(request.job_id)).await?.2).map_err(status);
+            return shown(&self.submitted_as(&JobId(request.job_id)).await?.source).map_err(status);
         }
         let (definition, source) = self.scheduled_job(request.schedule).await?;
         if !request.time.is_empty() {
             return run_at(&request.time, &definition, &source).and_then(|run| shown(&run)).map_err(status);
         }
-        let mut verify = false;
-        let text = dates::sparing(&definition.dates, &source, |numbered| {
-            let job = shown(numbered)?;
-            verify = job.verify;
-            Ok(job.text)
-        });
+        let text = dates::rewrite_keeping_dates(&definition.dates, &source, |numbered| Ok(shown(numbered)?.text));
+        let verify = source.verify_mode() == VerifyMode::AfterCopying;
         Ok(JobText { text: text.map_err(status)?, verify, ..JobText::default() })
     }
 
     pub(super) async fn rerun(&self, request: RerunJobRequest) -> Result<SubmitJobResponse, Status> {
         let (earlier, request_id) = (JobId(request.job_id), request.request_id);
         check_name(&request_id).map_err(invalid)?;
-        let (name, origin, source) = self.submitted_as(&earlier).await?;
+        let Submitted { name, origin, source } = self.submitted_as(&earlier).await?;
         let (mut prepared, _) = Prepared::read(&source, &self.config).map_err(invalid)?;
         prepared.identify(name, request_id.clone(), Origin { rerun_of: Some(earlier.clone()), ..origin.clone() });
         let warnings = prepared.submission.warnings.clone();
@@ -91,9 +88,13 @@ impl Coordinator {
             }
             let scheduled = origin.schedule.zip(origin.time);
             leader.follow_scheduled_jobs();
-            scheduled.iter().try_for_each(|(schedule, _)| leader.schedules.check_idle(schedule))?;
+            if let Some((schedule, _)) = &scheduled {
+                leader.schedules.check_idle(schedule)?;
+            }
             let id = leader.submit(prepared, now)?;
-            scheduled.iter().for_each(|(schedule, time)| leader.schedules.adopt(schedule, *time, id.clone()));
+            if let Some((schedule, time)) = &scheduled {
+                leader.schedules.adopt(schedule, *time, id.clone());
+            }
             Ok(id)
         });
         Ok(SubmitJobResponse { job_id: submitted.await?.map_err(status)?.0, warnings, had_succeeded: false })

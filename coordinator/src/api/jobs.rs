@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 use tonic::{Request, Response, Status};
 
-use super::watching::Access;
+use super::watching::Rights;
 use super::{Reply, authoring, status};
 use crate::Coordinator;
 use crate::leader::Leader;
@@ -78,22 +78,22 @@ impl Jobs for Coordinator {
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<Job> {
-        let access = Access::of(&request);
-        Ok(Response::new(access.job(self.job(JobId(request.into_inner().job_id)).await?)))
+        let rights = Rights::of(&request);
+        Ok(Response::new(rights.job(self.job(JobId(request.into_inner().job_id)).await?)))
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
-        let access = Access::of(&request);
+        let rights = Rights::of(&request);
         let mut page = self.search_jobs(request.into_inner()).await?;
-        page.jobs = page.jobs.into_iter().map(|job| access.job(job)).collect();
+        page.jobs = page.jobs.into_iter().map(|job| rights.job(job)).collect();
         Ok(Response::new(page))
     }
 
     type WatchJobStream = BoxStream<'static, Result<Job, Status>>;
 
     async fn watch_job(&self, request: Request<WatchJobRequest>) -> Reply<Self::WatchJobStream> {
-        let access = Access::of(&request);
-        Ok(Response::new(self.changes(JobId(request.into_inner().job_id))?.map_ok(move |job| access.job(job)).boxed()))
+        let rights = Rights::of(&request);
+        Ok(Response::new(self.changes(JobId(request.into_inner().job_id))?.map_ok(move |job| rights.job(job)).boxed()))
     }
 
     async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Reply<Job> {
@@ -136,15 +136,15 @@ impl Jobs for Coordinator {
     }
 
     async fn get_access(&self, request: Request<api::GetAccessRequest>) -> Reply<api::Access> {
-        Ok(Response::new(api::Access { is_read_only: Access::of(&request) == Access::ReadOnly }))
+        Ok(Response::new(api::Access { is_read_only: Rights::of(&request) == Rights::ReadOnly }))
     }
 
     async fn list_splits(&self, request: Request<ListSplitsRequest>) -> Reply<ListSplitsResponse> {
-        let (access, request) = (Access::of(&request), request.into_inner());
+        let (rights, request) = (Rights::of(&request), request.into_inner());
         let (first, count) = (page_start(&request.page_token, 0)?, page_size(request.page_size, 1000, 10_000));
         let id = JobId(request.job_id);
         let (splits, next) = self.view_tasks(id, move |scheduler, id| scheduler.splits(id, first, count)).await?;
-        let splits = splits.into_iter().map(|split| access.split(split)).collect();
+        let splits = splits.into_iter().map(|split| rights.split(split)).collect();
         Ok(Response::new(ListSplitsResponse { splits, next_page_token: page_token(next) }))
     }
 
@@ -175,8 +175,8 @@ impl Jobs for Coordinator {
     }
 
     async fn get_breakdown(&self, request: Request<api::GetBreakdownRequest>) -> Reply<api::Breakdown> {
-        let access = Access::of(&request);
-        Ok(Response::new(access.breakdown(self.breakdown(request.into_inner()).await?)))
+        let rights = Rights::of(&request);
+        Ok(Response::new(rights.breakdown(self.breakdown(request.into_inner()).await?)))
     }
 
     async fn get_throughput(&self, request: Request<api::GetThroughputRequest>) -> Reply<api::Throughput> {

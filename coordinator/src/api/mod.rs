@@ -62,6 +62,10 @@ pub async fn with_introspection(routes: Routes) -> Result<Routes> {
         .add_service(reflection().build_v1alpha().map_err(Error::internal)?))
 }
 
+fn parse_time(text: &str) -> Result<Timestamp> {
+    text.parse().map_err(|_| Error::user(format!("{text:?} is no time, such as 2027-01-31T08:00:00Z")))
+}
+
 fn invalid(error: Error) -> Status {
     Status::invalid_argument(error.to_string())
 }

@@ -3,15 +3,13 @@
 use std::time::{Duration, Instant};
 
 use drover_common::footprint::{Footprint, MOST_SHOWN};
-use drover_common::job::ParseOptions;
 use drover_common::location::Location;
-use drover_common::{Error, Job, Result};
+use drover_common::{Error, Result};
 use drover_engine::Route;
 use drover_proto::{PlannedRun, RunScheduleResponse};
-use jiff::Timestamp;
 use tonic::Status;
 
-use super::status;
+use super::{parse_time, status};
 use crate::Coordinator;
 use crate::schedules::dates;
 use crate::schedules::records::Definition;
@@ -19,13 +17,11 @@ use crate::source::JobSource;
 
 /// Each run takes a login to both servers, so the rest of a long range is left undescribed.
 const MOST_DESCRIBED: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// A schedule's job with the dates of its run for `time`.
 pub(super) fn run_at(time: &str, definition: &Definition, source: &JobSource) -> Result<JobSource> {
-    let no_time = |_| Error::user(format!("{time:?} is no time, such as 2027-01-31T08:00:00Z"));
-    let time: Timestamp = time.parse().map_err(no_time)?;
-    dates::fill(source, &time.in_tz(&definition.zone).map_err(Error::user)?)
+    dates::fill(source, &parse_time(time)?.in_tz(&definition.zone).map_err(Error::user)?)
 }
 
 impl Coordinator {
@@ -51,7 +47,7 @@ impl Coordinator {
                 Ok(footprint) => add(&mut reply, &footprint),
                 Err(refusal) => reply.problem = refusal.message().to_owned(),
             }
-            if !reply.problem.is_empty() || begun.elapsed() > PATIENCE {
+            if !reply.problem.is_empty() || begun.elapsed() > TIME_LIMIT {
                 break;
             }
         }
@@ -60,8 +56,7 @@ impl Coordinator {
 
     async fn footprint_of(&self, source: JobSource) -> Result<Footprint, Status> {
         let located = self.author(async |author| {
-            let options = ParseOptions { variables: source.params, datasources: self.config.datasources.clone() };
-            let job = Job::parse(&source.text, &options)?.job;
+            let job = source.parse(&self.config.datasources)?.job;
             let route = Route::new(&job, self.config.connectors, author.files)?;
             route.locate().await.cloned()
         });

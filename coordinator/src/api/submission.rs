@@ -1,13 +1,13 @@
 //! Turns a request into a job for the queue, checking all that needs no server.
 
 use drover_common::footprint::Footprint;
-use drover_common::job::{ParseOptions, Parsed, Settings};
+use drover_common::job::{Parsed, Settings};
 use drover_common::telemetry::traces;
 use drover_common::work::JobId;
 use drover_common::{Error, Job, Result};
 use drover_connector_api::FileAccess;
 use drover_engine::{Route, follow};
-use drover_proto::{JobState, SubmitJobRequest, SubmitJobResponse, VerifyMode};
+use drover_proto::{JobState, SubmitJobRequest, SubmitJobResponse};
 use prost_types::value::Kind;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
@@ -57,17 +57,23 @@ impl Coordinator {
             let id = match footprint {
                 Some(Ok(footprint)) if is_resuming => {
                     let id = leader.scheduler.resume_or_submit(prepared.submission, footprint, assume, now)?;
-                    prepared.source.iter().try_for_each(|source| leader.archive.keep_source(&id, source))?;
+                    if let Some(source) = &prepared.source {
+                        leader.archive.keep_source(&id, source)?;
+                    }
                     id
                 }
                 footprint => {
                     let id = leader.submit(prepared, now)?;
-                    footprint.into_iter().for_each(|footprint| leader.scheduler.located(&id, footprint, now));
+                    if let Some(footprint) = footprint {
+                        leader.scheduler.located(&id, footprint, now);
+                    }
                     id
                 }
             };
             let state = leader.scheduler.job(&id).map(|job| job.state());
-            route.into_iter().for_each(|route| leader.actions.hand_over(id.clone(), route));
+            if let Some(route) = route {
+                leader.actions.hand_over(id.clone(), route);
+            }
             Ok((id.0, is_resuming && state == Some(JobState::Succeeded)))
         });
         let (job_id, had_succeeded) = submitted.await?.map_err(status)?;
@@ -121,20 +127,18 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn read(source: &JobSource, config: &Config) -> Result<(Self, Job)> {
-        let Parsed { mut job, mut warnings } = Job::parse(
-            &source.text,
-            &ParseOptions { variables: source.params.clone(), datasources: config.datasources.clone() },
-        )?;
-        job.settings.override_verify(VerifyMode::try_from(source.verify).unwrap_or_default());
+        let Parsed { job, mut warnings } = source.parse(&config.datasources)?;
         let route = Route::new(&job, config.connectors, config.unchecked_files())?;
         let checkpoint = route.watermark_claim().cloned();
         warnings.extend(route.warnings);
-        let seal = |job: &Job| config.key.seal(&serde_json::to_string(job).map_err(Error::internal)?);
-        let sealed = seal(&job)?;
-        if sealed.len() > MOST_VALUE_BYTES {
+        let seal = |job: &Job| -> Result<Sealed> {
+            Ok(Sealed(config.key.seal(&serde_json::to_string(job).map_err(Error::internal)?)?.into()))
+        };
+        let definition = seal(&job)?;
+        let bytes = definition.0.len();
+        if bytes > MOST_VALUE_BYTES {
             return Err(Error::user(format!(
-                "the job takes {} bytes to store, and the limit is {MOST_VALUE_BYTES}",
-                sealed.len()
+                "the job takes {bytes} bytes to store, and the limit is {MOST_VALUE_BYTES}"
             )));
         }
         let identity = Identity {
@@ -146,10 +150,8 @@ impl Prepared {
         };
         let goal = route.follower.map(|follower| follower.goal);
         let (has_streams, is_endless) = (goal.is_some(), goal == Some(follow::Goal::Forever));
-        let (definition, limits) =
-            (Sealed(sealed.into()), Limits { has_streams, is_endless, ..Limits::from(&job.settings) });
-        let starting_over =
-            goal.map(|_| seal(&follow::starting_over(&job))).transpose()?.map(|sealed| Sealed(sealed.into()));
+        let limits = Limits { has_streams, is_endless, ..Limits::from(&job.settings) };
+        let starting_over = has_streams.then(|| seal(&follow::starting_over(&job))).transpose()?;
         let submission = Submission { id: new_id(), identity, definition, starting_over, limits, warnings };
         let source = (!config.policy.single_run).then(|| source.seal(&config.key)).transpose()?;
         Ok((Self { submission, source }, job))
@@ -157,19 +159,15 @@ impl Prepared {
 
     /// Stands for a job that could not be read, so that it can be recorded as failed.
     pub fn unreadable(source: Option<Sealed>) -> Self {
-        let (identity, definition, limits) =
-            (Identity::default(), Sealed("".into()), Limits::from(&Settings::default()));
-        Self {
-            submission: Submission {
-                id: new_id(),
-                identity,
-                definition,
-                starting_over: None,
-                limits,
-                warnings: Vec::new(),
-            },
-            source,
-        }
+        let submission = Submission {
+            id: new_id(),
+            identity: Identity::default(),
+            definition: Sealed("".into()),
+            starting_over: None,
+            limits: Limits::from(&Settings::default()),
+            warnings: Vec::new(),
+        };
+        Self { submission, source }
     }
 
     pub fn identify(&mut self, name: String, request_id: String, origin: Origin) {

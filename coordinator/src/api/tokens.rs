@@ -10,7 +10,7 @@ use drover_common::{Error, Result, Secret, client};
 use http::header::AUTHORIZATION;
 use tonic::Status;
 
-use super::watching::{self, Access};
+use super::watching::{self, Rights};
 
 /// The default asks for none, which is for loopback only.
 #[derive(Clone, Default)]
@@ -62,22 +62,22 @@ impl Guard {
         Ok(Self { variable, digest: Some(digest(&SHA256, token.expose().trim().as_bytes())), read_only: None })
     }
 
-    fn access(&self, request: &Request) -> Result<Access, Status> {
+    fn rights(&self, request: &Request) -> Result<Rights, Status> {
         if request.extensions().get::<Peer>().is_some_and(|peer| peer.lacks_certificate) {
             return Err(Status::unauthenticated(Peer::REFUSAL));
         }
         let variable = self.variable;
         let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         match header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token) {
-            _ if self.digest.is_none() => Ok(Access::Full),
+            _ if self.digest.is_none() => Ok(Rights::Full),
             None => Err(Status::unauthenticated(format!(
                 "this call needs a token: set {variable}, which is sent as `authorization: Bearer`"
             ))),
-            Some(token) if is_digest_of(self.digest, token) => Ok(Access::Full),
+            Some(token) if is_digest_of(self.digest, token) => Ok(Rights::Full),
             Some(token) if !is_digest_of(self.read_only, token) => {
                 Err(Status::unauthenticated(format!("the token is not the coordinator's {variable}")))
             }
-            Some(_) if watching::is_open(request.uri().path()) => Ok(Access::ReadOnly),
+            Some(_) if watching::is_open(request.uri().path()) => Ok(Rights::ReadOnly),
             Some(_) => Err(Status::permission_denied("the read-only token may only watch jobs, schedules and workers")),
         }
     }
@@ -90,9 +90,9 @@ fn is_digest_of(expected: Option<Digest>, token: &str) -> bool {
 
 /// Runs before the request's body is read, and before it is forwarded.
 pub(super) async fn check(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
-    match guard.access(&request) {
-        Ok(access) => {
-            request.extensions_mut().insert(access);
+    match guard.rights(&request) {
+        Ok(rights) => {
+            request.extensions_mut().insert(rights);
             next.run(request).await
         }
         Err(refusal) => refusal.into_http(),

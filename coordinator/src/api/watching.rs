@@ -24,13 +24,13 @@ pub fn is_open(path: &str) -> bool {
 
 /// The rights of whoever made a call.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Access {
+pub enum Rights {
     #[default]
     Full,
     ReadOnly,
 }
 
-impl Access {
+impl Rights {
     pub fn of<T>(request: &Request<T>) -> Self {
         request.extensions().get().copied().unwrap_or_default()
     }

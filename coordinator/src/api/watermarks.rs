@@ -1,9 +1,8 @@
 //! The calls that show and change watermarks, which the scheduler keeps as checkpoints.
 
+use drover_common::Error;
 use drover_common::checkpoint::Checkpoint;
 use drover_common::footprint::Footprint;
-use drover_common::job::ParseOptions;
-use drover_common::{Error, Job};
 use drover_engine::Route;
 use drover_engine::incremental::{self, Position};
 use drover_proto::{JobText, TableWatermark, Watermark};
@@ -13,6 +12,7 @@ use super::{invalid, status};
 use crate::Coordinator;
 use crate::scheduler::records::CheckpointRecord;
 use crate::scheduler::{InUse, timestamp};
+use crate::source::JobSource;
 
 impl Coordinator {
     /// All of them if `name` is empty.
@@ -31,8 +31,8 @@ impl Coordinator {
         job: Option<JobText>,
     ) -> Result<(String, Option<Footprint>), Status> {
         let Some(JobText { text, params, .. }) = job else { return Ok((name, None)) };
-        let options = ParseOptions { variables: params, datasources: self.config.datasources.clone() };
-        let job = Job::parse(&text, &options).map_err(invalid)?.job;
+        let source = JobSource { text, params, ..JobSource::default() };
+        let job = source.parse(&self.config.datasources).map_err(invalid)?.job;
         let stated = Route::new(&job, self.config.connectors, self.config.unchecked_files())
             .and_then(|route| route.stated_watermark());
         if let Some(name) = stated.map_err(invalid)? {

@@ -10,14 +10,12 @@ use drover_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use super::status;
+use super::{Reply, status};
 use crate::Coordinator;
 use crate::leader::deposed;
 use crate::scheduler::Scheduler;
 use crate::scheduler::records::{WorkerId, WorkerRecord};
 use crate::store::layout;
-
-type Reply<T> = Result<Response<T>, Status>;
 
 fn expired() -> Status {
     Status::not_found("this worker's lease has expired")

@@ -44,16 +44,16 @@ impl Scheduler {
     pub fn invite(&mut self, id: &JobId, run: u32, snapshot: &str, readers: Readers, now: Timestamp) -> Result<u32> {
         let job = self.jobs.get(id).filter(|job| job.record.run == run && job.is_taking_snapshot());
         let channels = job.ok_or_else(|| Error::transient("the job no longer wants a snapshot"))?.channels();
-        let mut guests: Vec<_> = self.workers.iter().filter(|(_, worker)| worker.takes_tasks(now)).collect();
-        guests.sort_by_key(|(_, worker)| worker.leases.len());
-        guests.truncate(if readers == Readers::One { 1 } else { channels.max(2) as usize });
-        if guests.is_empty() {
+        let mut invited: Vec<_> = self.workers.iter().filter(|(_, worker)| worker.takes_tasks(now)).collect();
+        invited.sort_by_key(|(_, worker)| worker.leases.len());
+        invited.truncate(if readers == Readers::One { 1 } else { channels.max(2) as usize });
+        if invited.is_empty() {
             return Err(Error::transient("no worker is alive to share the source's snapshot"));
         }
         // All but one of them can fill the job's channels.
-        let share = if readers == Readers::One { 1 } else { channels.div_ceil((guests.len() as u32 - 1).max(1)) };
+        let share = if readers == Readers::One { 1 } else { channels.div_ceil((invited.len() as u32 - 1).max(1)) };
         let mut invitations = Invitations::new();
-        for ((worker_id, worker), seat) in guests.into_iter().zip(0..) {
+        for ((worker_id, worker), seat) in invited.into_iter().zip(0..) {
             let sessions = share.min(worker.record.slots);
             let token = Invitation { snapshot: snapshot.to_owned(), readers, seat, sessions }.token()?;
             let job_id = id.0.clone();

@@ -53,7 +53,7 @@ pub fn fill(source: &JobSource, time: &ZonedDateTime) -> Result<JobSource> {
 
 /// What `rewrite` makes of a job, with its `dates` left as they are written.
 /// It sees a number in the place of each, since a job can be parsed only once its dates have values.
-pub fn sparing(
+pub fn rewrite_keeping_dates(
     dates: &[String],
     source: &JobSource,
     rewrite: impl FnOnce(&JobSource) -> Result<String>,

@@ -19,9 +19,17 @@ pub struct RowShape {
 #[derive(Default)]
 pub struct NetEffect {
     pub deleted: Vec<Row>,
-    /// By the columns that they set, and whether they move keys. Each has its old key, and then those columns.
-    pub updated: BTreeMap<(Vec<usize>, bool), Vec<Row>>,
+    /// Each row has its old key, and then the columns that it sets.
+    pub updated: BTreeMap<UpdateKind, Vec<Row>>,
     pub inserted: Vec<Row>,
+}
+
+/// What the updates that go to the target together have in common.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UpdateKind {
+    /// The places of the columns that they set.
+    pub set: Vec<usize>,
+    pub moves_keys: bool,
 }
 
 struct LiveRow {
@@ -89,7 +97,7 @@ impl Compactor {
             rows.extend(std::iter::repeat_n(row, gained.unsigned_abs() as usize));
         }
         let (live, mut cells) = (std::mem::take(&mut self.live), Vec::new());
-        let mut group = (Vec::new(), false);
+        let mut kind = UpdateKind::default();
         for LiveRow { origin, key, values } in live.iter().flatten() {
             let Some(origin) = origin else {
                 effect.inserted.push(self.taken_columns(shape, values));
@@ -105,16 +113,16 @@ impl Compactor {
             }
             let is_set =
                 |place: &&usize| cells[**place] != Cell::Unchanged && (moves_key || !shape.key.contains(place));
-            group.0.clear();
-            group.0.extend(shape.columns.iter().filter(is_set));
-            group.1 = moves_key;
-            if group.0.is_empty() {
+            kind.set.clear();
+            kind.set.extend(shape.columns.iter().filter(is_set));
+            kind.moves_keys = moves_key;
+            if kind.set.is_empty() {
                 continue;
             }
-            let row = self.builder.row(origin.cells().chain(group.0.iter().map(|place| cells[*place])));
-            match effect.updated.get_mut(&group) {
+            let row = self.builder.row(origin.cells().chain(kind.set.iter().map(|place| cells[*place])));
+            match effect.updated.get_mut(&kind) {
                 Some(rows) => rows.push(row),
-                None => drop(effect.updated.insert(group.clone(), vec![row])),
+                None => drop(effect.updated.insert(kind.clone(), vec![row])),
             }
         }
         effect

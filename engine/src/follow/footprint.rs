@@ -9,6 +9,7 @@ use drover_connector_api::schema::TableSchema;
 use drover_connector_api::sql::TargetTable;
 
 use super::{Follower, Goal};
+use crate::entries::full_name;
 
 impl Follower {
     /// A migration claims its whole target. One with patterns now claims just the tables that they take.
@@ -19,17 +20,16 @@ impl Follower {
         if let Some(division) = self.division.as_ref().filter(|_| self.goal != Goal::Release) {
             division.check(&self.ends, &listing)?;
         }
-        let in_target = |ListedTable { schema, name, .. }: ListedTable| {
-            let parts: Vec<String> = schema.into_iter().chain([name.clone()]).collect();
-            let sql = parts.iter().map(|part| source.database.quote(part)).collect::<Vec<_>>().join(".");
-            let is_taken = patterns.take(&[parts.join("."), name.clone()]);
-            let table =
-                SourceTable { sql, schema: TableSchema { name, ..TableSchema::default() }, ..SourceTable::default() };
-            is_taken.then(|| TargetTable {
-                connection: 0,
-                name: self.ends.target_table(&table),
-                place: parts.join("."),
-            })
+        let in_target = |listed: ListedTable| {
+            let place = full_name(&listed);
+            if !patterns.take(&[place.clone(), listed.name.clone()]) {
+                return None;
+            }
+            let parts = listed.schema.iter().chain([&listed.name]);
+            let sql = parts.map(|part| source.database.quote(part)).collect::<Vec<_>>().join(".");
+            let schema = TableSchema { name: listed.name, ..TableSchema::default() };
+            let table = SourceTable { sql, schema, ..SourceTable::default() };
+            Some(TargetTable { connection: 0, name: self.ends.target_table(&table), place })
         };
         let mut keys = self.target.writer_keys()?;
         (keys.tables, keys.create_table) = (listing.tables.into_iter().filter_map(in_target).collect(), true);

@@ -9,7 +9,7 @@ use drover_connector_api::changes::{
     Applier, Cascading, Cell, ChangedRows, ChangedTable, LoggedTable, Row, RowBuilder, TableChanges, TableId, Updates,
 };
 
-use super::compaction::{Compactor, RowShape};
+use super::compaction::{Compactor, RowShape, UpdateKind};
 use crate::mask::{self, Hasher, Masks};
 use crate::migrate::Ends;
 
@@ -117,7 +117,7 @@ impl Table {
             inserted: self.decode(columns, effect.inserted).await?,
             updated: Vec::new(),
         };
-        for ((set, moves_keys), rows) in effect.updated {
+        for (UpdateKind { set, moves_keys }, rows) in effect.updated {
             let rows = self.decode(&[&key[..], &set[..]].concat(), rows).await?;
             changes.updated.extend(rows.map(|rows| Updates { rows, moves_keys }));
         }

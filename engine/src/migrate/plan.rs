@@ -116,7 +116,9 @@ impl Ends {
 
     fn split(
         &self,
-        (place, label, rows): (usize, String, u64),
+        place: usize,
+        label: String,
+        rows: u64,
         tables: &[&SourceTable],
         range: Option<String>,
     ) -> Result<Split> {
@@ -160,7 +162,7 @@ impl Ends {
             for split in cut.splits {
                 let (range, table) = (self.schema.condition(&split)?, &large[split.table..=split.table]);
                 let label = self.masks.label(table[0], split.label, plan.splits.len() + 1);
-                plan.splits.push(self.split((split.table, label, split.estimated_rows), table, range)?);
+                plan.splits.push(self.split(split.table, label, split.estimated_rows, table, range)?);
             }
         }
         let is_bundled = self.schema_target().is_some_and(|target| target.takes_tables_together());
@@ -168,9 +170,9 @@ impl Ends {
         let bytes =
             |table: &&SourceTable| table.size.bytes + if is_bundled && !table.is_unlogged { 0 } else { BUNDLE_BYTES };
         for (place, bundle) in bundles(small.to_vec(), bytes).iter().enumerate() {
-            let (label, rows) =
-                (bundle_label(&bundle[0].name, bundle.len()), bundle.iter().map(|table| table.size.rows).sum());
-            plan.splits.push(self.split((large.len() + place, label, rows), bundle, None)?);
+            let label = bundle_label(&bundle[0].name, bundle.len());
+            let rows = bundle.iter().map(|table| table.size.rows).sum();
+            plan.splits.push(self.split(large.len() + place, label, rows, bundle, None)?);
         }
         Ok(())
     }

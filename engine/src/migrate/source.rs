@@ -1,16 +1,17 @@
 //! The source of a migration, whose splits each hold the queries for one or more tables.
 
 use async_trait::async_trait;
+use drover_common::Result;
 use drover_common::work::{Spec, Split};
-use drover_common::{Error, ErrorKind, Result};
 use drover_connector_api::convert::Rules;
-use drover_connector_api::database::{Probe, RenewingSession};
+use drover_connector_api::database::RenewingSession;
 use drover_connector_api::migration::Converting;
 use drover_connector_api::{Plan, PlanRequest, Query, Reader, Reads, Snapshot, Source, SourceSession, Table};
 
 use super::ends::Ends;
 use super::plan::Part;
 use crate::mask::{self, Hasher};
+use crate::snapshot_guard::guarded;
 
 #[async_trait]
 impl Source for Ends {
@@ -57,14 +58,7 @@ struct Session {
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let Part { sql, guard, conversions, masks, .. } = split.spec.decode()?;
-        // A split's later parts need the locks that its first one took.
-        let session = self.queries.session(guard.is_some()).await?;
-        if let Some(guard) = guard
-            && let Some(table) = Probe::new(session, 0).value(guard).await?
-        {
-            let message = format!("{table} was truncated or changed after the snapshot was taken");
-            return Err(Error::new(ErrorKind::SnapshotLost, message));
-        }
+        let session = guarded(&mut self.queries, guard).await?;
         let reader = mask::apply(session.query(0, sql.into()).await?, masks, self.hasher.as_ref())?;
         Ok(Converting::around(reader, conversions, self.rules.clone()))
     }

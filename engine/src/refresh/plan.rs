@@ -201,8 +201,8 @@ impl<'a> Planner<'a> {
             (key.iter().filter_map(|name| self.place(table, name)).collect(), self.request.target);
         let Some((source, session)) = &mut self.source else { return Ok(None) };
         let Some(catalog) = source.connector.catalog_for_comparing() else { return Ok(None) };
-        let (ours, theirs) =
-            (&mut Probe::new(session, query.connection), &mut Probe::new(&mut self.target, table.connection));
+        let ours = &mut Probe::new(session, query.connection);
+        let theirs = &mut Probe::new(&mut self.target, table.connection);
         let source_table = catalog.describe(ours, &query.table).await?;
         if source_table.columns.is_empty() {
             return Ok(None);

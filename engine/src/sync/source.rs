@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use drover_common::work::Split;
-use drover_common::{Error, ErrorKind, Result};
-use drover_connector_api::database::{Access, Probe, RenewingSession};
+use drover_common::{Error, Result};
+use drover_connector_api::database::{Access, RenewingSession};
 use drover_connector_api::{
     Batch, Layout, Plan, PlanRequest, Query, ReadRequest, Reader, Reads, Snapshot, Source, SourceSession, Table, joined,
 };
@@ -17,6 +17,7 @@ use super::reading::{selection, source_of};
 use super::{Shared, SyncJob, numbers};
 use crate::incremental::Incremental;
 use crate::mask;
+use crate::snapshot_guard::guarded;
 
 #[async_trait]
 impl Source for SyncJob {
@@ -49,7 +50,9 @@ impl Source for SyncJob {
         let mut splits = Vec::new();
         for split in planned.iter().flat_map(|split| joined::members(split)) {
             for part in split.spec.decode::<Vec<Part>>()? {
-                splits.extend(if let Rows::File { split, .. } = part.rows { Some(split) } else { None });
+                if let Rows::File { split, .. } = part.rows {
+                    splits.push(split);
+                }
             }
         }
         source.unplanned(&splits.iter().collect::<Vec<_>>()).await
@@ -103,14 +106,7 @@ impl Session {
     async fn read<'a>(&'a mut self, name: &str, rows: Rows) -> Result<Box<dyn Reader + 'a>> {
         let (selection, options, split) = match rows {
             Rows::Query { head, tail, guard } => {
-                // A split's later parts need the locks that its first one took.
-                let session = self.shared()?.session(guard.is_some()).await?;
-                if let Some(guard) = guard
-                    && let Some(table) = Probe::new(session, 0).value(guard).await?
-                {
-                    let message = format!("{table} was truncated or changed after the snapshot was taken");
-                    return Err(Error::new(ErrorKind::SnapshotLost, message));
-                }
+                let session = guarded(self.shared()?, guard).await?;
                 return session.query(0, Query { head, tail: Some(tail) }).await;
             }
             Rows::Planned { selection, split } => (Some(selection), None, split),

@@ -12,7 +12,7 @@ use drover_connector_api::{DirtyRow, Layout, PlanRequest, Query, Reader, Rejects
 
 use super::hashes::Column;
 use super::hashing::{Hashed, Hashing};
-use super::ledger::{Difference, Held, Sums, Suspects, bucket};
+use super::ledger::{Difference, KeptRow, Sums, Suspects, bucket};
 use super::spill::{Entry, Spill};
 use super::{EXTRA, MISSING, Range, Rows, UNNAMED, Verifier, not_verifying};
 use crate::Route;
@@ -117,11 +117,11 @@ impl Sides<'_> {
             let mut spill = spill.lock().unwrap_or_else(PoisonError::into_inner);
             let keys = hashed.batch.project(key).ok().filter(|_| !key.is_empty()).unwrap_or(hashed.batch);
             for row in (0..hashed.rows.len()).filter(|row| suspects.chosen[bucket(hashed.keys[*row])]) {
-                let held = Held {
+                let kept = KeptRow {
                     key: shortened(dirty_row(&keys, row, None, "").values),
                     cells: hashed.cells.iter().filter(|_| !key.is_empty()).map(|column| column[row] as u16).collect(),
                 };
-                spill.add(&Entry(sign, hashed.keys[row], hashed.rows[row], held))?;
+                spill.add(&Entry(sign, hashed.keys[row], hashed.rows[row], kept))?;
             }
             Ok(())
         };

@@ -59,17 +59,17 @@ pub struct Suspects {
 
 /// What is kept of a row until its match turns up.
 #[derive(Serialize, Deserialize)]
-pub struct Held {
+pub struct KeptRow {
     pub key: Vec<Option<String>>,
     /// A little of each cell's hash, to tell which column changed.
     pub cells: Box<[u16]>,
 }
 
-struct Open {
+struct Unmatched {
     /// How many more of these rows the source has than the target.
     balance: i64,
     arrival: u64,
-    held: Held,
+    kept: KeptRow,
 }
 
 #[derive(Debug, PartialEq)]
@@ -82,40 +82,42 @@ pub struct Difference {
 /// The rows that the other side has not matched, by the hashes of their key and of all their cells.
 #[derive(Default)]
 pub struct Ledger {
-    open: HashMap<(u64, u64), Open>,
+    open: HashMap<(u64, u64), Unmatched>,
     arrivals: u64,
 }
 
 impl Ledger {
     /// `sign` is 1 for the source and -1 for the target.
-    pub fn add(&mut self, sign: i64, key: u64, row: u64, held: Held) {
+    pub fn add(&mut self, sign: i64, key: u64, row: u64, kept: KeptRow) {
         self.arrivals += 1;
         match self.open.entry((key, row)) {
             Entry::Occupied(open) if open.get().balance + sign == 0 => drop(open.remove()),
             Entry::Occupied(mut open) => open.get_mut().balance += sign,
-            Entry::Vacant(free) => drop(free.insert(Open { balance: sign, arrival: self.arrivals, held })),
+            Entry::Vacant(free) => drop(free.insert(Unmatched { balance: sign, arrival: self.arrivals, kept })),
         }
     }
 
     /// In the order in which the rows came, each with the number of rows that it stands for.
     pub fn differences(self) -> Vec<(Difference, u64)> {
-        let (mut missing, mut extra) = (Vec::new(), HashMap::<u64, Vec<Open>>::new());
+        let (mut missing, mut extra) = (Vec::new(), HashMap::<u64, Vec<Unmatched>>::new());
         for ((key, _), open) in self.open {
             if open.balance > 0 { missing.push((key, open)) } else { extra.entry(key).or_default().push(open) }
         }
         let mut found = Vec::new();
-        let mut add = |kind, open: &Open, column, rows: i64| {
-            found.push((open.arrival, Difference { kind, key: open.held.key.clone(), column }, rows.unsigned_abs()));
+        let mut add = |kind, open: &Unmatched, column, rows: i64| {
+            found.push((open.arrival, Difference { kind, key: open.kept.key.clone(), column }, rows.unsigned_abs()));
         };
         for (key, mut ours) in missing {
             while let Some(others) = extra.get_mut(&key).filter(|_| ours.balance > 0)
                 && let Some(mut theirs) = others.pop()
             {
                 let rows = ours.balance.min(-theirs.balance);
-                let column = ours.held.cells.iter().zip(&theirs.held.cells).position(|(a, b)| a != b);
+                let column = ours.kept.cells.iter().zip(&theirs.kept.cells).position(|(a, b)| a != b);
                 add(CHANGED, &ours, column, rows);
                 (ours.balance, theirs.balance) = (ours.balance - rows, theirs.balance + rows);
-                others.extend((theirs.balance < 0).then_some(theirs));
+                if theirs.balance < 0 {
+                    others.push(theirs);
+                }
             }
             add(MISSING, &ours, None, ours.balance);
         }
@@ -136,8 +138,8 @@ mod tests {
         let source = [(1, 10), (2, 20), (3, 30), (3, 30), (5, 50)].map(|row| (1, row));
         let target = [(1, 10), (2, 21), (3, 30), (4, 40), (4, 40)].map(|row| (-1, row));
         for (sign, (key, value)) in source.into_iter().chain(target) {
-            let held = Held { key: vec![Some(key.to_string())], cells: [key as u16, value as u16].into() };
-            ledger.add(sign, key, value, held);
+            let kept = KeptRow { key: vec![Some(key.to_string())], cells: [key as u16, value as u16].into() };
+            ledger.add(sign, key, value, kept);
         }
         let found = ledger.differences();
         let found: Vec<_> =

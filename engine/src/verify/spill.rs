@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Held, Ledger};
+use super::ledger::{KeptRow, Ledger};
 
 const ROWS_PER_PART: u64 = 8192;
 /// How much of a part waits in memory.
@@ -14,7 +14,7 @@ const PAGE_BYTES: usize = 4096;
 
 /// 1 for the source's row or -1 for the target's, the hashes of its key and of all its cells, and what names it.
 #[derive(Serialize, Deserialize)]
-pub struct Entry(pub i64, pub u64, pub u64, pub Held);
+pub struct Entry(pub i64, pub u64, pub u64, pub KeptRow);
 
 /// All rows of a key are in one part.
 pub struct Spill {
@@ -73,8 +73,8 @@ impl Spill {
 
 fn enter(ledger: &mut Ledger, page: &[u8]) -> Result<()> {
     for entry in serde_json::Deserializer::from_slice(page).into_iter() {
-        let Entry(sign, key, row, held) = entry.map_err(Error::internal)?;
-        ledger.add(sign, key, row, held);
+        let Entry(sign, key, row, kept) = entry.map_err(Error::internal)?;
+        ledger.add(sign, key, row, kept);
     }
     Ok(())
 }
