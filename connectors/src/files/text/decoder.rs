@@ -18,8 +18,21 @@ use crate::files::title;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum BareRows {
     Kept,
+    /// A row of NULLs, unless it is among those that a spreadsheet leaves below its table: no row follows them, and
+    /// the last has a line end.
+    KeptInsideTable,
     Skipped,
     Dirty,
+}
+
+/// Lines of bare delimiters that have been read, and have yet to be skipped or given as rows.
+#[derive(Default)]
+pub struct HeldRows {
+    count: u64,
+    /// They have turned out to be rows.
+    are_due: bool,
+    /// The current record has shown that, and comes after them.
+    precede_record: bool,
 }
 
 pub struct Column {
@@ -32,6 +45,11 @@ pub struct Column {
 impl Column {
     pub fn new(place: usize) -> Self {
         Self { place, text: Vec::new(), ends: vec![0], nulls: NullBufferBuilder::new(0) }
+    }
+
+    fn push_null(&mut self) {
+        self.nulls.append(false);
+        self.ends.push(self.text.len() as i32);
     }
 
     fn finish(&mut self) -> Result<ArrayRef> {
@@ -58,6 +76,9 @@ pub struct TextDecoder {
     /// Whether a value past those makes a row dirty. A stray delimiter has then moved values to other columns.
     pub refuses_extra_values: bool,
     pub bare_rows: BareRows,
+    pub held: HeldRows,
+    /// Otherwise the next part starts with a row.
+    pub ends_text: bool,
     pub keeps_empty_lines: bool,
     pub trim: bool,
     /// Those that were passed over unasked, and have yet to be reported.
@@ -83,6 +104,15 @@ impl TextDecoder {
         }
         // A line of spaces can be a value only in a file of one column.
         dialect.is_blank(text, cells, self.trim || self.width > 1)
+    }
+
+    /// Holds a line of bare delimiters back. False if it is too narrow or too wide to be a row.
+    fn hold(&mut self) -> bool {
+        let Records { dialect, cells, .. } = &self.records;
+        let is_row = cells.len() == self.width;
+        self.held.count += u64::from(is_row);
+        self.held.are_due = is_row && self.records.line().last().is_some_and(|last| !dialect.ends.contains(last));
+        is_row
     }
 
     /// Why the current record cannot be a row.
@@ -147,12 +177,32 @@ impl Decoder for TextDecoder {
     fn next(&mut self, limit: BatchLimit) -> Result<Option<Decoded>> {
         let mut decoded = Decoded::default();
         let (mut bytes, mut blank, mut bare, mut trimmed, mut wide) = (0, 0, 0, 0, 0);
-        while decoded.rows + decoded.dirty.len() < limit.rows && bytes < limit.bytes && self.records.advance()? {
+        let mut null_rows = 0;
+        while decoded.rows + decoded.dirty.len() < limit.rows && bytes < limit.bytes {
+            if self.held.are_due {
+                self.columns.iter_mut().for_each(Column::push_null);
+                self.held.count -= 1;
+                self.held.are_due = self.held.count > 0;
+                (decoded.rows, null_rows, bytes) = (decoded.rows + 1, null_rows + 1, bytes + self.width);
+                continue;
+            }
+            if !std::mem::take(&mut self.held.precede_record) && !self.records.advance()? {
+                if self.ends_text || self.held.count == 0 {
+                    bare += std::mem::take(&mut self.held.count);
+                    break;
+                }
+                self.held.are_due = true;
+                continue;
+            }
             bytes += self.records.line().len();
             if self.is_blank() {
                 blank += 1;
             } else if self.bare_rows == BareRows::Skipped && self.has_only_delimiters() {
                 bare += 1;
+            } else if self.bare_rows == BareRows::KeptInsideTable && self.has_only_delimiters() {
+                bare += u64::from(!self.hold());
+            } else if self.held.count > 0 {
+                (self.held.are_due, self.held.precede_record) = (true, true);
             } else if let Some(fault) = self.fault() {
                 let values = self.records.values(self.trim).into_iter().map(Some).collect();
                 decoded.dirty.push(DirtyRow {
@@ -171,9 +221,10 @@ impl Decoder for TextDecoder {
             ("empty lines and comments skipped", blank),
             (title::SKIPPED, std::mem::take(&mut self.title_lines)),
             ("lines of bare delimiters skipped (csvReaderConfig.skipEmptyRecords)", bare),
+            ("lines of bare delimiters read as rows of NULLs (csvReaderConfig.skipEmptyRecords)", null_rows),
             ("values read without the spaces around them (csvReaderConfig.trimWhitespace)", trimmed),
             ("rows with more fields than the file's first rows", wide),
         ];
-        Ok((bytes > 0).then_some(decoded))
+        Ok((bytes > 0 || bare > 0).then_some(decoded))
     }
 }

@@ -9,7 +9,7 @@ use memchr::memchr;
 
 use super::dialect::Flavour;
 use super::packer::Packer;
-use super::write::TextOut;
+use super::write::{NullRows, TextOut};
 use crate::files::format::Encoder;
 
 /// What a spreadsheet takes for the start of a formula.
@@ -30,12 +30,15 @@ pub struct TextEncoder {
     rules: Rules,
     packer: Packer,
     like_null: u64,
+    /// The last row was one of NULLs, and gets its line end only if another follows.
+    owes_line_end: bool,
 }
 
 impl TextEncoder {
     pub fn new(format: &TextOut, schema: &SchemaRef, rules: &Rules) -> Self {
         let packer = Packer::new(format.compression);
-        Self { format: format.clone(), schema: schema.clone(), rules: rules.clone(), packer, like_null: 0 }
+        let (format, schema, rules) = (format.clone(), schema.clone(), rules.clone());
+        Self { format, schema, rules, packer, like_null: 0, owes_line_end: false }
     }
 
     /// Looks at a whole column once, to spare looking at each of its cells.
@@ -161,6 +164,19 @@ impl Encoder for TextEncoder {
                 self.format.escape_formulas && is_text && !drover_connector_api::convert::holds_numbers(field),
             ));
         }
+        // In a file of one column, an empty line is always a NULL.
+        let null_rows = if columns.len() > 1 { self.format.null_rows } else { NullRows::Plain };
+        let is_all_null = |row: usize| columns.iter().all(|(printer, ..)| printer.is_null(row));
+        if null_rows == NullRows::Dirty {
+            let reason = "a row of nothing but NULLs would be read as a spreadsheet's empty row; set nullFormat, if \
+                          only to \"\", here and in the reader";
+            for row in (0..batch.num_rows()).filter(|row| is_all_null(*row)) {
+                faults.add(row, schema.field(0).name(), reason.to_owned());
+            }
+        }
+        if self.owes_line_end {
+            self.packer.text.extend_from_slice(&self.format.line_end);
+        }
         for row in 0..batch.num_rows() {
             let start = self.packer.text.len();
             if !faults.contains(row)
@@ -169,6 +185,13 @@ impl Encoder for TextEncoder {
                 self.packer.text.truncate(start);
                 faults.add(row, schema.field(place).name(), reason);
             }
+        }
+        if null_rows == NullRows::OpenAtTheEnd {
+            let last_row = (0..batch.num_rows()).rfind(|row| !faults.contains(*row));
+            self.owes_line_end = last_row.map_or(self.owes_line_end, is_all_null);
+        }
+        if self.owes_line_end {
+            self.packer.text.truncate(self.packer.text.len() - self.format.line_end.len());
         }
         rejects.tally("empty texts written as the empty nullFormat", std::mem::take(&mut self.like_null));
         self.packer.pack()

@@ -14,6 +14,7 @@ use crate::files::store::{Input, read_error};
 
 /// A smaller file is unpacked before a thread would pay.
 const WORTH_A_THREAD: u64 = 256 * 1024;
+const PEEKED_BYTES: u64 = 4096;
 
 /// What a job says of how its text is stored.
 #[derive(Clone, Copy)]
@@ -67,6 +68,10 @@ impl TextFile<'_> {
         part.start == 0 || !self.is_plain()
     }
 
+    pub fn ends_text(&self, part: &Part) -> bool {
+        part.end >= self.input.size() || !self.is_plain()
+    }
+
     pub fn most_parts(&self, bytes: u64) -> Result<u64> {
         if self.is_plain() { Ok(self.input.size().div_ceil(bytes)) } else { Ok(self.texts()?.len() as u64) }
     }
@@ -102,10 +107,20 @@ impl TextFile<'_> {
         if bytes < self.input.size()
             && let Some(rows_start) = self.rows_start(dialect, skipped_lines, head_bytes)?
         {
-            bounds.extend(cuts(self.input, dialect, rows_start, bytes).map_err(read_error)?);
+            for cut in cuts(self.input, dialect, rows_start, bytes).map_err(read_error)? {
+                bounds.extend(self.has_value_at(dialect, cut)?.then_some(cut));
+            }
         }
         bounds.push(self.input.size());
         Ok(bounds.array_windows().map(|&[start, end]| Part { start, end, ..Part::default() }).collect())
+    }
+
+    /// Whether the line that starts at `at` has a value. A part must start with one, so that the part before it knows
+    /// that its last lines of bare delimiters lie inside the table.
+    fn has_value_at(&self, dialect: &Dialect, at: u64) -> Result<bool> {
+        let text = self.input.read(at..self.input.size().min(at + PEEKED_BYTES)).map_err(read_error)?;
+        let first = text.iter().find(|byte| !dialect.delimiter.contains(byte) && !b" \t\x1a".contains(byte));
+        Ok(first.is_some_and(|byte| !dialect.ends.contains(byte) && Some(*byte) != dialect.comment))
     }
 
     /// Where the rows start in a file whose bytes can be searched undecoded. `None` for any other.

@@ -24,6 +24,8 @@ pub struct Head {
     is_garbled: bool,
     /// The line of the first row or header.
     first_line: usize,
+    /// Whether that line ends in CRLF or CR, as those of most spreadsheets do.
+    pub has_carriage_return: bool,
     rows: Vec<Vec<String>>,
     /// Of the lines that it has looked at.
     pub bytes: usize,
@@ -71,6 +73,7 @@ impl Head {
         self.bytes += records.line().len();
         if self.is_empty() {
             self.first_line = records.line_number();
+            self.has_carriage_return = matches!(records.line(), [.., b'\r'] | [.., b'\r', b'\n']);
         }
         if has_header && self.header.is_none() {
             self.is_garbled = records.line().contains(&0) || str::from_utf8(records.line()).is_err();

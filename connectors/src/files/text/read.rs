@@ -6,7 +6,7 @@ use drover_connector_api::untyped::{self, Bytes, Values};
 use drover_connector_api::{columns, convert};
 
 use super::compression::Compression;
-use super::decoder::{BareRows, Column, TextDecoder};
+use super::decoder::{BareRows, Column, HeldRows, TextDecoder};
 use super::dialect::{Dialect, Flavour};
 use super::file::{Storage, TextFile};
 use super::head::Head;
@@ -54,6 +54,11 @@ impl TextIn {
         if let Some(delimiter) = delimiter.filter(|_| !format.dialect.names_delimiter) {
             format.dialect = Dialect { names_delimiter: true, ..format.dialect.with_delimiter(delimiter) };
         }
+        let bare_rows = match format.bare_rows {
+            BareRows::Kept => BareRows::Kept,
+            _ if format.null.is_none() && format.dialect.skip_blank.is_none() => BareRows::KeptInsideTable,
+            _ => BareRows::Skipped,
+        };
         Self {
             has_header: params.flag("skipHeader").unwrap_or(format.flavour != Flavour::Hive),
             keeps_empty_lines: format
@@ -62,7 +67,7 @@ impl TextIn {
                 .map_or(format.keeps_empty_lines || format.null.is_none(), |skip| !skip),
             null: Some(format.null.take().unwrap_or_default()),
             bytes: format.bytes.or(Some(Bytes::Hex)),
-            bare_rows: if format.bare_rows == BareRows::Kept { BareRows::Kept } else { BareRows::Skipped },
+            bare_rows,
             ..format
         }
     }
@@ -192,11 +197,18 @@ impl ReadFormat for TextIn {
         let width = head.width();
         let places = projection.map_or_else(|| (0..width).collect(), <[usize]>::to_vec);
         let reads_named_only = self.has_header && !reads_lines && places.iter().all(|&place| place < width);
+        let bare_rows = match self.bare_rows {
+            // A spreadsheet has saved it.
+            BareRows::KeptInsideTable if head.has_carriage_return || title_lines > 0 => BareRows::Skipped,
+            other => other,
+        };
         Ok(Some(Box::new(TextDecoder {
             names: (0..width).map(|place| head.name(place)).collect(),
             fields: places.iter().map(|&place| self.field(&head, place)).collect(),
             keeps_empty_lines: self.keeps_empty_lines && width == 1 && places == [0],
-            bare_rows: self.bare_rows,
+            bare_rows,
+            held: HeldRows::default(),
+            ends_text: file.ends_text(&part),
             columns: places.into_iter().map(Column::new).collect(),
             records,
             null: self.null.clone(),

@@ -36,6 +36,18 @@ pub struct TextOut {
     date_format: Option<String>,
     base64: bool,
     pub(super) escape_formulas: bool,
+    pub(super) null_rows: NullRows,
+}
+
+/// How a row of nothing but NULLs, such as `,,`, is told from the empty row of a spreadsheet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NullRows {
+    /// The job says what NULL is, and so will its reader.
+    Plain,
+    /// As the last row it gets no line end, which the empty rows below a spreadsheet's table have.
+    OpenAtTheEnd,
+    /// Among lines that end as a spreadsheet's do, nothing tells it.
+    Dirty,
 }
 
 #[derive(Clone)]
@@ -95,13 +107,21 @@ impl TextOut {
         let date_format = params.text(date_key).filter(|pattern| {
             Rules::default().with_pattern(pattern).map_err(|error| params.refuse(date_key, error)).is_ok()
         });
+        let line_end: Vec<u8> = super::delimiter(params, "lineDelimiter").map_or(b"\n".into(), String::into_bytes);
+        let stated_null = params.exact_text("nullFormat");
+        let null_rows = match audience == Audience::Anyone && flavour == Flavour::Csv && stated_null.is_none() {
+            true if line_end.contains(&b'\r') => NullRows::Dirty,
+            true => NullRows::OpenAtTheEnd,
+            false => NullRows::Plain,
+        };
         let format = Self {
             audience,
+            null_rows,
             flavour,
             is_csv,
             delimiter: super::field_delimiter(params).unwrap_or_else(|| delimiter.to_owned()).into_bytes(),
-            line_end: super::delimiter(params, "lineDelimiter").map_or(b"\n".into(), String::into_bytes),
-            null: params.exact_text("nullFormat").unwrap_or_else(|| null.to_owned()).into(),
+            line_end,
+            null: stated_null.unwrap_or_else(|| null.to_owned()).into(),
             header: if has_header && params.value("header").is_none() { Header::Names } else { Header::read(params) },
             encoding: super::encoding(params),
             compression: Compression::to_write(params).unwrap_or(Compression::None),

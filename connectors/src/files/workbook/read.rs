@@ -47,6 +47,9 @@ impl WorkbookIn {
 
     /// The number of the header, or else of the first row.
     fn start(&self, workbook: &mut Workbook, sheet: &str) -> Result<Option<u32>> {
+        if let Some(written) = workbook.written_rows(sheet).filter(|_| self.skip_lines.is_none()) {
+            return Ok(Some(written.start));
+        }
         let mut rows = Vec::new();
         workbook.rows(sheet, |row| {
             rows.extend((row.number >= self.skip_lines.unwrap_or_default()).then_some(row));
@@ -142,14 +145,22 @@ impl SheetDecoder {
         }
         let (file, sheet, first_row) = (self.file.clone(), self.table.sheet.clone(), self.table.first_row);
         let rows = Ahead::start(move |send| {
-            let mut rows = Vec::new();
-            Workbook::open(&file)?.rows(&sheet, |row| {
+            let (mut workbook, mut rows) = (Workbook::open(&file)?, Vec::new());
+            let written = workbook.written_rows(&sheet).unwrap_or_default();
+            let mut give = |row: Row| -> Result<()> {
                 rows.extend((row.number >= first_row).then_some(row));
                 if rows.len() == ROWS_AT_ONCE {
                     send(std::mem::take(&mut rows))?;
                 }
-                Ok(true)
+                Ok(())
+            };
+            let (of_nulls, mut next) = (|number| Row { number, cells: Vec::new() }, written.start);
+            workbook.rows(&sheet, |row| {
+                (next..row.number.min(written.end)).map(of_nulls).try_for_each(&mut give)?;
+                next = next.max(row.number.saturating_add(1));
+                give(row).map(|()| true)
             })?;
+            (next..written.end).map(of_nulls).try_for_each(give)?;
             send(rows)
         })?;
         self.rows.insert(rows).next()

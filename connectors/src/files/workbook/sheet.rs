@@ -1,12 +1,13 @@
 //! The rows of a sheet, with each cell as exact text.
 
 use std::io::BufReader;
+use std::ops::Range;
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{parse, print};
 
-use super::{DAY_MILLIS, FIRST_SOUND_DAY, LAST_DAY, UNIX_EPOCH_DAY};
+use super::{DAY_MILLIS, FIRST_SOUND_DAY, LAST_DAY, MOST_ROWS, TABLE_RANGE, UNIX_EPOCH_DAY};
 use crate::files::limits;
 use crate::files::scanned::Kind;
 use crate::files::store::{Input, Stream, read_error};
@@ -23,7 +24,7 @@ pub struct Cell {
     pub problem: Option<&'static str>,
 }
 
-/// A row that has cells.
+/// A row that has cells, or one of nothing but NULLs.
 pub struct Row {
     /// Counted from 0.
     pub number: u32,
@@ -80,7 +81,21 @@ impl Workbook {
         Ok(filled.pop())
     }
 
-    /// Hands the rows to `visit`, for as long as that returns `true`.
+    /// The rows of [`TABLE_RANGE`], if it lies on this sheet. It is written as `'My sheet'!$A$1:$C$20`.
+    pub fn written_rows(&self, sheet: &str) -> Option<Range<u32>> {
+        let on_sheet = |range: &str| {
+            let (name, cells) = range.rsplit_once('!')?;
+            let quoted = name.strip_prefix('\'').and_then(|name| name.strip_suffix('\''));
+            let name = quoted.map_or_else(|| name.to_owned(), |name| name.replace("''", "'"));
+            let row = |cell: &str| cell.rsplit('$').next()?.parse().ok().filter(|row| (1..=MOST_ROWS).contains(row));
+            let (first, last) = cells.split_once(':').filter(|_| name == sheet)?;
+            let (first, last): (u32, u32) = (row(first)?, row(last)?);
+            Some(first - 1..last)
+        };
+        self.0.defined_names().iter().filter(|(name, _)| name == TABLE_RANGE).find_map(|(_, range)| on_sheet(range))
+    }
+
+    /// Hands the rows that have cells to `visit`, for as long as that returns `true`.
     pub fn rows(&mut self, sheet: &str, mut visit: impl FnMut(Row) -> Result<bool>) -> Result<()> {
         let first_day = if self.0.has_1904_epoch() { DAYS_TO_1904 } else { 0 };
         let mut cells = self.0.worksheet_cells_reader(sheet).map_err(failure)?;

@@ -5,14 +5,13 @@ use arrow::datatypes::{DataType, Field, SchemaRef};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::Rejects;
 use drover_connector_api::convert::{self, Faults, Number, Printer, Reason, Rules, parse};
+use rust_xlsxwriter::utility::{cell_range_absolute, quote_sheet_name};
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
-use super::{DAY_MILLIS, FIRST_SOUND_DAY, LAST_DAY, UNIX_EPOCH_DAY};
+use super::{DAY_MILLIS, FIRST_SOUND_DAY, LAST_DAY, MOST_ROWS, TABLE_RANGE, UNIX_EPOCH_DAY};
 use crate::files::declared::Declared;
 use crate::files::format::{Encoder, WriteFormat};
 
-/// With the header.
-const MOST_ROWS: u32 = 1 << 20;
 /// In units of UTF-16.
 const LONGEST_TEXT: usize = 32_767;
 /// Excel shows zeros in place of any more, and drops them when a cell is edited.
@@ -65,7 +64,15 @@ impl WriteFormat for WorkbookOut {
             sheet.write_string_with_format(0, place, &column.name, &bold).map_err(failure)?;
         }
         let (schema, rules) = (schema.clone(), rules.clone());
-        Ok(Box::new(SheetEncoder { workbook, schema, rules, styles, rows: 1, output: Vec::new() }))
+        Ok(Box::new(SheetEncoder {
+            workbook,
+            schema,
+            rules,
+            styles,
+            rows: 1,
+            has_empty_rows: false,
+            output: Vec::new(),
+        }))
     }
 }
 
@@ -135,6 +142,7 @@ struct SheetEncoder {
     rules: Rules,
     styles: Vec<Style>,
     rows: u32,
+    has_empty_rows: bool,
     output: Vec<u8>,
 }
 
@@ -155,6 +163,7 @@ impl SheetEncoder {
     /// Returns how many values of another sort were written as text.
     fn write_row(&mut self, texts: Vec<Option<String>>) -> Result<u64, XlsxError> {
         let (sheet, row, mut as_text) = (self.workbook.worksheet_from_index(0)?, self.rows, 0);
+        self.has_empty_rows |= texts.iter().all(Option::is_none);
         for (place, (text, style)) in (0..).zip(texts.into_iter().zip(&self.styles)) {
             let Some(text) = text else { continue };
             match style.number(text.as_bytes()) {
@@ -203,6 +212,11 @@ impl Encoder for SheetEncoder {
     }
 
     fn finish(&mut self) -> Result<()> {
+        if self.has_empty_rows {
+            let sheet = quote_sheet_name(&self.workbook.worksheet_from_index(0).map_err(failure)?.name());
+            let cells = cell_range_absolute(0, 0, self.rows - 1, self.styles.len().saturating_sub(1) as u16);
+            self.workbook.define_name(TABLE_RANGE, &format!("={sheet}!{cells}")).map_err(failure)?;
+        }
         self.workbook.save_to_writer(&mut self.output).map_err(failure)
     }
 

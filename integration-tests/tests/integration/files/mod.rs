@@ -9,6 +9,7 @@ mod json_lines;
 mod lake;
 mod limits;
 mod meanings;
+mod null_rows;
 mod place;
 mod protocol;
 mod s3;
