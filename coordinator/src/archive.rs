@@ -154,11 +154,23 @@ impl Archive {
         self.runs.range(..place).rev().map(|(_, run)| run)
     }
 
-    /// Whether this job before it was resumed, or the run before it, had failed. A cancel decides nothing.
-    pub fn follows_a_failure(&self, run: &PastRun) -> bool {
-        let mut earlier = self.get(&run.id).into_iter().chain(self.before(run.place));
-        let decisive = earlier.find(|other| other.status != Status::Cancelled && other.is_in_series_with(run));
-        decisive.is_some_and(|other| other.status == Status::Failed)
+    /// Whether a run that has succeeded does the last work that its series had failed at. Runs do the same work if
+    /// they have the same `dates`, and of those the last to end counts. A cancel decides nothing.
+    pub fn mends_last_failure<D: Ord>(&self, run: &PastRun, dates: impl Fn(&PastRun) -> D) -> bool {
+        let series =
+            || self.runs.values().filter(|other| other.status != Status::Cancelled && other.is_in_series_with(run));
+        let own = dates(run);
+        // Most runs need not work out the dates of all the others.
+        if !series().any(|other| other.status == Status::Failed && dates(other) == own) {
+            return false;
+        }
+        let mut ends: Vec<&PastRun> = series().collect();
+        ends.sort_by_key(|other| other.ended_at);
+        let mut has_failed = BTreeMap::new();
+        for other in ends {
+            has_failed.insert(dates(other), other.status == Status::Failed);
+        }
+        has_failed.remove(&own) == Some(true) && !has_failed.values().any(|has_failed| *has_failed)
     }
 
     /// `is_in_use` says whether the scheduler still has a job.

@@ -51,9 +51,10 @@ impl Leader {
         if !record.status.has_ended() || self.archive.get(id).is_some_and(|known| known.ended_at == run.ended_at) {
             return Ok(());
         }
+        let dates = |run: &PastRun| self.schedules.dates_of(&run.origin);
         let event = match run.status {
             Status::Failed => Some(Event::Failed),
-            Status::Succeeded if self.alerts.are_wanted() && self.archive.follows_a_failure(&run) => {
+            Status::Succeeded if self.alerts.are_wanted() && self.archive.mends_last_failure(&run, dates) => {
                 Some(Event::Recovered)
             }
             _ => None,

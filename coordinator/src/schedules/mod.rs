@@ -19,7 +19,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::firing::Firing;
 use self::records::{Definition, Run, State};
 use self::timetable::Timetable;
-use crate::scheduler::records::Status;
+use crate::scheduler::records::{Origin, Status};
 use crate::scheduler::timestamp;
 use crate::store::{Write, layout};
 
@@ -99,6 +99,17 @@ impl Schedules {
 
     pub fn definition(&self, name: &str) -> Option<&Definition> {
         self.all.get(name).map(|schedule| &schedule.definition)
+    }
+
+    /// The values of the dates in a scheduled job. Empty for any other job.
+    pub fn dates_of(&self, origin: &Origin) -> BTreeMap<String, String> {
+        let schedule = origin.schedule.as_ref().and_then(|name| self.all.get(name));
+        match (schedule, origin.time) {
+            (Some(Schedule { definition, timetable: Ok(timetable), .. }), Some(time)) => {
+                dates::values(&definition.dates, &timetable.zoned(time))
+            }
+            _ => BTreeMap::new(),
+        }
     }
 
     pub fn names_from_file(&self) -> Vec<String> {

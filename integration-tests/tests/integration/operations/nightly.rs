@@ -258,6 +258,29 @@ fn a_failure_reaches_every_webhook_through_outages_and_holds_no_value() {
 }
 
 #[test]
+fn a_schedule_has_recovered_only_once_no_day_is_missing() {
+    let setup = "create table t (day text constraint late check (day not in ('20240101', '20240103')))";
+    let (receiver, database) = (Receiver::default(), Database::with(setup));
+    let mut cluster = receiver.cluster(|url| json!([{"url": format!("{url}/json")}]));
+    cluster.add_worker(2, None);
+    add(&cluster, "daily", &adding(&database, "${gmtdate}"), "0 2 * * *", &["--zone", "UTC", "--paused"]).succeeded();
+    let run = |from: &str, to: &str, succeeded: usize| {
+        cluster.call(&["schedule", "run", "daily", "--from", from, "--to", to]).succeeded();
+        wait_for_jobs(&cluster, &["--state", "succeeded"], succeeded);
+    };
+    run("2024-01-01", "2024-01-04", 2);
+    database.sql("alter table t drop constraint late");
+    run("2024-01-03", "2024-01-03", 3);
+    run("2024-01-01", "2024-01-01", 4);
+    let shown = |alert: &Received| {
+        let sent: Value = serde_json::from_str(&alert.body).unwrap();
+        format!("{} {:.10}", sent["event"].as_str().unwrap(), sent["scheduledFor"].as_str().unwrap())
+    };
+    let alerts: Vec<String> = receiver.wait_for(3).iter().map(shown).collect();
+    assert_eq!(alerts, ["failed 2024-01-01", "failed 2024-01-03", "recovered 2024-01-01"]);
+}
+
+#[test]
 fn a_run_that_no_worker_takes_is_reported_late() {
     let receiver = Receiver::default();
     let cluster = receiver.cluster(|url| json!([{"url": url, "events": ["late"]}]));
