@@ -72,9 +72,16 @@ impl Run<'_> {
             }
             let drift = follower.log.drift(&follower.ends.migration(), self.log_spec).await?;
             if !drift.is_empty() {
+                let advice = match follower.ends.is_within_one_system() {
+                    true => "Make them there and run --cutover again, or do without them by --release",
+                    false => {
+                        "Drover cannot see them in another system, so make those that you need there, and then end with \
+                         --release. The rest of the cutover is done"
+                    }
+                };
                 return Err(Error::user(format!(
                     "the target has every logged row, but lacks changes that were made to the source's schema since the \
-                     copy. Make them there and run --cutover again, or do without them by --release: {}",
+                     copy: {}. {advice}",
                     drift.join("; ")
                 )));
             }

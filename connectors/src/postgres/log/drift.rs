@@ -94,15 +94,12 @@ pub async fn since(start: &Start, migration: &Migration<'_>) -> Result<Vec<Strin
             (_, None) => "was dropped",
             _ => "was changed",
         };
-        match &in_target {
-            Some(theirs) if theirs.get(name) == now.get(name) => {}
-            Some(_) => drift.push(format!("{name} {verb}")),
+        let may_lack = match &in_target {
+            Some(theirs) => theirs.get(name) != now.get(name),
             // In another system, what is gone does no harm unless it refuses a row, which stops the job.
-            None if now.contains_key(name) => {
-                drift.push(format!("{name} {verb} (it cannot be checked there, so end with --release)"))
-            }
-            None => {}
-        }
+            None => now.contains_key(name),
+        };
+        drift.extend(may_lack.then(|| format!("{name} {verb}")));
     }
     if drift.len() > MOST_NAMED {
         let more = drift.drain(MOST_NAMED..).count();

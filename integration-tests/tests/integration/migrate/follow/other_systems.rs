@@ -112,3 +112,15 @@ fn gaussdb_takes_every_kind_of_change_in_each_of_its_modes() {
         assert_eq!(target.sql("insert into t (v) values ('m'); select max(id), sum(n) from t"), "6|1");
     }
 }
+
+#[test]
+fn a_cutover_that_cannot_see_the_targets_schema_advises_only_what_works() {
+    let (source, user) = (logical(Release::V15).database(), Drover::default());
+    let target = format!("sqlite:{}", user.home.join("target").display());
+    source.sql(super::ONE_TABLE);
+    run(&user, &source, &target, "--catch-up").succeeded();
+    source.sql("create index late on t (v)");
+    let stopped = run(&user, &source, &target, "--cutover").failed_with(&["public.late is new", "end with --release"]);
+    assert!(!stopped.stderr.contains("--cutover again"), "{}", stopped.stderr);
+    run(&user, &source, &target, "--release").succeeded();
+}
