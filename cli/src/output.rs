@@ -122,6 +122,9 @@ fn summary(job: &Job) -> String {
         let flags = "go on with --follow, --catch-up or --cutover, or give up with --release";
         add("next", &format!("the position is kept: {flags}. A sync file has the key `follow` for these"));
     }
+    if job.state() == JobState::Succeeded && job.following.is_some() && job.stage.is_empty() {
+        add("cutover", "done: the target is ready for the application, and the source keeps no log for it any more");
+    }
     for (label, text) in [("waits", &job.waiting_for), ("error", &job.error)] {
         if !text.is_empty() {
             add(label, text);

@@ -2,7 +2,7 @@
 //!
 //! It is stored, so a later release must still read it: add fields with a default, and rename none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::digest::SHA256;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,11 @@ use crate::location::{Likeness, Location, Server, overlap};
 
 /// Of the tables of each kind, in a job's report.
 pub const MOST_SHOWN: usize = 20;
+/// The option that holds the check value of the masks' secret.
+pub const MASK_SECRET: &str = "the reader's maskKey";
+
+/// A table's columns that have the mask `hash`, in lower case. A text has the length of its hashes.
+pub type Hashes = BTreeMap<String, Option<usize>>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -38,6 +43,15 @@ pub struct Footprint {
     /// Digests of the job's other keys, which a run that is half done must keep.
     pub options: BTreeMap<String, String>,
     pub incremental: Option<Increment>,
+    /// For a sync file's job: the places among `targets` of those with hashed columns, in ascending order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hashed: Option<Vec<(usize, Hashes)>>,
+    /// For a sync file's other job: the followed tables that the target has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub followed: Vec<Location>,
+    /// What earlier releases stored as [`MASK_SECRET`]. A guess is quickly tested against that, so it is only compared.
+    #[serde(skip)]
+    pub secret_digest: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,10 +119,39 @@ impl Footprint {
     }
 
     /// The keys that differ.
-    pub fn changed_options<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
-        let added = other.options.keys().filter(|key| !self.options.contains_key(*key));
-        let changed = self.options.keys().filter(|key| self.options.get(*key) != other.options.get(*key));
-        changed.chain(added).map(String::as_str).collect()
+    pub fn changed_options<'a>(&'a self, later: &'a Self) -> Vec<&'a str> {
+        let added = later.options.keys().filter(|key| !self.options.contains_key(*key));
+        let changed = self.options.keys().filter(|key| self.options.get(*key) != later.options.get(*key));
+        changed
+            .chain(added)
+            .map(String::as_str)
+            .filter(|key| *key != MASK_SECRET || !self.has_secret_of(later))
+            .collect()
+    }
+
+    fn has_secret_of(&self, later: &Self) -> bool {
+        let own = self.options.get(MASK_SECRET);
+        own == later.options.get(MASK_SECRET) || own.is_some() && own == later.secret_digest.as_ref()
+    }
+
+    pub fn hashes_of(&self, target: usize) -> Option<&Hashes> {
+        let hashed = self.hashed.as_ref()?;
+        hashed.binary_search_by_key(&target, |(place, _)| *place).ok().map(|found| &hashed[found].1)
+    }
+
+    /// The columns of one of this job's targets whose values a `later` job would hash otherwise, or that only one of
+    /// the two hashes. `theirs` is the table's place among that job's targets.
+    pub fn rehashed_columns(&self, own: usize, later: &Self, theirs: usize) -> BTreeSet<String> {
+        let none = Hashes::new();
+        let now = later.hashes_of(theirs).unwrap_or(&none);
+        let then = match &self.hashed {
+            Some(_) => self.hashes_of(own).unwrap_or(&none),
+            // An earlier release stored only the digest of the secret.
+            None if later.secret_digest.is_some() => now,
+            None => return BTreeSet::new(),
+        };
+        let differs = |name: &&String| !self.has_secret_of(later) || then.get(*name) != now.get(*name);
+        then.keys().chain(now.keys()).filter(differs).cloned().collect()
     }
 
     /// What keeps two jobs from running at the same time.
@@ -144,4 +187,24 @@ pub fn digest(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         context.update(&[0]);
     }
     hex::encode(&context.finish().as_ref()[..12])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_that_an_earlier_release_stored_as_a_digest_is_still_known() {
+        let with = |stored: &str| Footprint {
+            options: [(MASK_SECRET.to_owned(), stored.to_owned())].into(),
+            ..Footprint::default()
+        };
+        let hashed = Some(vec![(0, Hashes::from([("id".to_owned(), None)]))]);
+        let later = Footprint { secret_digest: Some("digest".to_owned()), hashed, ..with("check") };
+        assert!(with("digest").changed_options(&later).is_empty());
+        assert!(with("digest").rehashed_columns(0, &later, 0).is_empty());
+        assert_eq!(with("another").changed_options(&later), [MASK_SECRET]);
+        assert!(with("another").rehashed_columns(0, &later, 0).contains("id"));
+        assert!(!serde_json::to_string(&later).unwrap().contains("digest"));
+    }
 }

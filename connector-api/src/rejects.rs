@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// The tally of rows that a writer leaves out since its target has them already. They do not count as written.
 pub const UNCHANGED: &str = "unchanged";
+/// The tally of the target's rows that a mirror takes away, once its staged rows are applied.
+pub const REPLACED: &str = "replaced or deleted";
 
 /// A row that could not be read, transformed or written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

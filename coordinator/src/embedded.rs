@@ -1,5 +1,7 @@
 //! What `drover run` needs beyond the API: it keeps each job in a store of its own, and chooses among them.
 
+use std::time::Duration;
+
 use drover_common::footprint::Footprint;
 use drover_common::{Error, Result};
 use drover_engine::Route;
@@ -9,8 +11,11 @@ use crate::Coordinator;
 use crate::election::Role;
 use crate::leader::{LeaderHandle, verification};
 use crate::locating::Locator;
+use crate::scheduler::records::Status;
 use crate::scheduler::{History, Policy, Scheduler};
 use crate::store::{Store, layout};
+
+const PLAN_POLL: Duration = Duration::from_millis(100);
 
 /// A job whose names were resolved before its store was chosen.
 pub struct Prelocated {
@@ -30,6 +35,25 @@ impl Coordinator {
     /// Tells it of the runs and checkpoints in other stores.
     pub async fn know_of(&self, elsewhere: History) -> Result<()> {
         self.as_leader().await?.call(move |leader, _| leader.scheduler.know_of(elsewhere)).await
+    }
+
+    /// Waits until the job that runs has its plan. If it follows a log, gives the history in which it holds a position.
+    pub async fn history_of_follower(&self) -> Result<Option<History>> {
+        let leader = self.as_leader().await?;
+        loop {
+            tokio::time::sleep(PLAN_POLL).await;
+            let found = leader.call(|leader, _| {
+                let scheduler = &leader.scheduler;
+                let running = scheduler.summaries().map(|job| job.record).find(|job| job.status == Status::Running)?;
+                match running.limits.has_streams {
+                    true => running.plan.is_some().then(|| Some(scheduler.own_history())),
+                    false => Some(None),
+                }
+            });
+            if let Some(history) = found.await? {
+                return Ok(history);
+            }
+        }
     }
 
     pub async fn submit_prelocated(&self, request: SubmitJobRequest, job: Prelocated) -> Result<SubmitJobResponse> {
@@ -66,7 +90,7 @@ impl<'a> IdleStore<'a> {
             return Ok(());
         }
         self.scheduler.located_earlier(found);
-        let mut term = self.store.campaign(Vec::new(), std::time::Duration::ZERO).await?;
+        let mut term = self.store.campaign(Vec::new(), Duration::ZERO).await?;
         term.commit(layout::writes(self.scheduler.take_changes())?).await
     }
 }

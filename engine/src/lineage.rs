@@ -1,6 +1,7 @@
-//! Which of a database's tables show another's rows as their own, since it is their partition or inherits from them.
+//! Which of a database's tables show another's rows as their own, since it is their partition or inherits from them;
+//! and which may be another under a new name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use drover_connector_api::database::tables::{ListedTable, Listing};
 
@@ -27,4 +28,11 @@ impl<'a> Lineage<'a> {
         }
         found
     }
+}
+
+/// Whether a table has more than half of the columns of `model`, in any case. Nothing else tells of a table that was
+/// renamed, or copied in order to be swapped in.
+pub fn resembles<'a>(columns: impl IntoIterator<Item = &'a String>, model: &[String]) -> bool {
+    let own: HashSet<String> = columns.into_iter().map(|name| name.to_lowercase()).collect();
+    2 * model.iter().filter(|name| own.contains(&name.to_lowercase())).count() > model.len()
 }

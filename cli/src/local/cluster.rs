@@ -69,10 +69,17 @@ impl LocalCluster {
             };
             tokio::select! {
                 result = settle_and_act => result,
+                Err(error) = self.announce_follower() => Err(error),
                 Err(error) = drover_worker::run(worker, CancellationToken::new()) => Err(error),
             }
         })
         .await
+    }
+
+    /// A summary is made when its run ends. A follower's may never end, yet the other job of its file must know of it.
+    async fn announce_follower(&self) -> Result<()> {
+        let history = self.coordinator.history_of_follower().await?;
+        history.map_or(Ok(()), |history| ledger::update_history(self.store.path(), history))
     }
 
     /// Runs the coordinator alone for as long as `act` takes.

@@ -3,6 +3,7 @@
 //! One process at a time may open a state file. So each has a summary beside it, which the others read. A summary that
 //! is missing, unreadable or left by a dead process is made again from its file.
 
+use std::cell::LazyCell;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -64,9 +65,10 @@ impl Ledger {
             }
         }
         let runs = state::folder("runs")?;
-        remove_expired(&runs)?;
+        let watermarks = listing(&state::folder("watermarks")?)?;
+        remove_expired(&runs, &watermarks)?;
         let mut files = Vec::new();
-        for path in [listing(&runs)?, listing(&state::folder("watermarks")?)?].concat() {
+        for path in [listing(&runs)?, watermarks].concat() {
             if path.extension().is_some_and(|extension| extension == STATE) {
                 files.push(StateFile::read(path).await?);
             }
@@ -79,8 +81,9 @@ impl Ledger {
         let mut history = History::default();
         let others = self.files.iter().filter(|file| Some(&*file.path) != excepted);
         others.for_each(|file| history.extend(&file.summary.history));
-        let oldest = Timestamp::now() - Policy::default().retention;
-        history.runs.retain(|run| run.last_active() > oldest || run.holds_position);
+        let now = Timestamp::now();
+        let (oldest, last_to_hash) = (now - Policy::default().retention, history.last_to_hash(now));
+        history.runs.retain(|run| run.last_active() > oldest || run.holds_position || last_to_hash.contains(&run.id));
         history
     }
 
@@ -146,11 +149,19 @@ pub async fn summarize(store: &LocalStore) -> Result<Summary> {
     let mut history = IdleStore::load(store).await?.history();
     history.runs.sort_by_key(|run| std::cmp::Reverse(run.last_active()));
     let mut seen = std::collections::BTreeSet::new();
-    history.runs.retain(|run| seen.insert((run.fingerprint.clone(), run.has_written, run.erased_at.is_some())));
+    history.runs.retain(|run| {
+        seen.insert((run.fingerprint.clone(), run.has_written, run.must_start_over, run.erased_at.is_some()))
+    });
     history.runs.truncate(MOST_SUMMARIZED_RUNS);
     let summary = Summary { history, holder: None };
     summary.save(store.path())?;
     Ok(summary)
+}
+
+/// For a file whose run goes on.
+pub fn update_history(state_file: &Path, history: History) -> Result<()> {
+    let held = Summary::read(state_file).filter(|summary| summary.holder.is_some());
+    held.map_or(Ok(()), |summary| Summary { history, ..summary }.save(state_file))
 }
 
 impl Summary {
@@ -178,16 +189,30 @@ pub fn remove(state_file: &Path) -> Result<()> {
 }
 
 /// A job with a date among its variables is a new job every day, and their files must not pile up.
-fn remove_expired(folder: &Path) -> Result<()> {
-    let retention = Policy::default().retention.unsigned_abs();
-    for path in listing(folder)? {
+fn remove_expired(folder: &Path, watermarks: &[PathBuf]) -> Result<()> {
+    let (retention, paths) = (Policy::default().retention.unsigned_abs(), listing(folder)?);
+    let last_to_hash = LazyCell::new(|| {
+        let mut history = History::default();
+        let files = paths.iter().chain(watermarks).filter(|path| path.extension().is_some_and(|end| end == STATE));
+        files.filter_map(|path| Summary::read(path)).for_each(|summary| history.extend(&summary.history));
+        history.last_to_hash(Timestamp::now())
+    });
+    let knows_hashes = |path: &Path| {
+        let runs = Summary::read(path).unwrap_or_default().history.runs;
+        runs.iter().any(|run| run.has_hashed() && last_to_hash.contains(&run.id))
+    };
+    for path in &paths {
         let age = path.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_needed = || match path.extension().and_then(|extension| extension.to_str()) {
-            Some(STATE) => may_hold_position(&path) || matches!(LocalStore::try_open(&path), Err(OpenError::InUse)),
+            Some(STATE) => {
+                may_hold_position(path)
+                    || knows_hashes(path)
+                    || matches!(LocalStore::try_open(path), Err(OpenError::InUse))
+            }
             _ => path.with_extension(STATE).exists(),
         };
         if age.is_some_and(|age| age > retention) && !is_needed() {
-            let _ = fs::remove_file(&path);
+            let _ = fs::remove_file(path);
         }
     }
     Ok(())

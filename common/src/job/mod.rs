@@ -224,7 +224,7 @@ impl Job {
         (job, warnings)
     }
 
-    /// The same for two jobs that are written alike, whatever their settings and passwords. It is stored: never change it.
+    /// The same for two jobs that are written alike, whatever their settings and secrets. It is stored: never change it.
     pub fn fingerprint(&self) -> String {
         let plugins = [&self.reader, &self.writer].into_iter().chain(&self.transformers);
         let mut identity: Value = plugins
@@ -279,6 +279,6 @@ fn without_logins(object: &Map<String, Value>) -> Value {
             other => other.clone(),
         }
     }
-    let is_login = |key: &str| ["password", "pwd", "accessKey", "secretKey"].contains(&key);
+    let is_login = |key: &str| ["password", "pwd", "accessKey", "secretKey", sync::MASK_KEY].contains(&key);
     object.iter().filter(|(key, _)| !is_login(key)).map(|(key, value)| (key.clone(), strip(value))).collect()
 }

@@ -90,6 +90,7 @@ impl Scheduler {
 
     fn prepare_to_start(&mut self, id: &JobId) -> Result<Readiness> {
         self.refuse_if_replaced(id)?;
+        self.refuse_after_cutover(id)?;
         self.note_doubled_rows(id);
         self.take_checkpoint(id)
     }

@@ -42,6 +42,9 @@ pub struct Run {
     /// Its streams have yet to end, and only it knows how far they have come. So it does not expire.
     #[serde(default)]
     pub holds_position: bool,
+    /// It can apply no more changes.
+    #[serde(default)]
+    pub has_begun_cutover: bool,
     /// It stopped with only staged work to go on with, and has lost that. A new run takes its place.
     #[serde(default)]
     pub must_start_over: bool,
@@ -214,6 +217,7 @@ impl Summary<'_> {
             ended_at: record.ended_at,
             has_written: tasks.has_begun_copying || erased_early || has_copied || record.is_damaged,
             rows_written: tasks.rows_written,
+            has_begun_cutover: tasks.has_begun_cutover,
             must_start_over: tasks.must_start_over,
             holds_position: record.limits.has_streams && record.plan.is_some() && record.status != Status::Succeeded,
             erased_at: erased_late

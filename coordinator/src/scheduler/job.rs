@@ -254,6 +254,7 @@ impl Job {
             has_begun_preparing: before_copy.any(is_granted),
             has_begun_copying: self.sums.granted_splits > 0,
             has_begun_finishing: is_planned && (after_copy.any(is_granted) || self.position(u32::MAX).is_some()),
+            has_begun_cutover: self.streams.first().is_some_and(|stream| self.is_done(*stream)),
             has_open_grant: self.parked.iter().chain(&self.leased).copied().any(is_granted),
             must_start_over: self.record.status.has_ended() && self.must_start_over(),
         };

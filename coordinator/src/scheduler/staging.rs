@@ -5,7 +5,10 @@
 use std::sync::Arc;
 
 use drover_common::Result;
+use drover_common::job::sync::Mode;
 use drover_common::work::{JobId, StepKind, Work};
+use drover_connector_api::rejects::REPLACED;
+use drover_proto::Counts;
 
 use super::job::Job;
 use super::planning::due_action;
@@ -13,7 +16,7 @@ use super::records::{Grant, TaskState};
 use super::{LeaderAction, Scheduler};
 
 impl Job {
-    fn is_done(&self, number: u32) -> bool {
+    pub(super) fn is_done(&self, number: u32) -> bool {
         matches!(self.task(number).record.state, TaskState::Done(_))
     }
 
@@ -29,6 +32,35 @@ impl Job {
 
     pub(super) fn has_staged_work_left(&self) -> bool {
         self.steps_of(StepKind::Staging).any(|number| !self.is_done(number))
+    }
+
+    /// A split counts its rows as written and replaced once it has staged them. That holds only after the last step.
+    pub(super) fn discount_staged_rows(&self, counts: &mut Counts) {
+        if self.record.staged_splits == 0 || !self.record.is_discarded && !self.has_staged_work_left() {
+            return;
+        }
+        let replaced = counts.tallies.remove(REPLACED);
+        if !self.record.status.has_ended() {
+            counts.tallies.extend(replaced.map(|rows| (format!("to be {REPLACED}"), rows)));
+            return;
+        }
+        let done = self.staged_splits().filter(|number| self.is_done(*number));
+        let staged: u64 = done
+            .filter_map(|number| self.task(number).record.state.grant())
+            .map(|grant| grant.counts.rows_written)
+            .sum();
+        counts.rows_written = counts.rows_written.saturating_sub(staged);
+        let is_staged = |mode: &str| [Mode::Overwrite, Mode::Mirror].iter().any(|staged| staged.name() == mode);
+        counts.tables.values_mut().filter(|line| is_staged(&line.mode)).for_each(|line| line.rows_written = 0);
+        // A step that was skipped has a grant too, but no receipt.
+        let may_have_applied = |number: u32| {
+            let task = self.task(number);
+            matches!(&*task.work, Work::Step(step) if step.wants_receipts)
+                && task.record.state.grant().is_some_and(|grant| !grant.receipt.0.is_empty())
+        };
+        let is_in_doubt = self.steps_of(StepKind::Staging).any(may_have_applied);
+        let name = if is_in_doubt { "staged and perhaps not applied" } else { "staged but not applied" };
+        counts.tallies.insert(name.to_owned(), staged);
     }
 
     /// Whether a new run would leave nothing twice. One that claims a checkpoint finishes this one first.

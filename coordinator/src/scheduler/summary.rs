@@ -23,6 +23,8 @@ pub struct TaskSummary {
     pub has_begun_copying: bool,
     /// The same, for a step after the copy.
     pub has_begun_finishing: bool,
+    /// Whether its first stream has ended for good.
+    pub has_begun_cutover: bool,
     /// Whether some task has a grant, but is not known to be done.
     pub has_open_grant: bool,
     pub must_start_over: bool,

@@ -69,6 +69,7 @@ impl Scheduler {
             running += 1;
             job.task(number).progress.iter().for_each(|progress| counts += progress);
         }
+        job.discount_staged_rows(&mut counts);
         let total = job.splits.len() as u32;
         let waiting = total - running - sums.done_splits;
         api::Job {

@@ -225,6 +225,7 @@ impl Batches<'_> {
                 // The grant also proves that this attempt is still the latest.
                 self.commit(true).await?;
                 self.applier = None;
+                follower.refuse_to_uncover(&alteration).await?;
                 return self.run.alter(*alteration).await;
             }
             Event::Alter(_) | Event::Commit(_) | Event::Restart => {

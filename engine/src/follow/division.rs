@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use drover_common::job::sync::{ENTRIES, Mode, SyncTables};
+use drover_common::job::sync::{ENTRIES, Mode, SyncTables, TableEntry};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::tables::{ListedTable, Listing};
 use globset::{Glob, GlobSet, GlobSetBuilder};
@@ -18,6 +18,8 @@ const MOST_NAMED_PROBLEMS: usize = 10;
 
 pub struct Division {
     sync: SyncTables,
+    /// The entries that are followed.
+    followed: Vec<String>,
     included: GlobSet,
     skipped: GlobSet,
 }
@@ -50,14 +52,39 @@ impl Division {
         let Some(entries) = reader.value(ENTRIES) else { return Ok(None) };
         let sync: SyncTables = serde_json::from_value(entries.clone()).map_err(|why| reader.error(ENTRIES, why))?;
         let skipped = sync.entries.iter().filter(|entry| entry.options.skip.or(sync.defaults.skip) == Some(true));
-        let (included, skipped) = (globs(reader.texts("include").iter())?, globs(skipped.map(|entry| &entry.name))?);
-        Ok(Some(Self { sync, included, skipped }))
+        let followed = reader.texts("include");
+        let (included, skipped) = (globs(followed.iter())?, globs(skipped.map(|entry| &entry.name))?);
+        Ok(Some(Self { sync, followed, included, skipped }))
+    }
+
+    /// An entry whose table is gone stops the other job, and need not stop this one.
+    fn choices(&self, listing: &Listing) -> Vec<Choice> {
+        let places: Vec<String> = self.sync.entries.iter().map(|entry| format!("tables.{}", entry.name)).collect();
+        choose(&self.sync, &places, &listing.tables, false).0
+    }
+
+    /// Whether it masks or excludes a column of tables that are not followed.
+    fn hides_columns(&self, TableEntry { name, options }: &TableEntry) -> bool {
+        let hides = !options.masks.is_empty() || !options.exclude.is_empty();
+        hides && options.query.is_none() && !self.followed.contains(name)
+    }
+
+    /// Each such entry's name with each of those columns.
+    pub(super) fn hidden_columns(&self) -> Vec<(String, String)> {
+        let mut hidden = Vec::new();
+        for TableEntry { name, options } in self.sync.entries.iter().filter(|entry| self.hides_columns(entry)) {
+            let columns = options.masks.keys().chain(&options.exclude);
+            hidden.extend(columns.map(|column| (name.clone(), column.clone())));
+        }
+        hidden
+    }
+
+    pub(super) fn refuse_masks_without_table(&self, listing: &Listing) -> Result<()> {
+        Error::join(self.masks_without_table(&self.choices(listing)).into_iter().map(Error::user))
     }
 
     pub(super) fn check(&self, ends: &Ends, listing: &Listing) -> Result<()> {
-        let places: Vec<String> = self.sync.entries.iter().map(|entry| format!("tables.{}", entry.name)).collect();
-        // An entry whose table is gone stops the other job, and need not stop this one.
-        let (choices, _) = choose(&self.sync, &places, &listing.tables, false);
+        let choices = self.choices(listing);
         let by_id: HashMap<&String, &Choice> =
             choices.iter().filter_map(|choice| Some((&choice.listed.as_ref()?.id, choice))).collect();
         let by_target: HashMap<String, &Choice> = choices
@@ -103,14 +130,13 @@ impl Division {
         choices.iter().flat_map(|choice| &choice.entries).for_each(|entry| is_used[*entry] = true);
         let unused = self.sync.entries.iter().zip(is_used).filter(|(_, is_used)| !is_used).map(|(entry, _)| entry);
         unused
-            .filter(|entry| {
-                !entry.options.masks.is_empty() && entry.options.mode.is_some_and(|mode| mode != Mode::Follow)
-            })
+            .filter(|entry| self.hides_columns(entry))
             .map(|entry| {
                 format!(
-                    "tables.{} has masks, but names no table of the source. If that was renamed, it could be followed \
+                    "tables.{} has {}, but names no table of the source. If that was renamed, it could be followed \
                      without them",
-                    entry.name
+                    entry.name,
+                    if entry.options.masks.is_empty() { "excluded columns" } else { "masks" }
                 )
             })
             .collect()

@@ -14,6 +14,7 @@ mod compaction;
 mod cutover;
 mod division;
 mod footprint;
+mod hidden_columns;
 mod plan;
 mod reading;
 mod tables;

@@ -4,18 +4,20 @@ mod hazards;
 mod options;
 mod spelling;
 
-use drover_common::footprint::{Footprint, Increment, MOST_SHOWN, Purpose, Selection, digest};
+use drover_common::footprint::{Footprint, Increment, MASK_SECRET, MOST_SHOWN, Purpose, Selection, digest};
 use drover_common::job::Verify;
 use drover_common::{Job, Result};
 use drover_connector_api::locate::{Arrival, Extent, Reads, Timing, Writes};
 
 pub use self::spelling::footprint_by_spelling;
+use crate::mask::Hasher;
 
 /// What a job's text says of its footprint, before any server is asked.
 pub struct Outline {
     footprint: Footprint,
     /// See [`options::row_choosers`].
     row_choosers: Vec<String>,
+    hasher: Option<Hasher>,
 }
 
 /// A job whose names are resolved.
@@ -33,12 +35,14 @@ impl Outline {
             Verify::No | Verify::AfterCopying => Purpose::Copy,
         };
         let footprint = Footprint { purpose, options: options::of(job), incremental, ..Footprint::default() };
-        Self { footprint, row_choosers: options::row_choosers(&job.reader) }
+        Self { footprint, row_choosers: options::row_choosers(&job.reader), hasher: Hasher::of_job(job) }
     }
 
     pub fn resolved(&self, reads: Reads, writes: Writes) -> Located {
-        let Self { footprint: outline, row_choosers } = self;
+        let Self { footprint: outline, row_choosers, hasher } = self;
         let mut footprint = Footprint { targets: writes.targets.clone(), ..outline.clone() };
+        footprint.secret_digest = footprint.options.remove(MASK_SECRET);
+        footprint.options.extend(hasher.iter().map(|hasher| (MASK_SECRET.to_owned(), hasher.check_value().to_owned())));
         let wipe = hazards::wipe_of_target(&writes);
         footprint.incremental.iter_mut().for_each(|increment| increment.wipes_target = wipe.is_some());
         let safety = match footprint.purpose {

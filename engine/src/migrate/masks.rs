@@ -76,6 +76,12 @@ impl MigrationMasks {
         columns.filter_map(|column| masks.remove_entry(&column.name)).collect()
     }
 
+    /// The table and the column of each mask that names its table without a wildcard.
+    pub fn of_named_tables(&self) -> Vec<(String, String)> {
+        let hidden = |rule: &Rule| Some((rule.table.as_ref()?.glob().glob().to_owned(), rule.column.clone()));
+        self.rules.iter().filter(|rule| !rule.has_wildcard()).filter_map(hidden).collect()
+    }
+
     /// A split's own label may show values of a masked key.
     pub fn label(&self, table: &SourceTable, own: String, number: usize) -> String {
         if self.of(table).is_empty() { own } else { format!("{}, split {number}", table.name) }

@@ -16,7 +16,7 @@ use drover_common::{Error, Result};
 use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
 use drover_connector_api::convert::{Rules, source_type};
 use drover_connector_api::database::{Access, Habits, Probe, RenewingSession};
-use drover_connector_api::rejects::UNCHANGED;
+use drover_connector_api::rejects::{REPLACED, UNCHANGED};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{
     Batch, BatchLimit, Layout, Prepared, Query, ReadRequest, Reader, Rejects, SinkSession, SourceSession, WriteRequest,
@@ -262,7 +262,7 @@ impl Writer for ComparingWriter<'_> {
         let refused = &mut Rejects::strict("");
         let stale = self.write_stale_keys(refused).await.map_err(as_comparison_error)?;
         let prepared = self.inner.prepare(refused).await.map_err(as_comparison_error)?;
-        rejects.tally("replaced or deleted", stale);
+        rejects.tally(REPLACED, stale);
         Ok(Prepared { rows: prepared.rows.saturating_sub(stale), ..prepared })
     }
 

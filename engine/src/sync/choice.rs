@@ -33,8 +33,10 @@ impl Shared {
     fn choose(&self, listed: &[ListedTable]) -> Result<Vec<Choice>> {
         let (mut chosen, problems) = entries::choose(&self.tables, &self.places, listed, self.origin.is_files());
         Error::join(problems)?;
+        chosen.retain(|one| one.options.skip != Some(true));
         // The followed tables are a job of their own.
-        chosen.retain(|one| one.options.skip != Some(true) && one.mode() != Mode::Follow);
+        let followed = chosen.extract_if(.., |one| one.mode() == Mode::Follow).collect();
+        self.followed.get_or_init(|| followed);
         chosen.sort_by_key(|choice| choice.mode() != Mode::Incremental);
         match chosen.len() {
             0 => Err(Error::user("tables: every table is skipped; `skip: false` takes one back from a pattern")),

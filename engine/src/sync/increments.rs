@@ -14,7 +14,8 @@ use super::reading::ReadTable;
 use super::survey::Pair;
 use super::{Shared, SyncJob};
 use crate::Checked;
-use crate::incremental::{Incremental, TableRun, Watermark, is_name};
+use crate::incremental::{Incremental, Position, TableRun, Watermark, is_name};
+use crate::mask::Hasher;
 
 /// Without a stated name, a watermark is found by what it tracks, and this is only what a new one is called.
 pub fn claim(job: &Job, tables: &SyncTables) -> Result<CheckpointClaim> {
@@ -49,6 +50,9 @@ impl SyncJob {
     }
 }
 
+/// What stands for the secret, and for the length of a column's hashes.
+type Stamp = fn(&Hasher, Option<u32>) -> String;
+
 impl Shared {
     pub fn incremental(&self, table: &ReadTable, pair: &Pair) -> Result<Incremental> {
         let (source, choice) = (self.origin.database()?, &table.choice);
@@ -58,8 +62,8 @@ impl Shared {
         Incremental::of_table(source, keys, (&choice.place, &choice.options.incremental), key)
     }
 
-    /// What decides the masked values of these columns. A sample hash stands for the secret and the column's length.
-    fn masking<'a>(&self, table: &ReadTable, columns: impl Iterator<Item = &'a String>) -> Value {
+    /// What decides the masked values of these columns.
+    fn masking<'a>(&self, table: &ReadTable, columns: impl Iterator<Item = &'a String>, stamp: Stamp) -> Value {
         let described = |name: &String| {
             let mask = table.masks.get(name)?;
             let longest = match table.schema().column(name)?.type_ {
@@ -67,7 +71,7 @@ impl Shared {
                 _ => None,
             };
             let hasher = self.hasher.as_ref().filter(|_| matches!(mask, Mask::Hash));
-            Some(json!([name, mask, hasher.map(|hasher| hasher.text("sample", longest))]))
+            Some(json!([name, mask, hasher.map(|hasher| stamp(hasher, longest))]))
         };
         columns.filter_map(described).collect()
     }
@@ -85,24 +89,34 @@ impl Shared {
             Receiver::Database(_) => needs_key(table),
             Receiver::Files(end) => end.has_collections(),
         };
-        let has_rows = pair.has_rows == Some(true);
+        let (has_rows, is_empty) = (self.has_rows(pair) == Some(true), self.has_rows(pair) == Some(false));
         let selection = table.selection(self.origin.database()?, &pair.read);
         let rows = json!([selection.table, selection.query, selection.filter]);
-        let values = json!([target_merges.then_some(&pair.written), self.masking(table, table.masks.keys())]);
-        let parts = [json!(target), self.masking(table, table.schema().key.iter()), json!([rows, values])];
-        let [place, key, rest] = parts.map(|part| digest([part.to_string()]));
-        let copied_as = format!("{place}.{key}.{rest}");
+        let digests = |stamp: Stamp| {
+            let values =
+                json!([target_merges.then_some(&pair.written), self.masking(table, table.masks.keys(), stamp)]);
+            let parts = [json!(target), self.masking(table, table.schema().key.iter(), stamp), json!([rows, values])];
+            parts.map(|part| digest([part.to_string()]))
+        };
+        let now = digests(|hasher, longest| format!("{} {}", hasher.check_value(), Hasher::text_length(longest)));
+        // Earlier releases stored a sample hash, against which a guess of the secret is quickly tested.
+        let spellings = [&now, &digests(|hasher, longest| hasher.text("sample", longest))];
+        let is_alike = |stored: &Position, parts: usize| {
+            spellings.iter().any(|spelling| stored.copied_as.starts_with(&spelling[..parts].join(".")))
+        };
+        let (is_same_place, is_same_key, is_same) =
+            (|stored| is_alike(stored, 1), |stored| is_alike(stored, 2), |stored| is_alike(stored, 3));
 
         let (stored, mut notes) = (watermark.tables.get(&choice.name), Vec::new());
-        let copied_here = stored.filter(|stored| stored.highest.is_some() && stored.copied_as.starts_with(&place));
-        if let Some(stored) = copied_here.filter(|stored| stored.copied_as != copied_as) {
-            if self.receiver.database().is_none() && !target_merges && pair.has_rows != Some(false) {
+        let copied_here = stored.filter(|stored| stored.highest.is_some() && is_same_place(*stored));
+        if let Some(stored) = copied_here.filter(|stored| !is_same(*stored)) {
+            if self.receiver.database().is_none() && !target_merges && !is_empty {
                 return Err(Error::user(format!(
                     "its filter or masks have changed, and reading it again would put its rows into {target} twice. \
                      Give it another folder with `to`"
                 )));
             }
-            if has_rows && !stored.copied_as.starts_with(&format!("{place}.{key}.")) {
+            if has_rows && !is_same_key(stored) {
                 return Err(Error::user(format!(
                     "the masks of its key, or their secret, have changed, so its rows would come twice. Empty {target}"
                 )));
@@ -110,8 +124,8 @@ impl Shared {
         }
         let has_start = watermark.start.is_some() || choice.options.incremental.contains_key("start");
         let why_anew = stored.and_then(|stored| match () {
-            () if stored.copied_as != copied_as => Some("its columns, masks, filter or target have changed"),
-            () if pair.has_rows == Some(false) && stored.highest.is_some() => Some("its target is empty"),
+            () if !is_same(stored) => Some("its columns, masks, filter or target have changed"),
+            () if is_empty && stored.highest.is_some() => Some("its target is empty"),
             () => None,
         });
         notes.extend(why_anew.map(|why| format!("{} is read from its start again, since {why}", choice.name)));
@@ -132,7 +146,7 @@ impl Shared {
         let to = moved.highest.as_deref().unwrap_or(from);
         notes.push(format!("watermark {name}: {} is read from {from} to {to}", choice.name));
         plan.notes.splice(..0, notes);
-        moved.copied_as = copied_as;
+        moved.copied_as = now.join(".");
         next.tables.insert(choice.name.clone(), moved);
         Ok(plan)
     }

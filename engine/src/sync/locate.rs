@@ -1,6 +1,6 @@
 //! What the names of a sync file resolve to, and so the job's identity.
 
-use drover_common::footprint::{Footprint, Increment, digest};
+use drover_common::footprint::{Footprint, Increment, Purpose, digest};
 use drover_common::job::sync::Mode;
 use drover_common::{Error, Result};
 use drover_connector_api::locate::{Arrival, Erasure, Extent, Timing};
@@ -86,6 +86,14 @@ impl SyncJob {
             copying.push(serde_json::to_string(&keys).map_err(Error::internal)?);
         }
         footprint.options.insert("its tables' modes, keys, masks or columns".to_owned(), digest(copying));
+        if footprint.purpose == Purpose::Copy {
+            footprint.hashed = Some(job.hashed().await?);
+            let followed = &job.names().await?.followed;
+            if let Some(target) = job.receiver.database().filter(|_| !followed.is_empty()) {
+                footprint.followed =
+                    sink::writer(&target.access, None, Some(followed.clone()))?.locate().await?.targets;
+            }
+        }
         let Some(claim) = &job.claim else { return Ok(()) };
         let incremental = choices.iter().filter(|choice| choice.mode() == Mode::Incremental);
         footprint.incremental = Some(Increment {

@@ -9,6 +9,7 @@ mod choice;
 mod comparisons;
 mod ends;
 mod files;
+mod hidden_columns;
 mod increments;
 mod locate;
 mod naming;
@@ -17,6 +18,7 @@ mod order;
 mod part;
 mod plan;
 mod reading;
+mod rehashing;
 mod sink;
 mod source;
 mod splits;
@@ -24,11 +26,12 @@ mod survey;
 mod validation;
 mod widening;
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use drover_common::checkpoint::CheckpointClaim;
-use drover_common::job::sync::{Mask, Mode, SyncTables};
+use drover_common::job::sync::{Mode, SyncTables};
 use drover_common::job::{Findings, Verify};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::{Connectors, Context};
@@ -61,9 +64,13 @@ struct Shared {
     /// If any table is incremental.
     claim: Option<CheckpointClaim>,
     choices: OnceCell<Vec<Choice>>,
+    /// The tables of the file's other job. They are set with `choices`.
+    followed: OnceLock<Vec<Choice>>,
     read_tables: OnceCell<Vec<ReadTable>>,
     names: OnceCell<Names>,
     pairs: OnceCell<Vec<Pair>>,
+    /// Whether each folder or collection has rows, by its address, as far as the target's check has seen.
+    filled_files: OnceLock<HashMap<String, bool>>,
     /// The source has failed its check, and says so itself.
     source_failed: AtomicBool,
     /// Set if the stages that make and alter the target's tables have run.
@@ -84,8 +91,7 @@ pub(crate) fn assemble(
         reading.entry("inferTypes").or_insert(true.into());
     }
     let reader = findings.params(&job.reader.key, &reading);
-    let hashes = tables.all_options().any(|options| options.masks.values().any(|mask| *mask == Mask::Hash));
-    let hasher = Hasher::read(&reader, hashes);
+    let hasher = Hasher::read(&reader, tables.has_hashes()).filter(|_| tables.has_hashes());
     let origin = Origin::read(&reader, connectors, context);
     let receiver = Receiver::read(&job.writer, &writer, tables, connectors, context);
     Error::join(origin.as_ref().err().into_iter().chain(receiver.as_ref().err()).cloned())?;
@@ -115,9 +121,11 @@ pub(crate) fn assemble(
         channels: job.settings.channels,
         claim,
         choices: OnceCell::new(),
+        followed: OnceLock::new(),
         read_tables: OnceCell::new(),
         names: OnceCell::new(),
         pairs: OnceCell::new(),
+        filled_files: OnceLock::new(),
         source_failed: AtomicBool::new(false),
         is_prepared: OnceLock::new(),
     }));

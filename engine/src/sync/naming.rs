@@ -6,16 +6,20 @@ use drover_common::job::sync::TableOptions;
 use drover_common::{Error, Result};
 use drover_connector_api::database::Probe;
 use drover_connector_api::database::tables::{ListedTable, Listing};
+use drover_connector_api::sql::TargetTable;
 
 use super::Shared;
 use super::choice::{Choice, Finder, shown_name, table_sql};
 use super::ends::{Receiver, TargetDatabase};
 
+#[derive(Default)]
 pub struct Names {
     /// One for each choice.
     pub targets: Vec<TargetName>,
     /// The schemas that new tables need, and the target lacks.
     pub new_schemas: BTreeSet<String>,
+    /// The file's followed tables that the target has.
+    pub followed: Vec<TargetTable>,
 }
 
 #[derive(Clone)]
@@ -54,7 +58,7 @@ impl Shared {
             let names = match &self.receiver {
                 Receiver::Database(target) => {
                     let listing = target.list().await.map_err(|error| error.context("the target"))?;
-                    in_database(target, &listing, choices)?
+                    in_database(target, &listing, choices, self.followed.get().map_or(&[][..], Vec::as_slice))?
                 }
                 Receiver::Files(files) => {
                     // The source says itself why it cannot be read.
@@ -68,10 +72,7 @@ impl Shared {
                         let shown = shown.unwrap_or_else(|| choice.name.clone());
                         Ok(TargetName { address: files.address(&shown, &options)?, shown, listed: None })
                     };
-                    Names {
-                        targets: choices.iter().enumerate().map(named).collect::<Result<_>>()?,
-                        new_schemas: BTreeSet::new(),
-                    }
+                    Names { targets: choices.iter().enumerate().map(named).collect::<Result<_>>()?, ..Names::default() }
                 }
             };
             refuse_shared_targets(choices, &names.targets)?;
@@ -87,9 +88,14 @@ impl TargetDatabase {
     }
 }
 
-fn in_database(target: &TargetDatabase, listing: &Listing, choices: &[Choice]) -> Result<Names> {
+fn in_database(target: &TargetDatabase, listing: &Listing, choices: &[Choice], followed: &[Choice]) -> Result<Names> {
     let (finder, database) = (Finder::new(&listing.tables), target.access.database);
-    let mut names = Names { targets: Vec::new(), new_schemas: BTreeSet::new() };
+    let in_target = |choice: &Choice| {
+        let table = finder.find(&joined(&wanted(choice, listing.current_schema.is_some())))?;
+        let name = table_sql(database, table.schema.as_ref(), &table.name);
+        Some(TargetTable { connection: 0, name, place: choice.place.clone() })
+    };
+    let mut names = Names { followed: followed.iter().filter_map(in_target).collect(), ..Names::default() };
     for choice in choices {
         let wanted = wanted(choice, listing.current_schema.is_some());
         let shown = joined(&wanted);

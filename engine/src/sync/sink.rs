@@ -1,6 +1,6 @@
 //! Checks the target of a sync file's job, and hands each part to a writer for its mode.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -18,6 +18,7 @@ use super::Shared;
 use super::changes::needs_key;
 use super::ends::{Receiver, TargetDatabase};
 use super::files::FileEnd;
+use super::hidden_columns::hides_columns;
 use super::order::Order;
 use super::reading::ReadTable;
 use super::survey::{Pair, refuse_to_erase};
@@ -77,6 +78,11 @@ pub fn refuse_problems(pairs: &[(&ReadTable, &Pair)]) -> Result<()> {
 }
 
 impl Shared {
+    /// `None` unless the survey or the check has found out.
+    pub fn has_rows(&self, pair: &Pair) -> Option<bool> {
+        pair.has_rows.or_else(|| self.filled_files.get()?.get(&pair.target.address).copied())
+    }
+
     fn refreshing(&self, target: &Access) -> Result<Box<dyn Sink>> {
         Ok(refresh::sink(target.sink()?, self.origin.database().ok().cloned(), target.clone()))
     }
@@ -85,6 +91,7 @@ impl Shared {
         let (pairs, access, is_first) = (self.pairs().await?, &target.access, moment == Moment::BeforePreparing);
         if is_first {
             Error::join([refuse_problems(&pairs), refuse_filled(&pairs)].into_iter().filter_map(Result::err))?;
+            self.refuse_to_uncover(&pairs)?;
             refuse_to_erase(access, &pairs).await?;
         }
         // The writers look at each table in turn, which a plain one can be spared.
@@ -155,18 +162,31 @@ impl Shared {
 
     async fn check_files(&self, files: &FileEnd, moment: Moment) -> Result<Target> {
         let pairs = self.pairs().await?;
-        if let Some(sink) = files.only_sink()? {
-            let target =
-                sink.check(&pairs.iter().map(|(table, _)| table.table.clone()).collect::<Vec<_>>(), moment).await?;
-            pairs.iter().try_for_each(|(table, _)| self.refuse_narrower(table, &target))?;
-            return Ok(target);
-        }
-        let mut targets = Vec::new();
+        let may_uncover = moment == Moment::BeforePreparing
+            && self.tables.entries.len() > 1
+            && pairs.iter().any(|(table, _)| hides_columns(table));
+        let (mut targets, mut filled) = (Vec::new(), HashMap::new());
         for (table, pair) in &pairs {
             let (sink, read) = (files.sink(&pair.target.address)?, std::slice::from_ref(&table.table));
             let target = sink.check(read, moment).await.map_err(|error| error.context(&table.choice.name))?;
             self.refuse_narrower(table, &target)?;
+            let has_rows = match target.has_rows {
+                None if table.choice.mode() == Mode::Incremental || may_uncover => sink.has_rows().await?,
+                seen => seen,
+            };
+            filled.extend(has_rows.map(|has_rows| (pair.target.address.clone(), has_rows)));
             targets.push((&pair.target.address, target));
+        }
+        self.filled_files.get_or_init(|| filled);
+        if may_uncover {
+            self.refuse_to_uncover(&pairs)?;
+        }
+        if let Some(sink) = files.only_sink()? {
+            return match targets.pop() {
+                Some((_, target)) => Ok(target),
+                // The source's files are all empty, so it has no table.
+                None => sink.check(&[], moment).await,
+            };
         }
         Ok(Target {
             before: joint_stages(targets.iter().map(|(address, target)| (*address, &target.before)))?,

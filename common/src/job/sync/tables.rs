@@ -108,6 +108,10 @@ impl SyncTables {
         Self { defaults, entries, watermark: root.text("watermark") }
     }
 
+    pub fn has_hashes(&self) -> bool {
+        self.all_options().any(|options| options.masks.values().any(|mask| *mask == Mask::Hash))
+    }
+
     /// The defaults, and each entry's own.
     pub fn all_options(&self) -> impl Iterator<Item = &TableOptions> {
         [&self.defaults].into_iter().chain(self.entries.iter().map(|entry| &entry.options))

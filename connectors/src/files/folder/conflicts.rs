@@ -61,7 +61,8 @@ impl Folder {
         Ok(entries.into_iter().filter(|entry| self.author(entry).is_some()).max_by_key(|entry| entry.modified))
     }
 
-    pub async fn check(&self) -> Result<()> {
+    /// Returns whether it has a file of this writer, or a partition.
+    pub async fn check(&self) -> Result<bool> {
         let entries = self.entries().await?;
         table_formats::refuse(&*self.store, &self.to.location, &self.to.location.path, &entries).await?;
         let (columns, in_a_partition) = match self.to.mode {
@@ -73,12 +74,7 @@ impl Folder {
         self.refuse_other_layout(&entries, &columns, &in_a_partition)?;
         self.refuse_strangers(&entries)?;
         self.refuse_conflict(&entries, |tag| unfinished.contains(tag))?;
-        self.refuse_conflict(&in_a_partition, |tag| unfinished.contains(tag))
-    }
-
-    /// Whether it has a file of this writer, or a partition.
-    pub async fn has_files(&self) -> Result<bool> {
-        let entries = self.entries().await?;
+        self.refuse_conflict(&in_a_partition, |tag| unfinished.contains(tag))?;
         let has_partitions = !self.to.partition_by.is_empty();
         Ok(entries
             .iter()

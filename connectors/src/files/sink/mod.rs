@@ -123,7 +123,8 @@ impl Sink for FileSink {
         let mut problems: Vec<Error> = tables.iter().filter_map(|table| targets(table).err()).collect();
         problems.dedup();
         problems.extend(self.form.refuse_mixed_orders(tables).err());
-        problems.extend(async { Folder::connect(&self.destination)?.check().await }.await.err());
+        let has_files = async { Folder::connect(&self.destination)?.check().await }.await;
+        let has_rows = has_files.map_err(|error| problems.push(error)).ok();
         Error::join(problems)?;
         let least_scales = match tables.first() {
             Some(table) => {
@@ -133,16 +134,13 @@ impl Sink for FileSink {
         };
         Ok(Target {
             least_scales,
+            has_rows,
             before: stage(StageKind::Prepare, &FileStep::Prepare)?,
             after: stage(StageKind::Publish, &FileStep::Publish)?,
             keep_order: self.keeps_order,
             columns: tables.first().map(targets).transpose()?.unwrap_or_default(),
             ..Target::default()
         })
-    }
-
-    async fn has_rows(&self) -> Result<Option<bool>> {
-        Folder::connect(&self.destination)?.has_files().await.map(Some)
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {

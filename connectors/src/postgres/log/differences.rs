@@ -36,6 +36,11 @@ impl Differences {
                 owner => found.emptied.extend(stays(&owner).then_some(owner)),
             }
         }
+        // A table that comes back under another name may have renamed a masked column too.
+        for (oid, old) in known.iter().filter(|(oid, _)| !stays(oid) && scope.owner(known, **oid) == **oid) {
+            let dropped = now.get(oid).into_iter().flat_map(|new| dropped_columns(old, new));
+            found.alterations.extend(dropped.map(|kind| (*oid, kind)));
+        }
         for (oid, new) in now.iter().filter(|(oid, _)| stays(oid)) {
             let (old, owner) = (&known[oid], scope.owner(now, *oid));
             if owner == *oid {
@@ -68,9 +73,13 @@ fn is_same_column(old: &Column, new: &Column) -> bool {
     (old.number, &old.name, old.is_generated) == (new.number, &new.name, new.is_generated)
 }
 
-fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind> {
+fn dropped_columns(old: &Table, new: &Table) -> Vec<AlterationKind> {
     let dropped = old.columns.iter().filter(|column| !new.columns.iter().any(|other| is_same_column(column, other)));
-    let mut changes: Vec<_> = dropped.map(|column| AlterationKind::DroppedColumn(column.name.clone())).collect();
+    dropped.map(|column| AlterationKind::DroppedColumn(column.name.clone())).collect()
+}
+
+fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind> {
+    let mut changes = dropped_columns(old, new);
     // A parent passes its changes on.
     for column in new.columns.iter().filter(|column| !(column.is_inherited && scope.is_same_system)) {
         let type_of = |column: &Column| (column.type_oid, column.modifier, column.collation);

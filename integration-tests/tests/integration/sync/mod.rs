@@ -3,10 +3,12 @@
 mod changes;
 mod copy;
 mod faults;
+mod hashed_keys;
 mod lakes;
 mod masks;
 mod modes;
 mod passwords;
+mod reports;
 mod text;
 
 use std::process::Command;

@@ -57,8 +57,7 @@ export function breakdown(jobId) {
     );
   }
 
-  const hasStagedRows = () => known?.tables.some(({ isStaged }) => isStaged) ?? false;
-  return { refresh, stages, tables, hasStagedRows, unknownTasks: () => known?.unknownTasks ?? "" };
+  return { refresh, stages, tables, unknownTasks: () => known?.unknownTasks ?? "" };
 }
 
 /**

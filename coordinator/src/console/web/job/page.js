@@ -71,7 +71,7 @@ export function jobPage(jobId) {
       !job.hasExpired &&
         copies(job) &&
         h("div", { class: "columns wide-first" }, chart(readings, job), timeShares(job.counts)),
-      details(job, parts.hasStagedRows()),
+      details(job),
       source.view(job),
     ];
   }
@@ -115,13 +115,8 @@ function summary(job, readings, stages) {
   );
 }
 
-/**
- * @param {Job} job
- * @param {boolean} hasStagedRows
- */
-function details(job, hasStagedRows) {
-  // They count rows as replaced when those are staged, and a job that stops drops what it has staged.
-  const tallies = job.endedAt && hasStagedRows ? {} : job.counts.tallies;
+/** @param {Job} job */
+function details(job) {
   const facts = [
     [t("Submitted"), moment(job.submittedAt)],
     [t("Started"), moment(job.startedAt)],
@@ -132,7 +127,7 @@ function details(job, hasStagedRows) {
     ...(job.rerunOf ? [[t("Repeats"), job.rerunOf]] : []),
     [t("Channels"), whole(job.channels)],
     [t("Rows filtered out"), whole(job.counts.rowsFiltered)],
-    ...Object.entries(tallies).map(([name, count]) => [name, whole(count)]),
+    ...Object.entries(job.counts.tallies).map(([name, count]) => [name, whole(count)]),
   ];
   return card(
     { title: t("Details") },

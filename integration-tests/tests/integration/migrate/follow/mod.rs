@@ -6,6 +6,7 @@ mod cluster;
 mod cutover;
 mod failover;
 mod faults;
+mod mixed_files;
 mod other_systems;
 mod schema;
 mod sync_files;

@@ -7,12 +7,12 @@ use drover_integration_tests::{Cluster, Daemon, Finished};
 use super::super::path_with_pg_dump;
 use super::{Pair, contents};
 
-const SHOP: &str = "
+pub const SHOP: &str = "
     create table orders (id int primary key, n int); create table stock (id int primary key, n int);
     create table ref_units (id int primary key, n int); create table events (id int primary key, n int);
     insert into orders values (1, 1), (2, 2); insert into stock table orders;
     insert into ref_units table orders; insert into events table orders";
-const MIXED: &str = "
+pub const MIXED: &str = "
 tables:
   '*': {mode: follow}
   'ref_*': {mode: overwrite}
@@ -35,7 +35,7 @@ tables:
 ";
 
 impl Pair {
-    fn sync_command(&self, verb: &str, rest: &str, flags: &[&str]) -> Command {
+    pub fn sync_command(&self, verb: &str, rest: &str, flags: &[&str]) -> Command {
         let file = format!("source: {}\ntarget: {}\n{rest}", self.source.url(), self.target.url());
         std::fs::write(self.user.home.join("sync.yaml"), file).unwrap();
         let mut command = self.user.command(&[verb, "sync.yaml"]);
@@ -43,7 +43,7 @@ impl Pair {
         command
     }
 
-    fn sync(&self, verb: &str, rest: &str, flags: &[&str]) -> Finished {
+    pub fn sync(&self, verb: &str, rest: &str, flags: &[&str]) -> Finished {
         self.sync_command(verb, rest, flags).output().unwrap().into()
     }
 
@@ -78,11 +78,12 @@ fn only_the_followed_tables_of_a_mixed_file_are_cut_over_and_no_later_run_writes
     pair.sync("run", &nightly, &[]).succeeded();
     pair.sync("run", &cutover, &[]).failed_with(&["tables that are not followed", "sync.part=followed"]);
     pair.sync("run", &nightly.replace("'*'", "orders"), &[]).failed_with(&["run the old job with --release"]);
-    pair.sync("run", &cutover, &alone).succeeded();
+    assert!(pair.sync("run", &cutover, &alone).succeeded().stderr.contains("cutover  done"));
     assert_eq!(pair.kept(), "0|0");
     pair.target.sql("insert into stock values (9999, 0)");
     for file in [nightly.as_str(), MIXED] {
         pair.sync("run", file, &[]).failed_with(&["already made its cutover", "In a sync file"]);
+        pair.sync("run", file, &["-p", "sync.part=others"]).failed_with(&["no job here follows it"]);
     }
     pair.sync("run", &cutover, &["-p", "sync.part=others"]).failed_with(&["only for the followed tables"]);
     assert_eq!(pair.target.sql("select max(id) from stock"), "9999");

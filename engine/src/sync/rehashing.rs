@@ -1,0 +1,87 @@
+//! A merge finds a row by its key. If the key's hashes have changed, it finds none, or another's.
+//!
+//! A job's footprint says which columns it hashes. The scheduler holds that against the job that wrote each table last.
+
+use std::collections::BTreeSet;
+
+use drover_common::footprint::Hashes;
+use drover_common::job::sync::{Mask, Mode};
+use drover_common::{Error, Result};
+use drover_connector_api::database::Probe;
+use drover_connector_api::schema::Type;
+
+use super::Shared;
+use super::ends::Receiver;
+use super::reading::ReadTable;
+use super::survey::{Pair, with_rows};
+use crate::Route;
+use crate::mask::Hasher;
+
+impl Route {
+    /// `rehashed` has places among the job's targets, each with the columns that its last writer hashed otherwise.
+    pub async fn refuse_rehashed_keys(&self, rehashed: &[(usize, BTreeSet<String>)]) -> Result<()> {
+        let Some(sync) = self.sync.as_ref().filter(|_| !rehashed.is_empty()) else { return Ok(()) };
+        let (pairs, mut problems) = (sync.0.pairs().await?, Vec::new());
+        for (place, columns) in rehashed {
+            let Some(&(table, pair)) = pairs.get(*place) else { continue };
+            if let Some(column) =
+                merging_key(table, pair).into_iter().find(|name| columns.contains(&name.to_lowercase()))
+                && sync.0.has_rows_to_merge(pair).await?
+            {
+                let problem = format!(
+                    "the masks of its key ({column}), or their secret, have changed since {target} was last written, so \
+                     its rows would come twice or replace the wrong ones. Change that back, or empty {target}, or run \
+                     it once with the mode overwrite",
+                    target = pair.target.shown
+                );
+                problems.push(Error::user(problem).context(&table.choice.place));
+            }
+        }
+        Error::join(problems)
+    }
+}
+
+/// The source's names for the columns by which rows are merged. A mirror removes the rows that it does not find.
+fn merging_key<'a>(table: &'a ReadTable, pair: &'a Pair) -> Vec<&'a String> {
+    let theirs = pair.found.as_ref().map_or(&[][..], |found| &found.schema.key[..]);
+    let both = pair.read.iter().zip(&pair.written);
+    let shared: Vec<&String> = both.filter(|(_, written)| theirs.contains(written)).map(|(read, _)| read).collect();
+    match table.choice.mode() {
+        Mode::Upsert | Mode::Incremental if table.choice.options.key.is_empty() && !shared.is_empty() => shared,
+        Mode::Upsert | Mode::Incremental => table.schema().key.iter().collect(),
+        _ => Vec::new(),
+    }
+}
+
+pub fn hashes_of(table: &ReadTable) -> Hashes {
+    let length = |name: &String| match table.schema().column(name)?.type_ {
+        Type::Text(longest) => Some(Hasher::text_length(longest)),
+        _ => None,
+    };
+    let hashed = table.masks.iter().filter(|(_, mask)| **mask == Mask::Hash);
+    hashed.map(|(name, _)| (name.to_lowercase(), length(name))).collect()
+}
+
+impl Shared {
+    /// See `Footprint::hashed`.
+    pub async fn hashed(&self) -> Result<Vec<(usize, Hashes)>> {
+        if self.hasher.is_none() {
+            return Ok(Vec::new());
+        }
+        let tables = self.read_tables().await?.iter();
+        Ok(tables.map(hashes_of).enumerate().filter(|(_, hashes)| !hashes.is_empty()).collect())
+    }
+
+    async fn has_rows_to_merge(&self, pair: &Pair) -> Result<bool> {
+        let address = &pair.target.address;
+        match &self.receiver {
+            Receiver::Database(target) if pair.found.is_some() => {
+                let (mut session, syntax) = (target.access.session(&[])?, target.access.database.syntax());
+                let filled = with_rows(&mut Probe::new(&mut session, 0), syntax, std::slice::from_ref(address)).await?;
+                Ok(!filled.is_empty())
+            }
+            Receiver::Files(end) if end.has_collections() => Ok(end.sink(address)?.has_rows().await? == Some(true)),
+            _ => Ok(false),
+        }
+    }
+}
