@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::runtime::Handle;
+use tokio::runtime::{self, Handle};
 use tokio::time::{Sleep, sleep_until};
 
 use crate::sql::Host;
@@ -27,6 +27,8 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub struct Socket {
     tcp: Tcp,
+    /// The one that used it last.
+    runtime: runtime::Id,
     /// When the first bytes since the last write came, and how many have.
     reply: Option<(Instant, usize)>,
     next_read: Option<Instant>,
@@ -78,12 +80,25 @@ impl Socket {
         #[cfg(target_os = "linux")]
         let _ = options.set_tcp_notsent_lowat(1024 * 1024);
         let peer = tcp.peer_addr()?;
-        Ok((Self { tcp: Tcp::Watched(tcp), reply: None, next_read: None, timer: None, is_write_pending: false }, peer))
+        let (tcp, runtime) = (Tcp::Watched(tcp), Handle::current().id());
+        Ok((Self { tcp, runtime, reply: None, next_read: None, timer: None, is_write_pending: false }, peer))
+    }
+
+    /// A socket that was passed on leaves its old runtime, which would have to wake this one, and may end first.
+    fn follow_runtime(&mut self) -> io::Result<()> {
+        match Handle::try_current().map(|current| current.id()) {
+            Ok(current) if current != self.runtime => {
+                (self.runtime, self.timer) = (current, None);
+                self.tcp.unwatch()
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.follow_runtime()?;
         if let Some(due) = self.next_read.take().filter(|due| *due > Instant::now() && !self.is_write_pending) {
             self.tcp.unwatch()?;
             self.timer = Some(Box::pin(sleep_until(due.into())));
@@ -117,6 +132,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
+        self.follow_runtime()?;
         (self.reply, self.next_read) = (None, None);
         let written = self.tcp.watched()?.poll_write_vectored(cx, parts);
         self.is_write_pending = written.is_pending();
