@@ -41,16 +41,6 @@ struct Addressed {
 #[derive(Serialize, Deserialize)]
 struct Tagged(String, Receipt);
 
-impl Tagged {
-    fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
-    }
-
-    fn of(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
-    }
-}
-
 /// The name of a table's folder.
 pub fn folder_name(table: &str) -> String {
     let escape = |letter: char| match letter.is_ascii() {
@@ -92,7 +82,7 @@ impl TableSinks {
 
     /// Steps are safe to run again. A file without a receipt stays hidden, and goes when its table is published.
     pub async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
-        match receipt.filter(|receipt| !receipt.0.is_empty()).map(Tagged::of).transpose()? {
+        match receipt.filter(|receipt| !receipt.0.is_empty()).map(Receipt::decode).transpose()? {
             Some(Tagged(table, receipt)) => (self.0)(&table)?.resolve(attempt, Some(&receipt)).await,
             None => Ok(Outcome::Aborted),
         }
@@ -117,7 +107,7 @@ impl SinkSession for Session {
         let is_for_all = tables.is_empty();
         let mut tables: BTreeMap<String, Vec<Receipt>> = tables.into_iter().map(|table| (table, Vec::new())).collect();
         for receipt in receipts {
-            let Tagged(table, receipt) = Tagged::of(receipt)?;
+            let Tagged(table, receipt) = receipt.decode()?;
             if is_for_all || tables.contains_key(&table) {
                 tables.entry(table).or_default().push(receipt);
             }
@@ -145,7 +135,7 @@ impl Writer for TableWriter<'_> {
         // Two texts are always JSON.
         self.writer
             .receipt_in_advance()
-            .map(|receipt| Tagged(self.table.clone(), receipt).receipt().unwrap_or_default())
+            .map(|receipt| Receipt::new(&Tagged(self.table.clone(), receipt)).unwrap_or_default())
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
@@ -154,7 +144,7 @@ impl Writer for TableWriter<'_> {
 
     async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared> {
         let Prepared { receipt, rows } = self.writer.prepare(rejects).await?;
-        Ok(Prepared { receipt: Tagged(self.table.clone(), receipt).receipt()?, rows })
+        Ok(Prepared { receipt: Receipt::new(&Tagged(self.table.clone(), receipt))?, rows })
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

@@ -18,9 +18,9 @@ use super::reply::Object;
 use super::script;
 
 /// How long a write waits for a partition that others keep busy.
-const PATIENCE: Duration = Duration::from_secs(600);
+const BUSY_PARTITION_WAIT: Duration = Duration::from_secs(600);
 /// How long it waits for a node that is restarting, or has no connection to spare.
-const PATIENCE_WITH_NODE: Duration = Duration::from_secs(60);
+const NODE_WAIT: Duration = Duration::from_secs(60);
 /// The jitter keeps two writers that have met on a partition from meeting again.
 const BACKOFF: Backoff =
     retry::FAST.with_min_delay(Duration::from_millis(10)).with_max_delay(Duration::from_secs(1)).with_jitter();
@@ -69,8 +69,8 @@ impl Link {
             };
             let is_conflict = message.contains("S00002") || message.contains("<ChunkInTransaction>");
             let is_in_time = match is_conflict {
-                true => started.elapsed() < PATIENCE,
-                false => is_retryable(&message) && started.elapsed() < PATIENCE_WITH_NODE,
+                true => started.elapsed() < BUSY_PARTITION_WAIT,
+                false => is_retryable(&message) && started.elapsed() < NODE_WAIT,
             };
             if is_in_time && !is_conflict {
                 self.reconnect(started).await?;
@@ -104,7 +104,7 @@ impl Link {
     }
 
     async fn reconnect(&mut self, since: Instant) -> Result<()> {
-        let may_retry = |error: &Error| error.is_retryable() && since.elapsed() < PATIENCE_WITH_NODE;
+        let may_retry = |error: &Error| error.is_retryable() && since.elapsed() < NODE_WAIT;
         let options = &self.options;
         self.client = (|| connect(options)).retry(BACKOFF).when(may_retry).await?;
         Ok(())

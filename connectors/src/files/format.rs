@@ -154,16 +154,10 @@ pub fn project(all: &Fields, projection: Projection) -> Result<(Vec<usize>, Fiel
                 convert::type_name(field.data_type())
             ))
         })?;
-        Ok(described(field.name(), data_type))
+        Ok(convert::plain_field(field.name(), data_type))
     };
     let fields = places.iter().map(describe).collect::<Result<Fields>>()?;
     Ok((places, fields))
-}
-
-/// A column whose type has no other name than Drover's.
-pub fn described(name: &str, data_type: DataType) -> Field {
-    let type_name = convert::type_name(&data_type);
-    convert::field(name, data_type, &type_name)
 }
 
 /// The type of Drover's that holds every value of a file's column.

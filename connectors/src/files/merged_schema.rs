@@ -9,7 +9,6 @@ use drover_common::{Error, Result};
 use drover_connector_api::columns::UNNAMED;
 use drover_connector_api::convert::{self, nested};
 
-use super::format::described;
 use super::partitions::{self, value_of};
 use super::selection::Key;
 use super::survey::{FileColumns, Found, Surveyed};
@@ -75,7 +74,7 @@ impl MergedSchema {
             }
         }
         let describe = |((key, stored), values): ((&Key, Option<FieldRef>), Option<Vec<&str>>)| {
-            let in_folders = values.map(|values| described(name_of(key), partitions::type_of(&values)));
+            let in_folders = values.map(|values| convert::plain_field(name_of(key), partitions::type_of(&values)));
             match (stored, in_folders) {
                 (Some(stored), Some(in_folders)) => Ok(without_nulls(convert::widened(&stored, &in_folders))),
                 (Some(stored), None) => Ok(without_nulls(stored)),
@@ -175,7 +174,7 @@ fn with_partitions(mut keys: Vec<Key>, files: &[Surveyed]) -> Vec<Key> {
 pub fn without_nulls(field: FieldRef) -> FieldRef {
     let as_text = &mut |leaf: &DataType| if leaf.is_null() { DataType::Utf8 } else { leaf.clone() };
     let data_type = nested::map_leaf_types(field.data_type(), as_text);
-    if data_type == *field.data_type() { field } else { Arc::new(described(field.name(), data_type)) }
+    if data_type == *field.data_type() { field } else { Arc::new(convert::plain_field(field.name(), data_type)) }
 }
 
 fn listed(names: &[String]) -> String {

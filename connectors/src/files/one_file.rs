@@ -48,10 +48,6 @@ impl Progress {
     fn receipt(&self) -> Receipt {
         Receipt(serde_json::json!(self).to_string())
     }
-
-    fn of(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
-    }
 }
 
 impl NamedFile {
@@ -133,7 +129,7 @@ impl Sink for OneFile {
             return Ok(if receipt.is_some() { Outcome::Unknown } else { Outcome::Aborted });
         };
         let store = file.location.connect()?;
-        match receipt.map(Progress::of).transpose()? {
+        match receipt.map(Receipt::decode).transpose()? {
             Some(Progress::Staged(hidden)) if store.stat(&hidden).await?.is_some() => Ok(Outcome::Committed),
             Some(Progress::Publishing(hidden)) => {
                 // Only its rename takes the hidden file away. Until then, the step is safe to run again.
@@ -163,7 +159,7 @@ impl SinkSession for OneFile {
 
     async fn step(&mut self, _: &Attempt, _: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
         let file = self.file.as_ref().ok_or_else(|| Error::internal("standard output has no steps"))?;
-        let progress = receipts.iter().map(Progress::of).collect::<Result<Vec<_>>>()?;
+        let progress = receipts.iter().map(Receipt::decode).collect::<Result<Vec<Progress>>>()?;
         let hidden = match &progress[..] {
             [Progress::Staged(hidden)] => hidden,
             [] => return Err(file.error("was not written: the source has neither rows nor columns")),

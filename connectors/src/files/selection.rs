@@ -10,7 +10,7 @@ use drover_connector_api::{BatchLimit, Rejects, columns};
 use serde_json::Value;
 
 use super::declared::hive_type;
-use super::format::{Decoded, described};
+use super::format::Decoded;
 use super::{limits, nanoseconds};
 
 /// How a job names a column of its files.
@@ -111,7 +111,7 @@ impl Selection {
             };
             let name = pick.name.as_ref().unwrap_or(stored.name());
             if data_type != stored.data_type() || matches!(pick.origin, Origin::Constant(_)) {
-                return convert::with_json_text(described(name, data_type.clone()));
+                return convert::with_json_text(convert::plain_field(name, data_type.clone()));
             }
             let mut field = stored.clone().with_name(name);
             if pick.name.is_some() {

@@ -58,16 +58,15 @@ impl Reshaping {
         let cast = casts::apply(&self.casts, &mut inventory.tables, target.is_none())?;
         related::unify(&mut inventory.tables, &cast)?;
         names::settle(inventory, self.is_lowercase, target);
-        let columns = |table: &SourceTable| {
-            let own = table
-                .schema
-                .columns
-                .iter()
-                .map(|column| (Named::Column, column.source_name().to_owned(), column.name.clone()));
-            own.chain([(Named::Table, table.schema.source_name().to_owned(), table.schema.name.clone())])
-                .collect::<Vec<_>>()
+        let names_of = |table: &SourceTable| {
+            let (schema, mut names) = (&table.schema, Vec::new());
+            for column in &schema.columns {
+                names.push((Named::Column, column.source_name().to_owned(), column.name.clone()));
+            }
+            names.push((Named::Table, schema.source_name().to_owned(), schema.name.clone()));
+            names
         };
-        let names = inventory.tables.iter().filter(|_| self.refuses_clashes).flat_map(columns);
+        let names = inventory.tables.iter().filter(|_| self.refuses_clashes).flat_map(names_of);
         Error::join(names.filter(|(named, old, new)| self.name(*named, old, target) != *new).map(|(_, old, _)| {
             Error::user(format!(
                 "{old} would get the name of another in the target, which a migration that follows the log cannot have"

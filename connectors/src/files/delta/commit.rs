@@ -22,7 +22,7 @@ use drover_connector_api::convert::nested;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
-use super::design::{Design, Wishes, spell};
+use super::design::{Design, TableOptions, spell};
 use super::kernel::{ROOT, error};
 use super::log;
 use super::read::travelling;
@@ -41,7 +41,7 @@ const UNWRITABLE_FEATURES: [&str; 2] = ["clustering", "materializePartitionColum
 pub struct Commit {
     pub design: Design,
     pub mode: WriteMode,
-    pub wishes: Wishes,
+    pub options: TableOptions,
 }
 
 fn transaction_id(job: &JobId) -> String {
@@ -113,7 +113,7 @@ impl Commit {
                 Some(now) => {
                     has_changed |= now.data_type() != field.data_type() || field.is_nullable() && !now.is_nullable()
                 }
-                None if self.wishes.adds_columns => builder = builder.add_column(field.clone()),
+                None if self.options.adds_columns => builder = builder.add_column(field.clone()),
                 None => has_changed = true,
             }
         }
@@ -146,7 +146,7 @@ impl Commit {
 
     /// A job that names partition columns replaces the partitions that it has rows for, and any other the whole table.
     fn is_replaced_by(&self, files: &[Staged]) -> Result<impl FnMut(log::File) -> Result<bool> + use<>> {
-        let names = if self.wishes.partition_by.is_empty() { &[][..] } else { &self.design.partition_by[..] };
+        let names = if self.options.partition_by.is_empty() { &[][..] } else { &self.design.partition_by[..] };
         let columns = names.iter().filter_map(|name| self.design.schema.field(name)).map(travelling);
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let values =
@@ -169,7 +169,9 @@ fn finish<Kind>(engine: &dyn Engine, transaction: Transaction<Kind>, job: &JobId
     }
     match transaction.commit(engine).map_err(error)? {
         CommitResult::Committed(made) => {
-            made.post_commit_snapshot().into_iter().for_each(|table| checkpoint_if_due(engine, table));
+            if let Some(table) = made.post_commit_snapshot() {
+                checkpoint_if_due(engine, table);
+            }
             Ok(true)
         }
         CommitResult::Conflicted(_) => Ok(false),

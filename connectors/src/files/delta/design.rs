@@ -33,19 +33,19 @@ pub struct Design {
 
 /// What a job asks of the table.
 #[derive(Clone)]
-pub struct Wishes {
+pub struct TableOptions {
     pub partition_by: Vec<String>,
     pub adds_columns: bool,
 }
 
 impl Design {
-    pub fn new(table: Option<&Snapshot>, source: &Schema, wishes: &Wishes) -> Result<Self> {
+    pub fn new(table: Option<&Snapshot>, source: &Schema, options: &TableOptions) -> Result<Self> {
         let mut fields: Vec<StructField> =
             table.map(|table| table.schema().fields().cloned().collect()).unwrap_or_default();
         for (field, found) in source.fields().iter().zip(places(source, &fields)) {
             match found {
                 Some(_) => {}
-                None if table.is_none() || wishes.adds_columns => fields.push(new_column(field)?),
+                None if table.is_none() || options.adds_columns => fields.push(new_column(field)?),
                 None => {
                     return Err(Error::user(format!(
                         "it has no column {}; leave that out of the reader's column, or set mergeSchema to add it",
@@ -60,10 +60,10 @@ impl Design {
                 .map(|field| field.name().clone())
                 .ok_or_else(|| Error::user(format!("partitionBy: {name} is not a column")))
         };
-        let wished = wishes.partition_by.iter().map(spelt).collect::<Result<Vec<_>>>()?;
+        let wanted = options.partition_by.iter().map(spelt).collect::<Result<Vec<_>>>()?;
         let partition_by =
-            table.map_or(wished.clone(), |table| table.table_configuration().logical_partition_columns().to_vec());
-        if !wished.is_empty() && wished != partition_by {
+            table.map_or(wanted.clone(), |table| table.table_configuration().logical_partition_columns().to_vec());
+        if !wanted.is_empty() && wanted != partition_by {
             return Err(Error::user(format!(
                 "it is partitioned by [{}], and partitionBy cannot change that",
                 partition_by.join(", ")

@@ -11,13 +11,13 @@ use delta_kernel::schema::{DataType as DeltaType, PrimitiveType, StructField};
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, SnapshotRef};
 use drover_common::{Error, Result};
-use drover_connector_api::convert::nested;
+use drover_connector_api::convert::{self, nested};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::kernel::{self, error};
 use super::{Version, log};
-use crate::files::format::{Decoded, described};
+use crate::files::format::Decoded;
 use crate::files::limits;
 use crate::files::merged_schema::{MergedSchema, name_of, places_of, without_nulls};
 use crate::files::partitions::{Filter, Values};
@@ -134,7 +134,7 @@ pub fn is_readable(data_type: &DeltaType) -> bool {
 pub fn travelling(field: &StructField) -> Result<FieldRef> {
     let field = Field::try_from_kernel(field).map_err(error)?;
     let data_type = nested::map_leaf_types(field.data_type(), &mut |leaf| leaf.clone());
-    Ok(without_nulls(described(field.name(), data_type).into()))
+    Ok(without_nulls(convert::plain_field(field.name(), data_type).into()))
 }
 
 impl Logged {

@@ -11,7 +11,7 @@ use drover_connector_api::{Context, Gate, Moment, Sink, SinkSession, Table, Targ
 use serde::{Deserialize, Serialize};
 
 use super::commit::{self, Commit};
-use super::design::{Design, Wishes};
+use super::design::{Design, TableOptions};
 use super::read::{is_readable, travelling};
 use super::{LOG, kernel, log};
 use crate::files::encoding::Form;
@@ -31,7 +31,7 @@ struct DeltaSink {
     /// Its mode is always `Append`: files are replaced in the log, and never removed.
     destination: Destination,
     mode: WriteMode,
-    wishes: Wishes,
+    options: TableOptions,
     form: Form,
 }
 
@@ -55,8 +55,8 @@ pub fn sink_at(
     let (file_name, extension) = ("part".to_owned(), form.format.extension());
     let destination =
         Destination { location, file_name, extension, mode: WriteMode::Append, partition_by: Vec::new(), care };
-    let wishes = Wishes { partition_by, adds_columns: params.flag("mergeSchema").unwrap_or_default() };
-    Ok(Box::new(DeltaSink { destination, mode, wishes, form }))
+    let options = TableOptions { partition_by, adds_columns: params.flag("mergeSchema").unwrap_or_default() };
+    Ok(Box::new(DeltaSink { destination, mode, options, form }))
 }
 
 impl DeltaSink {
@@ -70,7 +70,7 @@ impl DeltaSink {
     }
 
     fn commit(&self, design: Design) -> Commit {
-        Commit { design, mode: self.mode, wishes: self.wishes.clone() }
+        Commit { design, mode: self.mode, options: self.options.clone() }
     }
 }
 
@@ -86,7 +86,7 @@ impl Sink for DeltaSink {
         let (sink, sources) = (self.clone(), tables.to_vec());
         let design = session.on_table(move |engine| {
             let table = log::snapshot(engine, None)?;
-            let design = |source: &Table| Design::new(table.as_deref(), &source.schema, &sink.wishes);
+            let design = |source: &Table| Design::new(table.as_deref(), &source.schema, &sink.options);
             let Some((first, others)) = sources.split_first() else { return Ok(None) };
             let commit = sink.commit(design(first)?);
             for other in others {
@@ -126,7 +126,7 @@ impl Sink for DeltaSink {
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
         let session = self.connect()?;
-        if !matches!(receipt.map(FileReceipt::of).transpose()?, Some(FileReceipt::Published(_))) {
+        if !matches!(receipt.map(Receipt::decode).transpose()?, Some(FileReceipt::Published(_))) {
             return session.folder.resolve(attempt, receipt).await;
         }
         let (folder, job) = (&session.folder, &attempt.job);
@@ -191,9 +191,9 @@ impl Session {
         if let Some(design) = self.folder.note(job, DESIGN).await? {
             return Ok(design);
         }
-        let wishes = self.sink.wishes.clone();
+        let options = self.sink.options.clone();
         let design =
-            self.on_table(move |engine| Design::new(log::snapshot(engine, None)?.as_deref(), &source, &wishes));
+            self.on_table(move |engine| Design::new(log::snapshot(engine, None)?.as_deref(), &source, &options));
         let design = design.await?;
         self.folder.enter(job).await?;
         self.folder.agree_on(job, DESIGN, design).await
@@ -237,8 +237,8 @@ impl SinkSession for Session {
             return Ok(());
         }
         let manifest = self.folder.plan(attempt, receipts).await?;
-        let DeltaSink { destination, mode, wishes, .. } = &self.sink;
-        let replaces_all = *mode == WriteMode::Truncate && wishes.partition_by.is_empty();
+        let DeltaSink { destination, mode, options, .. } = &self.sink;
+        let replaces_all = *mode == WriteMode::Truncate && options.partition_by.is_empty();
         let is_empty = manifest.reveal.iter().all(|file| file.rows == 0);
         if destination.care.keeps_rows && replaces_all && is_empty && self.has_rows().await? {
             return Err(emptying_refused());

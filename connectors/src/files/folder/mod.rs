@@ -213,7 +213,7 @@ impl Folder {
             self.store.discard(&hidden).await?;
             return Ok(Outcome::Aborted);
         };
-        let proof = match (FileReceipt::of(receipt)?, self.store.stat(&hidden).await?) {
+        let proof = match (receipt.decode()?, self.store.stat(&hidden).await?) {
             (FileReceipt::Prepared, _) => None,
             (FileReceipt::File(_) | FileReceipt::Files { .. }, Some(_)) => return Ok(Outcome::Committed),
             (FileReceipt::File(file), None) => Some(file.name),

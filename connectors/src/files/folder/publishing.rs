@@ -22,7 +22,7 @@ impl Folder {
     async fn staged(&self, job: &JobId, receipts: &[Receipt]) -> Result<Vec<Staged>> {
         let mut files = Vec::new();
         for receipt in receipts {
-            match FileReceipt::of(receipt)? {
+            match receipt.decode()? {
                 FileReceipt::File(file) => files.push(file),
                 FileReceipt::Files { list, first: Some(first) } => match self.note::<Vec<Staged>>(job, &list).await? {
                     Some(listed) => files.extend(listed),

@@ -1,7 +1,7 @@
 //! What the commit protocol stores: in receipts, and in the job's hidden folder.
 
+use drover_common::Result;
 use drover_common::work::Receipt;
-use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,11 +37,7 @@ pub enum FileReceipt {
 
 impl FileReceipt {
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
-    }
-
-    pub fn of(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+        Receipt::new(self)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use drover_common::{Error, Result};
 use drover_connector_api::BatchLimit;
-use drover_connector_api::convert::{Zone, nested};
+use drover_connector_api::convert::{self, Zone, nested};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection, RowSelector};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema};
 use parquet::basic::{Compression, Type as Physical};
@@ -19,9 +19,7 @@ use super::chunk::Chunk;
 use super::footer;
 use super::meaning::{Author, Meaning};
 use super::schema::with_int96_as_bytes;
-use crate::files::format::{
-    Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, described, group_units, project,
-};
+use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, group_units, project};
 use crate::files::limits;
 use crate::files::store::{Input, read_error};
 use crate::panics;
@@ -65,7 +63,9 @@ fn meant(fields: &Fields, meanings: &[Meaning], author: &Author) -> Fields {
         Some(Meaning::Duration(_)) => DataType::Utf8,
         _ => stored.clone(),
     };
-    fields.iter().map(|field| described(field.name(), nested::map_leaf_types(field.data_type(), &mut change))).collect()
+    let meant =
+        |field: &FieldRef| convert::plain_field(field.name(), nested::map_leaf_types(field.data_type(), &mut change));
+    fields.iter().map(meant).collect()
 }
 
 /// Cuts a part that is one large row group into runs of rows, so that several channels share it.

@@ -80,10 +80,10 @@ impl Filter {
 
 fn parse(text: &str) -> Result<Expr, String> {
     let tokens = Tokenizer::new(&GenericDialect {}, text).tokenize().map_err(|error| error.to_string())?;
-    let is_filling = |token: &&Token| {
+    let is_uncounted = |token: &&Token| {
         matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
-    if tokens.len() - tokens.iter().filter(is_filling).count() > MOST_WORDS {
+    if tokens.len() - tokens.iter().filter(is_uncounted).count() > MOST_WORDS {
         return Err(format!("has more than {MOST_WORDS} names and operators; list many values with IN"));
     }
     let mut parser = sqlparser::parser::Parser::new(&GenericDialect {}).with_tokens(tokens);

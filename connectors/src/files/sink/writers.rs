@@ -29,19 +29,16 @@ pub async fn begin<'a>(
     let mut encoding = partitioning.encoding(&schema)?;
     folder.enter(&attempt.job).await?;
     if !partitioning.keys.is_empty() {
-        let (grouping, gathered, files) = Default::default();
-        let (folder, calls) = (folder.clone(), Calls::to(&folder.to.location));
-        let round = 0;
         return Ok(Box::new(PartitionWriter {
-            folder,
+            folder: folder.clone(),
             attempt,
             schema,
             partitioning,
-            grouping,
-            gathered,
-            round,
-            files,
-            calls,
+            grouping: Grouping::default(),
+            gathered: Gathered::default(),
+            round: 0,
+            files: Vec::new(),
+            calls: Calls::to(&folder.to.location),
         }));
     }
     buffer.append(encoding.encoder.output());

@@ -5,6 +5,8 @@ use std::time::Duration;
 use drover_common::{Error, Params, Result, Secret};
 use drover_connector_api::FileAccess;
 
+use super::inherited;
+
 /// A URL is shown in messages and lists, so it may not hold the password.
 pub const PASSWORD_VARIABLE: &str = "DROVER_FTP_PASSWORD";
 const USUAL_TIMEOUT_MILLIS: u64 = 60_000;
@@ -34,15 +36,13 @@ impl Account {
         }
         let host = url.as_ref().and_then(|url| url.host_str()).unwrap_or_default();
         let port = url.as_ref().and_then(url::Url::port).unwrap_or(if scheme == "sftp" { 22 } else { 21 });
-        // A cluster's environment belongs to its operator, not to whoever submits a job.
-        let inherited = || std::env::var(PASSWORD_VARIABLE).ok().filter(|_| matches!(files, FileAccess::Anywhere));
         let timeout = params.number("timeout").filter(|&millis| millis > 0).unwrap_or(USUAL_TIMEOUT_MILLIS);
         Self {
             origin: format!("{scheme}://{host}:{port}"),
             host: host.trim_matches(['[', ']']).to_owned(),
             port,
             user: params.text("username").or(user.map(str::to_owned)),
-            password: params.secret("password").or_else(|| inherited().map(Secret::new)),
+            password: params.secret("password").or_else(|| inherited(files, PASSWORD_VARIABLE).map(Secret::new)),
             timeout: Duration::from_millis(timeout),
         }
     }

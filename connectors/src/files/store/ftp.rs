@@ -115,7 +115,7 @@ impl Store for Ftp {
 
     async fn open(&self, file: &Entry) -> Result<Input> {
         let download = Download { store: self.clone(), file: file.clone(), running: Default::default() };
-        Ok(Input::remote(download, file.size).named(&file.path))
+        Ok(Input::remote(download, file))
     }
 
     async fn make_folder(&self, folder: &str) -> Result<()> {

@@ -17,7 +17,7 @@ use super::input::RemoteFile;
 use super::{Entry, Input, Output, Store};
 
 /// How long one call may take before the server counts as gone.
-const PATIENCE: Duration = Duration::from_secs(600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const AUTHENTICATION: &str = "hadoop.security.authentication";
 
 #[derive(Clone)]
@@ -92,7 +92,7 @@ pub struct Hdfs {
 
 impl Hdfs {
     async fn call<T>(&self, action: &str, path: &str, call: impl Future<Output = hdfs_native::Result<T>>) -> Result<T> {
-        let answer = match tokio::time::timeout(PATIENCE, call).await {
+        let answer = match tokio::time::timeout(CALL_TIMEOUT, call).await {
             Ok(answer) => answer.map_err(failure),
             Err(_) => Err(Error::transient("the server does not answer")),
         };
@@ -149,8 +149,7 @@ impl Store for Hdfs {
         if reader.file_length() as u64 != file.size {
             return Err(Error::user(format!("{}{} is still being written", self.url, file.path)));
         }
-        Ok(Input::remote(HdfsFile { store: self.clone(), path: file.path.clone(), handle: reader }, file.size)
-            .named(&file.path))
+        Ok(Input::remote(HdfsFile { store: self.clone(), path: file.path.clone(), handle: reader }, file))
     }
 
     async fn make_folder(&self, folder: &str) -> Result<()> {

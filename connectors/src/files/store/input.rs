@@ -15,6 +15,7 @@ use drover_common::error::with_causes;
 use drover_common::{Error, Result};
 use tokio::runtime::Handle;
 
+use super::Entry;
 use crate::panics;
 
 /// A stream's requests start small, for a look at a file's head, and double up to the largest.
@@ -27,14 +28,14 @@ pub trait RemoteFile: Send + Sync {
 }
 
 #[derive(Clone)]
-enum Handler {
+enum Backend {
     Local(Arc<File>),
     Remote(Arc<dyn RemoteFile>, Handle),
 }
 
 #[derive(Clone)]
 pub struct Input {
-    handler: Handler,
+    backend: Backend,
     size: u64,
     name: Arc<str>,
     /// A remote file's first bytes, which formats look at again and again.
@@ -43,16 +44,12 @@ pub struct Input {
 
 impl Input {
     pub fn local(file: File, size: u64) -> Self {
-        Self { handler: Handler::Local(Arc::new(file)), size, name: "".into(), head: Arc::default() }
+        Self { backend: Backend::Local(Arc::new(file)), size, name: "".into(), head: Arc::default() }
     }
 
-    pub fn remote(file: impl RemoteFile + 'static, size: u64) -> Self {
-        Self {
-            handler: Handler::Remote(Arc::new(file), Handle::current()),
-            size,
-            name: "".into(),
-            head: Arc::default(),
-        }
+    pub fn remote(file: impl RemoteFile + 'static, entry: &Entry) -> Self {
+        let backend = Backend::Remote(Arc::new(file), Handle::current());
+        Self { backend, size: entry.size, name: entry.path.as_str().into(), head: Arc::default() }
     }
 
     pub fn named(self, path: &str) -> Self {
@@ -74,7 +71,7 @@ impl Input {
     }
 
     pub fn is_local(&self) -> bool {
-        matches!(self.handler, Handler::Local(_))
+        matches!(self.backend, Backend::Local(_))
     }
 
     /// Runs a short piece of work that reads this file.
@@ -96,15 +93,15 @@ impl Input {
         if range.start > range.end || range.end > self.size {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file ends too soon"));
         }
-        match &self.handler {
+        match &self.backend {
             _ if range.is_empty() => Ok(Bytes::new()),
-            Handler::Local(file) => {
+            Backend::Local(file) => {
                 let mut bytes = vec![0; (range.end - range.start) as usize];
                 file.read_exact_at(&mut bytes, range.start)?;
                 Ok(bytes.into())
             }
-            Handler::Remote(file, runtime) if range.end > FIRST_REQUEST => fetch(file, runtime, range),
-            Handler::Remote(file, runtime) => {
+            Backend::Remote(file, runtime) if range.end > FIRST_REQUEST => fetch(file, runtime, range),
+            Backend::Remote(file, runtime) => {
                 let head = match self.head.get() {
                     Some(head) => head.clone(),
                     None => fetch(file, runtime, 0..self.size.min(FIRST_REQUEST))?,
@@ -155,7 +152,7 @@ impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Range { start, end } = self.rest;
         let mut count = buffer.len().min(end.saturating_sub(start) as usize);
-        if let Handler::Local(file) = &self.input.handler {
+        if let Backend::Local(file) = &self.input.backend {
             file.read_exact_at(&mut buffer[..count], start)?;
         } else if count > 0 {
             if self.fetched.is_empty() {

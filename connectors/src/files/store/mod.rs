@@ -19,6 +19,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use drover_common::Result;
+use drover_connector_api::FileAccess;
 
 pub use input::{Input, Stream, read_error, without_panic};
 pub use location::Location;
@@ -92,6 +93,11 @@ pub trait Output: Send {
 
     /// Makes the file durable. It stays hidden.
     async fn finish(&mut self) -> Result<()>;
+}
+
+/// A variable of the environment. A cluster's belongs to its operator, not to whoever submits a job.
+fn inherited(files: &FileAccess, variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|_| matches!(files, FileAccess::Anywhere))
 }
 
 pub fn join(folder: &str, name: &str) -> String {

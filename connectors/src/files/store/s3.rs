@@ -49,9 +49,7 @@ pub struct S3Settings {
 impl S3Settings {
     pub fn new(bucket: &str, params: &Params, hadoop: &BTreeMap<String, String>, files: &FileAccess) -> Self {
         let given = |key, hadoop_key: &str| params.text(key).or_else(|| hadoop.get(hadoop_key).cloned());
-        // A cluster's environment belongs to its operator, not to whoever submits a job.
-        let inherited =
-            |name| std::env::var(name).ok().filter(|value| !value.is_empty() && matches!(files, FileAccess::Anywhere));
+        let inherited = |name| super::inherited(files, name).filter(|value| !value.is_empty());
         let mut login = [
             given("accessKey", "fs.s3a.access.key"),
             given("secretKey", "fs.s3a.secret.key"),
@@ -262,8 +260,7 @@ impl Store for S3 {
 
     async fn open(&self, file: &Entry) -> Result<Input> {
         let object = self.client.head(&key(&file.path)?).await.map_err(self.failure("read", &file.path))?;
-        Ok(Input::remote(S3File { store: self.clone(), path: file.path.clone(), version: object.e_tag }, file.size)
-            .named(&file.path))
+        Ok(Input::remote(S3File { store: self.clone(), path: file.path.clone(), version: object.e_tag }, file))
     }
 
     async fn make_folder(&self, _folder: &str) -> Result<()> {

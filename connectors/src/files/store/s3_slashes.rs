@@ -6,6 +6,7 @@
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
+use drover_common::pattern;
 use object_store::ClientOptions;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::{
@@ -59,8 +60,7 @@ impl HttpService for Service {
 
 /// A part ends at a slash, which is escaped in a listing's prefix.
 fn emptied(url: &str) -> String {
-    static PART: LazyLock<regex::Regex> =
-        LazyLock::new(|| regex::Regex::new(&format!("(/|%2F|=)((?:{ESCAPED}(?:/|%2F))+)")).expect("it is a constant"));
+    static PART: LazyLock<regex::Regex> = LazyLock::new(|| pattern(&format!("(/|%2F|=)((?:{ESCAPED}(?:/|%2F))+)")));
     PART.replace_all(url, |found: &regex::Captures| found[0].replace(ESCAPED, "")).into_owned()
 }
 

@@ -127,7 +127,7 @@ impl Store for Sftp {
     }
 
     async fn open(&self, file: &Entry) -> Result<Input> {
-        Ok(Input::remote(self.open_file("read", &file.path, OpenFlags::READ).await?, file.size).named(&file.path))
+        Ok(Input::remote(self.open_file("read", &file.path, OpenFlags::READ).await?, file))
     }
 
     async fn make_folder(&self, folder: &str) -> Result<()> {

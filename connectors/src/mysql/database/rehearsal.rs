@@ -18,11 +18,11 @@ pub const PREFIX: &str = "drover_rehearsal_";
 /// As when the statements run in earnest, but what the server would change with only a warning is an error.
 const SETTINGS: &str = "SET foreign_key_checks = 0, lock_wait_timeout = 30, \
     sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO'";
-const TURN_PATIENCE: Duration = Duration::from_secs(20);
+const TURN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Leaves nothing behind, unless it is killed. The next rehearsal in the database removes that.
 pub async fn rehearse(target: &mut Connection, schema: &Schema<'_>) -> Result<()> {
-    let turn = format!("SELECT GET_LOCK(CONCAT('{PREFIX}', CRC32(DATABASE())), {})", TURN_PATIENCE.as_secs());
+    let turn = format!("SELECT GET_LOCK(CONCAT('{PREFIX}', CRC32(DATABASE())), {})", TURN_TIMEOUT.as_secs());
     if value(target, &turn).await? != "1" {
         return Err(Error::transient("another migration is trying its schema in the target"));
     }

@@ -45,7 +45,7 @@ struct BatchReceipt {
 
 /// The number of the batch that a receipt is for. A split is the only batch of its attempt.
 pub fn batch_of(receipt: &Receipt) -> u64 {
-    serde_json::from_str(&receipt.0).map_or(0, |receipt: BatchReceipt| receipt.batch)
+    receipt.decode().map_or(0, |receipt: BatchReceipt| receipt.batch)
 }
 
 fn name_of(attempt: &Attempt, batch: u64) -> String {
@@ -54,11 +54,7 @@ fn name_of(attempt: &Attempt, batch: u64) -> String {
 
 impl CommitReceipt {
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
-    }
-
-    pub fn of(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+        Receipt::new(self)
     }
 }
 
@@ -122,9 +118,7 @@ impl Transaction {
 
     pub fn receipt(&self) -> Result<Receipt> {
         let Some(batch) = self.batch else { return self.commit.receipt() };
-        serde_json::to_string(&BatchReceipt { commit: self.commit.clone(), batch })
-            .map(Receipt)
-            .map_err(Error::internal)
+        Receipt::new(&BatchReceipt { commit: self.commit.clone(), batch })
     }
 
     pub async fn roll_back_to_savepoint(&self, client: &mut Client) -> Result<()> {

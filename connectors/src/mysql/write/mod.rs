@@ -250,7 +250,7 @@ impl Sink for MysqlSink {
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
-        let Some(pending) = receipt.map(CommitReceipt::of).transpose()? else {
+        let Some(pending) = receipt.map(Receipt::decode::<CommitReceipt>).transpose()? else {
             // Nothing tells where the attempt was writing.
             for server in &self.0.servers {
                 commit::resolve(&mut Link::open(server).await?, attempt, None).await?;

@@ -167,6 +167,14 @@ impl Catalog {
         Ok(notes_on("only the rows that row-level security shows are read", &filtered))
     }
 
+    /// The table at the top of a partition's tree.
+    pub fn root_of(&self, mut oid: u32) -> u32 {
+        while let Some(table) = self.taken.get(&oid).or(self.excluded.get(&oid)).filter(|table| table.parent != 0) {
+            oid = table.parent;
+        }
+        oid
+    }
+
     /// The tables that rows are copied between, in one system. An enum's hash is that of its oid, so in another
     /// database its rows belong in other partitions, and are written to the table at the top.
     pub async fn stored_tables(&self, connection: &mut Connection) -> Result<BTreeMap<u32, SourceTable>> {
@@ -176,9 +184,7 @@ impl Catalog {
         if !self.taken.values().any(|table| table.is_partitioned) {
             return Ok(tables);
         }
-        let relation = |oid: &u32| self.taken.get(oid).or(self.excluded.get(oid));
-        let parent = |oid: &u32| relation(oid).map(|table| table.parent).filter(|parent| *parent != 0);
-        let root = |oid: u32| std::iter::successors(Some(oid), parent).last().unwrap_or(oid);
+        let root = |oid| self.root_of(oid);
         let hashed = connection.query(HASHED).await?.rows;
         let hashed = hashed.iter().map(|row| row.number(0)).filter(|oid| self.taken.contains_key(oid));
         let roots: BTreeSet<u32> = hashed.map(root).collect();

@@ -12,7 +12,7 @@ use tokio::process::Command;
 use crate::postgres::net::Connection;
 
 /// How long a program may show no progress, unless the URL's `socketTimeout` says otherwise.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(250);
 /// Where Debian's and Red Hat's packages put each release: a folder, and how the names in it start.
 const PACKAGED: [(&str, &str); 2] = [("/usr/lib/postgresql", ""), ("/usr", "pgsql-")];
@@ -20,7 +20,7 @@ const PACKAGED: [(&str, &str); 2] = [("/usr/lib/postgresql", ""), ("/usr", "pgsq
 /// Both programs, from one folder.
 pub struct Programs {
     folder: PathBuf,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl fmt::Display for Programs {
@@ -34,12 +34,12 @@ impl Programs {
     pub async fn for_server(server: &mut Connection) -> Result<Self> {
         let answer = server.query("SELECT current_setting('server_version_num')::int / 10000").await?;
         let needed: u32 = answer.last()?.number(0);
-        let patience = server.endpoint().socket_timeout().unwrap_or(PATIENCE);
+        let timeout = server.endpoint().socket_timeout().unwrap_or(STALL_TIMEOUT);
         let mut passed_over = String::new();
         for folder in
             folders().filter(|folder| ["pg_dump", "pg_restore"].iter().all(|name| folder.join(name).is_file()))
         {
-            let programs = Self { folder, patience };
+            let programs = Self { folder, timeout };
             match tokio::try_join!(programs.release("pg_dump"), programs.release("pg_restore")) {
                 Ok((dump, restore)) if dump >= needed && restore >= dump => return Ok(programs),
                 Ok((dump, restore)) => passed_over += &format!("; {programs} are of {dump} and {restore}"),
@@ -81,10 +81,10 @@ impl Programs {
             let now = progress();
             if now.is_none() || now != reached {
                 (reached, since) = (now, Instant::now());
-            } else if since.elapsed() > self.patience {
+            } else if since.elapsed() > self.timeout {
                 return Err(Error::system(format!(
                     "{program} made no progress for {} s, and was stopped; the source URL's socketTimeout sets that time",
-                    self.patience.as_secs()
+                    self.timeout.as_secs()
                 )));
             }
         };

@@ -11,7 +11,7 @@ use super::slot::{START_OVER, Slot};
 use crate::postgres::Dialect;
 use crate::postgres::net::Connection;
 
-const PATIENCE: Duration = Duration::from_millis(200);
+const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// A server answers within a second, unless it is passing over the changes of a huge transaction.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15 * 60);
 
@@ -79,7 +79,7 @@ impl Stream {
     }
 
     pub async fn frames(&mut self) -> Result<Vec<Frame>> {
-        let messages = match self.connection.stream_messages(PATIENCE).await {
+        let messages = match self.connection.stream_messages(IDLE_WAIT).await {
             // Another attempt has yet to let go.
             Err(fault) if fault.code() == "55006" => return Err(Error::transient(Error::from(fault))),
             messages => messages.map_err(|fault| fault.at("reading the source's log"))?,

@@ -16,7 +16,7 @@ use crate::mysql::quote;
 use crate::mysql::wire::{Client, optional};
 
 const LOCK_WAIT_OR_DEADLOCK: [u16; 2] = [1205, 1213];
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_RETRY_TIME: Duration = Duration::from_secs(10);
 
 /// Why the tables cannot all be swapped. It completes "since …".
 pub async fn obstacle(
@@ -140,7 +140,7 @@ pub async fn swap(client: &mut Client, tables: &[StagedTable]) -> Result<Option<
     // Readers queue behind a rename that waits for its locks. No server takes a shorter wait than this.
     client.execute("SET lock_wait_timeout = 1").await?;
     failpoint::reach("before-swap-commit");
-    let mut pauses = Pauses::within(retry::SLOW.with_min_delay(Duration::from_secs(1)), PATIENCE);
+    let mut pauses = Pauses::within(retry::SLOW.with_min_delay(Duration::from_secs(1)), LOCK_RETRY_TIME);
     let obstacle = loop {
         let Err(failure) = client.execute(&rename).await else { return Ok(None) };
         if !failure.code().is_some_and(|code| LOCK_WAIT_OR_DEADLOCK.contains(&code)) {

@@ -16,13 +16,13 @@ pub async fn whole_tables(connection: &mut Connection, catalog: &Catalog) -> Res
         table.size = Size::default();
     }
     for (oid, partition) in tables.extract_if(.., |oid, _| catalog.taken[oid].parent != 0).collect::<Vec<_>>() {
-        if let Some(root) = tables.get_mut(&root_of(catalog, oid)) {
+        if let Some(root) = tables.get_mut(&catalog.root_of(oid)) {
             root.size.bytes += partition.size.bytes;
             root.size.rows += partition.size.rows;
         }
     }
     for (oid, table) in tables.iter_mut().filter(|(oid, _)| catalog.taken[oid].is_partitioned) {
-        let excluded = catalog.excluded.keys().filter(|other| root_of(catalog, **other) == *oid);
+        let excluded = catalog.excluded.keys().filter(|other| catalog.root_of(**other) == *oid);
         // The server also reads a table that was attached after the snapshot, and that one is copied under its own
         // name. `IS TRUE` keeps the filter from becoming a join, and `ctid` is there for splits by pages.
         table.from = format!(
@@ -34,11 +34,4 @@ pub async fn whole_tables(connection: &mut Connection, catalog: &Catalog) -> Res
         );
     }
     Ok(tables)
-}
-
-fn root_of(catalog: &Catalog, mut oid: u32) -> u32 {
-    while let Some(table) = catalog.taken.get(&oid).or(catalog.excluded.get(&oid)).filter(|table| table.parent != 0) {
-        oid = table.parent;
-    }
-    oid
 }
