@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use drover_common::work::{Split, Stage};
 use drover_common::{Error, Result};
 
+use crate::database::TextRow;
 use crate::{Batch, BatchLimit, Layout, Reads, Rejects};
 
 /// A reader plugin with its parameters. Making one does no I/O. It may keep a connection from one call for the next.
@@ -109,6 +110,11 @@ pub trait SourceSession: Send {
     /// Gets ready to read any query, on the server of one of the tables. A `Database` must have this.
     async fn query<'a>(&'a mut self, _table: usize, _query: Query) -> Result<Box<dyn Reader + 'a>> {
         Err(Error::internal("a query for a reader that is no database"))
+    }
+
+    /// The rows of queries for text and integers, all in one round trip. `None` if they must be read one by one.
+    async fn texts(&mut self, _table: usize, _queries: &[String]) -> Result<Option<Vec<Vec<TextRow>>>> {
+        Ok(None)
     }
 }
 

@@ -11,10 +11,12 @@ use std::process::ExitCode;
 use drover_common::job::{Datasources, ParseOptions};
 use drover_common::{Error, Job, Result, state};
 use drover_connector_api::FileAccess;
+use drover_connector_api::context::SingleRun;
 use drover_connectors::ALL;
 use drover_coordinator::store::LocalStore;
 use drover_coordinator::{Locator, Prelocated};
 use drover_engine::Route;
+use drover_engine::migrate::is_migration;
 use drover_proto::{SubmitJobRequest, VerifyMode};
 
 use self::cluster::{LocalCluster, sealing_key};
@@ -37,6 +39,8 @@ pub async fn run_request(request: SubmitJobRequest, datasources: Datasources, js
     let mut job = Job::parse(&request.job_text, &options)?.job;
     job.settings.override_verify(request.verify());
     let termination = signals::termination()?;
+    // A migration runs programs such as `pg_dump`, whose places on a server no idle connection may take.
+    let _single_run = (!is_migration(&job)).then(SingleRun::begin);
     let Some(prepared) = termination.run_until_cancelled(prepare(&job, &request)).await else {
         eprintln!("The job was cancelled before it began");
         return Ok(signals::TERMINATED.into());

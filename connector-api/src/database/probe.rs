@@ -54,6 +54,16 @@ impl<S: SourceSession + ?Sized> Probe<'_, S> {
         Ok(rows)
     }
 
+    /// The rows of several queries that select only text and integers. Some sessions need just one round trip for all.
+    pub async fn rows_of_all<const N: usize>(&mut self, queries: [String; N]) -> Result<[Vec<TextRow>; N]> {
+        let mut answers = self.session.texts(self.table, &queries).await?.unwrap_or_default();
+        for sql in queries.into_iter().skip(answers.len()) {
+            answers.push(self.rows(sql).await?);
+        }
+        let mut answers = answers.into_iter();
+        Ok(std::array::from_fn(|_| answers.next().unwrap_or_default()))
+    }
+
     /// The first column's values, without its NULLs.
     pub async fn column(&mut self, sql: String) -> Result<Vec<String>> {
         Ok(self.rows(sql).await?.into_iter().filter_map(|row| row.into_iter().next()?).collect())

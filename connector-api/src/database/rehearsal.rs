@@ -19,6 +19,10 @@ impl Gate for Closed {
         self.was_reached = true;
         Err(Error::internal("a rehearsal is never committed"))
     }
+
+    fn is_closed(&self) -> bool {
+        true
+    }
 }
 
 impl Access {

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use drover_common::Result;
 use drover_common::work::Split;
 
+use super::TextRow;
 use crate::{Query, Reader, Source, SourceSession};
 
 /// A session keeps a lock on every table that it has read, and a server has room for only so many.
@@ -54,5 +55,10 @@ impl SourceSession for RenewingSession {
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
         let server = self.servers.get(table).copied().unwrap_or(table);
         self.session(true).await?.query(server, query).await
+    }
+
+    async fn texts(&mut self, table: usize, queries: &[String]) -> Result<Option<Vec<Vec<TextRow>>>> {
+        let server = self.servers.get(table).copied().unwrap_or(table);
+        self.session(true).await?.texts(server, queries).await
     }
 }

@@ -41,7 +41,7 @@ pub fn can_be_target(connector: &Connector) -> bool {
     connector.schema_target.is_some_and(|target| target.takes_migrations()) && connector.catalog.is_some()
 }
 
-pub(crate) fn is_migration(job: &Job) -> bool {
+pub fn is_migration(job: &Job) -> bool {
     job.reader.name == READER && job.writer.name == WRITER
 }
 

@@ -59,7 +59,8 @@ impl KnownTypes {
                  OR pg_type_is_visible(oid) AND {name} IN (typname::text, CASE WHEN typarray <> 0 THEN typname || '[]' END)"
             ),
         };
-        let is_there = target.value(sql).await?.is_some();
+        let [found] = target.rows_of_all([sql]).await?;
+        let is_there = found.iter().flatten().any(Option::is_some);
         self.answers.insert(unsized_type, is_there);
         Ok(is_there)
     }

@@ -44,13 +44,15 @@ impl TableCatalog for Dialect {
             is_visible: is_visible == "1",
             is_derived: is_derived == "1",
         };
-        let rows = probe.rows(sql).await?;
+        let current_schema = "SELECT current_schema()::text".to_owned();
+        let schemas = "SELECT nspname::text FROM pg_namespace".to_owned();
+        let [rows, current_schema, schemas] = probe.rows_of_all([sql, current_schema, schemas]).await?;
         let tables = rows.iter().map(cells).map(listed).collect();
         let with_parents =
             |[id, .., parents]: [String; 6]| (id, parents.split_whitespace().map(str::to_owned).collect());
         let parents = rows.iter().map(cells).map(with_parents).collect();
-        let current_schema = probe.value("SELECT current_schema()::text".to_owned()).await?;
-        let schemas = probe.column("SELECT nspname::text FROM pg_namespace".to_owned()).await?;
+        let current_schema = current_schema.into_iter().flatten().flatten().next();
+        let schemas = schemas.into_iter().flatten().flatten().collect();
         Ok(Listing { current_schema: Some(current_schema.unwrap_or_default()), schemas, tables, parents })
     }
 
@@ -59,15 +61,17 @@ impl TableCatalog for Dialect {
             return Ok(Vec::new());
         }
         let (oids, mut found) = (oids(tables), HashMap::new());
-        let rows = probe.rows(self.tables_query(&oids)).await?;
-        for [id, bytes, rows, is_plain] in rows.iter().map(cells) {
+        let parents = format!(
+            "SELECT conrelid::text, confrelid::text FROM pg_constraint WHERE contype = 'f' AND conrelid IN ({oids})"
+        );
+        let queries = [self.tables_query(&oids), self.columns_query(&oids), keys_query(&oids), parents];
+        let [relations, columns, keys, parents] = probe.rows_of_all(queries).await?;
+        for [id, bytes, rows, is_plain] in relations.iter().map(cells) {
             let size = bytes.parse().ok().map(|bytes| estimated_size(rows.parse().unwrap_or_default(), bytes));
             found.insert(id, Description { size, is_plain: is_plain == "1", ..Description::default() });
         }
-        let has_generated = probe.whether("current_setting('server_version_num')::int >= 120000").await?;
         let mut names = HashMap::new();
-        let rows = probe.rows(self.columns_query(&oids, has_generated)).await?;
-        for [id, number, name, declared, is_nullable, is_generated, has_default] in rows.iter().map(cells) {
+        for [id, number, name, declared, is_nullable, is_generated, has_default] in columns.iter().map(cells) {
             let Some(table) = found.get_mut(&id) else { continue };
             table.defaulted.extend((has_default == "1").then(|| name.clone()));
             names.insert((id, number), name.clone());
@@ -80,7 +84,7 @@ impl TableCatalog for Dialect {
                 ..Column::default()
             });
         }
-        for [id, numbers, classes] in probe.rows(keys_query(&oids)).await?.iter().map(cells) {
+        for [id, numbers, classes] in keys.iter().map(cells) {
             let Some(table) = found.get_mut(&id).filter(|table| table.schema.key.is_empty()) else { continue };
             // The columns that an index only includes come last, and have no class.
             let numbers = numbers.split(' ').take(classes.split(' ').count());
@@ -90,10 +94,7 @@ impl TableCatalog for Dialect {
                 table.schema.key.clear();
             }
         }
-        let sql = format!(
-            "SELECT conrelid::text, confrelid::text FROM pg_constraint WHERE contype = 'f' AND conrelid IN ({oids})"
-        );
-        for [id, parent] in probe.rows(sql).await?.iter().map(cells) {
+        for [id, parent] in parents.iter().map(cells) {
             found.entry(id).and_modify(|table| table.parents.push(parent));
         }
         let described = |table: &&ListedTable| {
@@ -169,9 +170,13 @@ impl Dialect {
         )
     }
 
-    fn columns_query(self, oids: &str, has_generated: bool) -> String {
+    fn columns_query(self, oids: &str) -> String {
         let (is_generated, is_identity) = match self {
-            Self::Postgres => (if has_generated { "attgenerated <> ''" } else { "false" }, "attidentity <> ''"),
+            // Releases before 12 lack the column.
+            Self::Postgres => (
+                "CASE WHEN atthasdef THEN coalesce(to_jsonb(a) ->> 'attgenerated', '') <> '' ELSE false END",
+                "attidentity <> ''",
+            ),
             Self::Gauss => (
                 "CASE WHEN atthasdef THEN attname IN ( \
                    SELECT column_name FROM information_schema.columns, pg_class c, pg_namespace n \
@@ -183,7 +188,7 @@ impl Dialect {
         format!(
             "SELECT attrelid::text, attnum::int, attname::text, format_type(atttypid, atttypmod), (NOT attnotnull)::int, \
                ({is_generated})::int, (atthasdef OR {is_identity} OR typdefault IS NOT NULL)::int \
-             FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+             FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid \
              WHERE attrelid IN ({oids}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum"
         )
     }

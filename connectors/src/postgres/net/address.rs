@@ -3,17 +3,19 @@
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use drover_common::{Error, Result, Secret};
 use drover_connector_api::FileAccess;
 use drover_connector_api::sql::{Host, JdbcUrl, Login, first_reachable};
 
 use super::tls::Tls;
-use super::{Connection, SessionStatement};
+use super::{Connection, SessionStatement, reserve};
 use crate::postgres::Dialect;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// A connection that was in use so lately is taken to be alive.
+const JUST_NOW: Duration = Duration::from_secs(1);
 
 /// What a host must be for a job to use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +29,8 @@ pub enum Role {
 #[derive(Clone, Debug)]
 pub struct Address {
     url: JdbcUrl,
+    /// As it was written.
+    text: Secret,
     pub(super) dialect: Dialect,
     pub(super) tls: Tls,
     /// Each is looked for among all hosts before the next.
@@ -60,6 +64,7 @@ impl Address {
             roles,
             connect_timeout: seconds("loginTimeout")?.or(seconds("connectTimeout")?).unwrap_or(CONNECT_TIMEOUT),
             socket_timeout: seconds("socketTimeout")?,
+            text: Secret::new(text),
             url,
         })
     }
@@ -101,6 +106,11 @@ impl Endpoint {
         }
     }
 
+    pub(super) fn is_same_login(&self, other: &Self) -> bool {
+        (self.dialect(), &self.address.text, &self.host) == (other.dialect(), &other.address.text, &other.host)
+            && (&self.user, &self.password) == (&other.user, &other.password)
+    }
+
     pub fn socket_timeout(&self) -> Option<Duration> {
         self.address.socket_timeout
     }
@@ -139,7 +149,22 @@ pub struct Server {
     session: Vec<SessionStatement>,
     place: String,
     /// What the next login gets without its four round trips.
-    spare: Mutex<Option<Result<(usize, Connection)>>>,
+    spare: Mutex<Option<Spare>>,
+}
+
+struct Spare {
+    host: usize,
+    connection: Connection,
+    since: Instant,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let spare = self.spare().take();
+        if let Some(Spare { connection, .. }) = spare {
+            self.release(connection);
+        }
+    }
 }
 
 impl Server {
@@ -185,18 +210,25 @@ impl Server {
     /// Ends a connection's transaction, and keeps it for the next call of [`Self::connect`].
     pub fn put_back(&self, host: usize, mut connection: Connection) {
         connection.roll_back();
-        *self.spare() = Some(Ok((host, connection)));
+        *self.spare() = Some(Spare { host, connection, since: Instant::now() });
     }
 
-    fn spare(&self) -> MutexGuard<'_, Option<Result<(usize, Connection)>>> {
+    /// Lets go of a connection that has committed nothing. Another part of the job may get it.
+    pub fn release(&self, connection: Connection) {
+        if self.session.is_empty() {
+            reserve::keep(connection);
+        }
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Option<Spare>> {
         self.spare.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Also says which host it was, so that others can ask for the same.
     pub async fn connect_to(&self, host: Option<usize>) -> Result<(usize, Connection)> {
         let spare = self.spare().take_if(|_| host.is_none());
-        if let Some((host, mut connection)) = spare.transpose()?
-            && connection.answers().await.is_ok()
+        if let Some(Spare { host, mut connection, since }) = spare
+            && (since.elapsed() < JUST_NOW && connection.link.is_settled() || connection.answers().await.is_ok())
         {
             return Ok((host, connection));
         }
@@ -220,7 +252,7 @@ impl Server {
 }
 
 async fn open_in_role(index: usize, endpoint: Arc<Endpoint>) -> Result<(usize, Connection)> {
-    let mut connection = Connection::open(endpoint.clone()).await?;
+    let mut connection = reserve::connect(endpoint.clone()).await?;
     if endpoint.role != Role::Any {
         let is_standby = connection.query("SELECT pg_is_in_recovery()").await?.last()?.flag(0);
         if is_standby != (endpoint.role == Role::Standby) {

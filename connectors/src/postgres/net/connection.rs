@@ -51,6 +51,10 @@ impl Record {
         self.0.try_get(column).ok().flatten()
     }
 
+    pub fn texts(&self) -> Vec<Option<String>> {
+        (0..self.0.len()).map(|column| self.get(column).map(str::to_owned)).collect()
+    }
+
     /// NULL is empty.
     pub fn text(&self, column: usize) -> &str {
         self.get(column).unwrap_or_default()
@@ -93,6 +97,16 @@ impl Connection {
 
     pub(super) fn unwatched(mut self) -> Self {
         self.link.is_watched = false;
+        self
+    }
+
+    /// As if it had just been opened to `endpoint`, which has the same login.
+    pub(super) fn adopted_by(mut self, endpoint: Arc<Endpoint>) -> Self {
+        if let Some(is_pooled) = self.endpoint().is_pooled.get() {
+            endpoint.is_pooled.get_or_init(|| *is_pooled);
+        }
+        self.link.endpoint = endpoint;
+        self.link.wire.lock().carries_copy = false;
         self
     }
 

@@ -10,7 +10,7 @@ use postgres_protocol::message::frontend;
 use tokio_postgres::fallible_iterator::FallibleIterator;
 use tokio_postgres::types::{Kind, Type};
 
-use super::{Connection, Fault, Record};
+use super::{Answer, Connection, Fault, Record};
 
 /// A column of a query.
 #[derive(Clone, Debug)]
@@ -25,6 +25,13 @@ impl Connection {
     /// The columns of each query, without running any. Their tables stay locked until the transaction ends.
     /// If any query fails, the others' columns are left without their user-defined types.
     pub async fn describe(&mut self, queries: &[String]) -> Result<Vec<Result<Vec<Described>, Fault>>, Fault> {
+        self.send_describe(queries)?;
+        let answers = self.last_answers(queries.len()).await?;
+        self.described(answers).await
+    }
+
+    /// The first half of [`Self::describe`]. Each query has an answer.
+    pub fn send_describe(&mut self, queries: &[String]) -> Result<(), Fault> {
         self.link.wire.lock().descriptions = Some(Vec::new());
         for sql in queries {
             let mut request = BytesMut::new();
@@ -34,7 +41,14 @@ impl Connection {
             self.link.wire.lock().substitute = Some(request.freeze());
             self.send("");
         }
-        let answers = self.last_answers(queries.len()).await?;
+        Ok(())
+    }
+
+    /// The second half, from those answers.
+    pub async fn described(
+        &mut self,
+        answers: Vec<Result<Answer, Fault>>,
+    ) -> Result<Vec<Result<Vec<Described>, Fault>>, Fault> {
         let mut messages = self.link.wire.lock().descriptions.take().unwrap_or_default().into_iter();
         let mut described: Vec<_> =
             answers.into_iter().map(|answer| answer.and_then(|_| columns_in(messages.next()))).collect();

@@ -78,6 +78,16 @@ impl Link {
         if self.only_reads { fault.while_reading() } else { fault }.context(&self.endpoint)
     }
 
+    /// What nobody waits for, such as a ROLLBACK, ends by itself.
+    pub fn is_idle(&self) -> bool {
+        !self.requesting && self.awaited.iter().all(|(.., purpose)| matches!(purpose, Purpose::Prelude(None)))
+    }
+
+    /// Nothing that was sent will show in a later statement's answer.
+    pub fn is_settled(&self) -> bool {
+        self.is_idle() && self.answers.is_empty() && self.failed_prelude.is_none() && self.broken.is_none()
+    }
+
     pub fn fail(&mut self, fault: Fault) {
         self.broken.get_or_insert(fault.context(&self.endpoint));
     }
@@ -180,9 +190,7 @@ impl Drop for Link {
     fn drop(&mut self) {
         const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 4, 210, 22, 46];
         let mut wire = self.wire.lock();
-        // What nobody waits for, such as a ROLLBACK, ends by itself.
-        let is_idle = self.awaited.iter().all(|(.., purpose)| matches!(purpose, Purpose::Prelude(None)));
-        if self.is_streaming || is_idle && !self.requesting {
+        if self.is_streaming || self.is_idle() {
             wire.queue(b'X', Bytes::new());
             let _ = wire.poll_send(&mut Context::from_waker(Waker::noop()));
         } else if let Ok(mut socket) = TcpStream::connect_timeout(&self.peer, CANCEL_PATIENCE) {

@@ -1,6 +1,7 @@
 //! Opens a connection: the socket, TLS and the login.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,8 +9,9 @@ use std::task::Poll;
 
 use bytes::BytesMut;
 use drover_common::Error;
-use drover_connector_api::sql::socket::Socket;
+use drover_connector_api::sql::socket::{Socket, Stream};
 use postgres_protocol::message::frontend;
+use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Config, NoTls};
 
@@ -48,8 +50,28 @@ impl Connection {
             }
         };
         let late = |_| Err(Error::transient(format!("no answer in {} s", patience.as_secs())).into());
-        let opened = tokio::time::timeout(patience, tries).await.unwrap_or_else(late);
+        let opened = timeout(patience, tries).await.unwrap_or_else(late);
         opened.map_err(|fault| fault.context(format_args!("cannot connect to {endpoint} as {}", endpoint.user)))
+    }
+}
+
+/// A way to a server on which no login has begun.
+pub(super) struct Greeted {
+    endpoint: Arc<Endpoint>,
+    stream: Box<dyn Stream>,
+    peer: SocketAddr,
+}
+
+/// The two halves of a spare login, whose failure does not matter.
+impl Greeted {
+    pub async fn open(endpoint: Arc<Endpoint>) -> Option<Self> {
+        let mut encrypted = endpoint.address.tls.comes_first();
+        timeout(endpoint.address.connect_timeout, greet(&endpoint, &mut encrypted)).await.ok()?.ok()
+    }
+
+    pub async fn log_in(self) -> Option<Connection> {
+        let patience = self.endpoint.address.connect_timeout;
+        timeout(patience, authenticate(self, Protocol::Queries)).await.ok()?.ok()
     }
 }
 
@@ -68,17 +90,26 @@ async fn log_in_either_way(endpoint: &Arc<Endpoint>, protocol: Protocol) -> Resu
     log_in(endpoint, protocol, &mut !encrypted).await.map_err(|_| fault)
 }
 
-/// `encrypted` says whether to ask for TLS, and is cleared if the server has none.
 async fn log_in(endpoint: &Arc<Endpoint>, protocol: Protocol, encrypted: &mut bool) -> Result<Connection, Fault> {
+    authenticate(greet(endpoint, encrypted).await?, protocol).await
+}
+
+/// `encrypted` says whether to ask for TLS, and is cleared if the server has none.
+async fn greet(endpoint: &Arc<Endpoint>, encrypted: &mut bool) -> Result<Greeted, Fault> {
     let (socket, peer) = Socket::connect(&endpoint.host).await.map_err(Error::transient)?;
-    let mut stream;
+    let stream;
     (stream, *encrypted) = match *encrypted {
         true => endpoint.address.tls.start(socket, &endpoint.host.name).await?,
         false => (Box::new(socket) as _, false),
     };
+    Ok(Greeted { endpoint: endpoint.clone(), stream, peer })
+}
+
+async fn authenticate(greeted: Greeted, protocol: Protocol) -> Result<Connection, Fault> {
+    let Greeted { endpoint, mut stream, peer } = greeted;
     let login = match endpoint.dialect() {
         Dialect::Postgres => None,
-        Dialect::Gauss => Some(gauss_login::start(&mut stream, endpoint, protocol).await?),
+        Dialect::Gauss => Some(gauss_login::start(&mut stream, &endpoint, protocol).await?),
     };
     let mut config = Config::new();
     config.user(&endpoint.user).password(endpoint.password.expose()).dbname(endpoint.database());
@@ -89,7 +120,7 @@ async fn log_in(endpoint: &Arc<Endpoint>, protocol: Protocol, encrypted: &mut bo
     let mut wire = Wire::new(stream, login);
     // The driver has no word for it.
     if protocol == Protocol::Replication && wire.substitute.is_none() {
-        wire.substitute = Some(startup_message(endpoint, protocol)?.freeze());
+        wire.substitute = Some(startup_message(&endpoint, protocol)?.freeze());
     }
     let wire = SharedWire::new(wire);
     let failure = |error| match gauss_login::is_request(&wire.lock().login_request) {
@@ -107,7 +138,7 @@ async fn log_in(endpoint: &Arc<Endpoint>, protocol: Protocol, encrypted: &mut bo
         },
     })
     .await?;
-    Ok(Connection::new(client, Link::new(endpoint.clone(), peer, driver, wire)))
+    Ok(Connection::new(client, Link::new(endpoint, peer, driver, wire)))
 }
 
 pub(super) fn startup_message(endpoint: &Endpoint, protocol: Protocol) -> Result<BytesMut, Error> {

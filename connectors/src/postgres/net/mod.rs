@@ -13,6 +13,7 @@ mod gauss_login;
 mod link;
 mod login;
 mod replication;
+pub mod reserve;
 mod session;
 mod settings;
 mod tls;

@@ -9,7 +9,7 @@ use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::postgres::net::{Answer, Connection, Endpoint, Server};
+use crate::postgres::net::{Answer, Connection, Endpoint, Server, reserve};
 use crate::postgres::transaction::Settings;
 use crate::postgres::{Dialect, literal};
 
@@ -120,7 +120,7 @@ impl Witness {
         let flush = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::open(endpoint.clone()).await.ok()?,
+                None => reserve::connect(endpoint.clone()).await.ok()?,
             };
             let flushed = connection.query(FLUSH).await.ok()?.rows.pop()?;
             // Where connections are scarce, a channel needs this one more. A pool's size cannot be seen.

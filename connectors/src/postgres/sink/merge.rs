@@ -11,6 +11,9 @@ pub const STAGE: &str = "drover_stage";
 /// The stage's constraint that refuses a row which no unique key binds.
 pub const HAS_KEY: &str = "drover_has_key";
 
+/// The target's name in an upsert.
+const PRESENT: &str = "drover_present";
+
 /// Statements for the rows in [`STAGE`], which take them in the order in which they were copied there.
 pub struct Merge {
     pub create: String,
@@ -72,13 +75,13 @@ impl Statements<'_> {
     }
 
     fn insert(&self, values: &str, from: &str) -> String {
+        self.insert_into(&self.table.name, values, from)
+    }
+
+    fn insert_into(&self, target: &str, values: &str, from: &str) -> String {
         let has_identity = self.table.written().any(|written| written.attribute.is_always_identity);
         let overriding = if has_identity { "OVERRIDING SYSTEM VALUE" } else { "" };
-        format!(
-            "INSERT INTO {} ({}) {overriding} SELECT {values} FROM {from}",
-            self.table.name,
-            self.table.column_list()
-        )
+        format!("INSERT INTO {target} ({}) {overriding} SELECT {values} FROM {from}", self.table.column_list())
     }
 
     /// Each key with its rows: those that it binds and no earlier key does. The last also has those that none binds.
@@ -108,12 +111,25 @@ impl Statements<'_> {
     fn on_conflict(&self, with_repeats: bool) -> String {
         let upsert = |(key, rows): (&UniqueKey, String)| {
             let set = self.updated(key).map(|(_, name)| format!("{name} = excluded.{name}")).collect::<Vec<_>>();
-            let action = if set.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {}", set.join(", ")) };
+            let action = match set.is_empty() {
+                true => "NOTHING".to_owned(),
+                false => format!("UPDATE SET {}{}", set.join(", "), self.unless_unchanged(key)),
+            };
             let predicate = key.predicate.as_ref().map(|sql| format!("WHERE {sql}")).unwrap_or_default();
-            let insert = self.insert(&self.table.column_list(), &rows);
+            let target = format!("{} AS {PRESENT}", self.table.name);
+            let insert = self.insert_into(&target, &self.table.column_list(), &rows);
             format!("{insert} ON CONFLICT ({}) {predicate} DO {action}", key.term_list())
         };
         joined(self.rows_by_key(with_repeats).map(upsert), "; ")
+    }
+
+    /// A row that would stay the same is only locked. Stored bytes are compared, so 1.0 is not 1.00, nor 0 the same as -0.
+    fn unless_unchanged(&self, key: &UniqueKey) -> String {
+        let image = |row: &str| joined(self.updated(key).map(|(_, name)| format!("{row}.{name}")), ", ");
+        match self.table.may_skip_updates {
+            true => format!(" WHERE ROW({})::record *<> ROW({})::record", image(PRESENT), image("excluded")),
+            false => String::new(),
+        }
     }
 
     /// The columns that a conflict on `key` changes, each with its place among those written.

@@ -19,7 +19,7 @@ mod stream;
 mod table;
 mod writer;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use drover_common::job::ErrorLimit;
@@ -38,7 +38,11 @@ use self::table::TableFacts;
 use super::Dialect;
 use super::net::{Address, Connection, Fault, Server};
 
-pub struct PostgresSink(Arc<Destination>);
+/// With what `look_ahead` has found, until `check` takes it.
+pub struct PostgresSink(Arc<Destination>, Mutex<Option<Result<Inspected>>>);
+
+/// Each table's place in the job, and its facts or why it would refuse every row.
+type Inspected = Vec<(usize, Result<TableFacts, Fault>)>;
 
 impl PostgresSink {
     pub fn read(dialect: Dialect, params: &Params, context: &Context) -> Result<Self> {
@@ -57,15 +61,18 @@ impl PostgresSink {
 
     fn new(dialect: Dialect, keys: WriterKeys<Address>, mode: Mode, context: &Context) -> Result<Self> {
         let server = |url: &Located<Address>| Server::new(std::slice::from_ref(&url.value), &keys.login, &url.place);
-        Ok(Self(Arc::new(Destination {
-            dialect,
-            servers: keys.connections.iter().map(server).collect(),
-            mode,
-            rules: Rules::new(&context.settings.column)?,
-            tolerates_dirty_rows: context.settings.error_limit != ErrorLimit::Records(0),
-            reader_lists_no_columns: context.reader_lists_no_columns,
-            keys,
-        })))
+        Ok(Self(
+            Arc::new(Destination {
+                dialect,
+                servers: keys.connections.iter().map(server).collect(),
+                mode,
+                rules: Rules::new(&context.settings.column)?,
+                tolerates_dirty_rows: context.settings.error_limit != ErrorLimit::Records(0),
+                reader_lists_no_columns: context.reader_lists_no_columns,
+                keys,
+            }),
+            Mutex::default(),
+        ))
     }
 }
 
@@ -75,32 +82,30 @@ impl Sink for PostgresSink {
         self.0.keys.locate(&super::locate::Servers(&self.0.servers), !self.0.mode.is_insert()).await
     }
 
+    async fn look_ahead(&self) {
+        let inspected = self.inspect().await;
+        *self.inspected() = Some(inspected);
+    }
+
     async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target> {
-        let keys = &self.0.keys;
+        let (keys, inspected) = (&self.0.keys, self.inspected().take());
         keys.check_pairing(tables.len())?;
         let mut target = Target { before: keys.pre_stages()?, ..Target::default() };
         target.merges_rows = !self.0.mode.is_insert();
         let (mut problems, mut is_unlogged) = (Vec::new(), false);
-        for (index, server) in self.0.servers.iter().enumerate() {
-            let mut connection = server.connect().await?;
-            let on_server = keys.tables.iter().enumerate().filter(|(_, table)| table.connection == index);
-            for (place, table) in on_server {
-                let sources =
-                    if keys.tables.len() == 1 { tables } else { tables.get(place..=place).unwrap_or_default() };
-                connection.begin_writing();
-                match self.check_table(&mut connection, table, sources, &mut target).await {
-                    Ok(facts) => is_unlogged |= facts.is_unlogged,
-                    Err(fault) if fault.is_retryable() => return Err(fault.into()),
-                    // The table is checked again after `preSql`, and only then are the stages after the copy chosen.
-                    Err(fault) if fault.is_missing_table() && keys.may_be_created(table, moment) => {}
-                    Err(fault) if !fault.is_missing_table() && keys.may_be_altered(table, moment) => {}
-                    Err(fault) => problems.push(fault.into()),
-                }
-                connection.roll_back();
-            }
-            // A pooler closes a backend whose client leaves in a transaction.
-            if connection.endpoint().is_known_to_be_pooled() {
-                connection.answers().await?;
+        let inspected = match inspected {
+            Some(inspected) => inspected?,
+            None => self.inspect().await?,
+        };
+        for (place, facts) in inspected {
+            let table = &keys.tables[place];
+            let sources = if keys.tables.len() == 1 { tables } else { tables.get(place..=place).unwrap_or_default() };
+            match facts.and_then(|facts| self.check_table(facts, sources, &mut target)) {
+                Ok(facts) => is_unlogged |= facts.is_unlogged,
+                // The table is checked again after `preSql`, and only then are the stages after the copy chosen.
+                Err(fault) if fault.is_missing_table() && keys.may_be_created(table, moment) => {}
+                Err(fault) if !fault.is_missing_table() && keys.may_be_altered(table, moment) => {}
+                Err(fault) => problems.push(fault.into()),
             }
         }
         Error::join(problems)?;
@@ -124,13 +129,34 @@ impl Sink for PostgresSink {
 }
 
 impl PostgresSink {
-    async fn check_table(
-        &self,
-        connection: &mut Connection,
-        table: &TargetTable,
-        sources: &[Table],
-        target: &mut Target,
-    ) -> Result<TableFacts, Fault> {
+    fn inspected(&self) -> MutexGuard<'_, Option<Result<Inspected>>> {
+        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The part of the check that needs the servers, and not the source's columns.
+    async fn inspect(&self) -> Result<Inspected> {
+        let mut inspected = Vec::new();
+        for (index, server) in self.0.servers.iter().enumerate() {
+            let mut connection = server.connect().await?;
+            let on_server = self.0.keys.tables.iter().enumerate().filter(|(_, table)| table.connection == index);
+            for (place, table) in on_server {
+                connection.begin_writing();
+                match self.inspect_table(&mut connection, table).await {
+                    Err(fault) if fault.is_retryable() => return Err(fault.into()),
+                    facts => inspected.push((place, facts)),
+                }
+                connection.roll_back();
+            }
+            // A pooler closes a backend whose client leaves in a transaction.
+            if connection.endpoint().is_known_to_be_pooled() {
+                connection.answers().await?;
+            }
+            server.release(connection);
+        }
+        Ok(inspected)
+    }
+
+    async fn inspect_table(&self, connection: &mut Connection, table: &TargetTable) -> Result<TableFacts, Fault> {
         connection.send(&self.0.settings().for_copying().sql(true));
         if self.0.keys.columns.value.is_some() {
             connection.send(&checks::defaults_query(&table.name, connection));
@@ -139,6 +165,10 @@ impl PostgresSink {
         checks::rights(&facts, &self.0.mode).map_err(|error| error.context(&table.place))?;
         checks::view_takes_rows(&facts, connection).await.map_err(|error| error.context(&table.place))?;
         checks::left_out_columns(&facts, &defaults).map_err(|error| error.context(&self.0.keys.columns.place))?;
+        Ok(facts)
+    }
+
+    fn check_table(&self, facts: TableFacts, sources: &[Table], target: &mut Target) -> Result<TableFacts, Fault> {
         for source in sources {
             let columns =
                 facts.columns_for(&source.schema).map_err(|error| error.context(&self.0.keys.columns.place))?;

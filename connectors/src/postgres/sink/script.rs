@@ -1,6 +1,6 @@
 //! Runs DDL that Drover wrote, in one transaction that is settled like a split.
 
-use drover_common::work::Attempt;
+use drover_common::work::{Attempt, Receipt};
 use drover_common::{Error, Result};
 use drover_connector_api::Gate;
 use drover_connector_api::database::Script;
@@ -50,6 +50,9 @@ pub(super) async fn run(
             connection.commit().await?;
             return Error::join(failures);
         }
+    }
+    if gate.is_closed() {
+        return gate.pass(Receipt::default()).await;
     }
     gate.pass(commit::prepare(connection, witness, script.connection).await?.receipt()?).await?;
     connection.commit().await?;

@@ -61,6 +61,11 @@ impl Stream {
     ) -> Result<u64> {
         connection.send_copy_end(copy.format);
         connection.send(closing);
+        self.count(connection, copy, rejects).await
+    }
+
+    /// The same number, once the COPY's end has been sent.
+    pub async fn count(&self, connection: &mut Connection, copy: &Copy, rejects: &mut Rejects) -> Result<u64> {
         match connection.answer().await {
             Ok(answer) => Ok(copy.accepted(self.sent, answer.counts.first().copied().unwrap_or_default(), rejects)),
             Err(fault) => Err(self.explain(connection, copy, fault, rejects).await),

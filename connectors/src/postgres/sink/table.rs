@@ -36,6 +36,8 @@ pub struct TableFacts {
     pub refers_to_itself: bool,
     /// A trigger or rule may put a row elsewhere, so that the server does not count it.
     pub diverts_rows: bool,
+    /// No trigger, rule or policy could tell that an update which changes nothing was left out.
+    pub may_skip_updates: bool,
     pub stores_empty_text_as_null: bool,
     pub is_read_only: bool,
     pub may_stage: bool,
@@ -148,6 +150,7 @@ impl TableFacts {
             is_unlogged: facts.flag(6),
             refers_to_itself: facts.flag(7),
             diverts_rows: facts.flag(8) || !takes_copy,
+            may_skip_updates: matches!(kind, 'r' | 'p') && takes_copy && !has_rules && facts.flag(13),
             stores_empty_text_as_null: facts.flag(9),
             is_read_only: facts.flag(10),
             may_stage: facts.flag(11),
@@ -256,7 +259,7 @@ fn catalog_query(table: &str, connection: &Connection, with_keys: bool) -> Strin
         }
     };
     // Each split asks, so an insert leaves out what only an upsert needs.
-    let [keys, has_unseen_keys, collation, default] = match with_keys {
+    let [keys, has_unseen_keys, collation, default, lacks_triggers] = match with_keys {
         true => [
             &UniqueKey::query(&oid, connection),
             "EXISTS (SELECT 1 FROM pg_index WHERE indrelid = ANY (members) \
@@ -265,8 +268,11 @@ fn catalog_query(table: &str, connection: &Connection, with_keys: bool) -> Strin
             "(SELECT quote_ident(nspname) || '.' || quote_ident(collname) FROM pg_collation c, pg_namespace n, pg_type t \
                WHERE c.oid = attcollation AND n.oid = collnamespace AND t.oid = atttypid AND typcollation <> c.oid)",
             "(SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)",
+            // Those of foreign keys act only on a change.
+            "NOT EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = ANY (members) \
+               AND NOT EXISTS (SELECT 1 FROM pg_constraint c WHERE c.oid = tgconstraint AND contype = 'f'))",
         ],
-        false => ["", "false", "NULL", "NULL"],
+        false => ["", "false", "NULL", "NULL", "false"],
     };
     // In `tgtype`, 1 is FOR EACH ROW, 2 is BEFORE and 4 is INSERT. A rule's event 2 is UPDATE, and 3 is INSERT.
     // Collation 100 is the database's, which tells all texts apart.
@@ -279,7 +285,7 @@ fn catalog_query(table: &str, connection: &Connection, with_keys: bool) -> Strin
            EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid = pg_class.oid AND confrelid = conrelid), \
            EXISTS (SELECT 1 FROM pg_trigger WHERE tgrelid = ANY (members) AND tgtype::int & 7 = 7), \
            ''::text IS NULL, current_setting('transaction_read_only') = 'on', \
-           has_database_privilege(current_database(), 'temporary'), oid::regclass \
+           has_database_privilege(current_database(), 'temporary'), oid::regclass, {lacks_triggers} \
          FROM pg_class, (SELECT array_agg(oid) AS members FROM family) AS drover WHERE oid = {oid}; \
          SELECT 'column', attnum, attname, format_type(atttypid, atttypmod), {collation}, \
            attcollation NOT IN (0, 100), {default}, {is_generated}, {is_always_identity}, \

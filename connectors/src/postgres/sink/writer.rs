@@ -19,7 +19,7 @@ use super::stream::Stream;
 use super::table::TableFacts;
 use super::{refusal, script, steps};
 use crate::postgres::codec::{Encoder, Format, WITH_RAW_TEXT};
-use crate::postgres::net::{Answer, Connection, Fault};
+use crate::postgres::net::{Answer, Connection, Fault, reserve};
 use crate::postgres::types::{Column, Kind, is_plain_text};
 
 pub struct Session {
@@ -75,9 +75,13 @@ impl SinkSession for Session {
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
         if let Some(script) = Script::of(step)? {
             let mut connections = self.connections(script.connection).await?;
-            script::run(&self.destination, &mut connections, attempt, &script, gate).await?;
-            self.idle.insert(script.connection, connections);
-            return Ok(());
+            let ran = script::run(&self.destination, &mut connections, attempt, &script, gate).await;
+            if ran.is_ok() {
+                self.idle.insert(script.connection, connections);
+            } else if gate.is_closed() {
+                self.destination.servers[script.connection].release(connections.0);
+            }
+            return ran;
         }
         if step.kind == StepKind::Own {
             self.idle.clear();
@@ -86,7 +90,10 @@ impl SinkSession for Session {
         // A user's statement may leave anything set, so its connection is not used again.
         let statement = self.destination.keys.statement(step)?;
         let (connection, witness) = self.connections(statement.connection).await?;
-        steps::run(connection, witness, self.destination.settings(), &statement, attempt, gate).await
+        let ran = steps::run(connection, witness, self.destination.settings(), &statement, attempt, gate).await;
+        // It may have changed what a login gets, as `ALTER ROLE … SET` does.
+        reserve::clear();
+        ran
     }
 }
 
@@ -207,11 +214,22 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn next_part(&mut self, request: WriteRequest<'_>, rejects: &mut Rejects) -> Result<()> {
-        self.earlier_rows += self.load.finish(&mut self.connection, &self.copy, "", rejects).await?.0;
-        let destination = &self.session.destination;
+        let (destination, connection, copy) = (&self.session.destination, &mut self.connection, &self.copy);
         let (target, listed) = destination.keys.target_for(request.split)?;
-        let table =
-            self.copy.table.sibling(&mut self.connection, &target.name, &listed.value.unwrap_or_default()).await?;
+        let columns = listed.value.unwrap_or_default();
+        let table = match &mut self.load {
+            // In one round trip. If the COPY has failed then so has the question, so its answer is looked at first.
+            Load::Stream(stream) => {
+                connection.send_copy_end(copy.format);
+                let table = copy.table.sibling(connection, &target.name, &columns).await;
+                self.earlier_rows += stream.count(connection, copy, rejects).await?;
+                table?
+            }
+            load => {
+                self.earlier_rows += load.finish(connection, copy, "", rejects).await?.0;
+                copy.table.sibling(connection, &target.name, &columns).await?
+            }
+        };
         (self.copy, self.native, self.encoder, self.load) =
             start(destination, &mut self.connection, table, request.layout).await?;
         Ok(())

@@ -86,11 +86,13 @@ pub async fn plan(origin: &Origin, request: &PlanRequest<'_>) -> Result<Plan> {
     let (mut plan, mut views) = (Plan { rows_stay_put: true, ..Plan::default() }, Vec::new());
     let mut extents = numbers::Extents::default();
     for server in 0..origin.servers.len() {
-        let mut view = snapshot::View::hold(origin, server, &[]).await?;
+        let ask = |connection: &mut Connection| {
+            origin.inputs(server).for_each(|(_, input)| TableStatistics::ask(origin, connection, input));
+            Ok(())
+        };
+        let (mut view, answers) = snapshot::View::hold_and_ask(origin, server, &[], &ask).await?;
         let is_shared = view.is_shared();
         let connection = &mut view.connection;
-        origin.inputs(server).for_each(|(_, input)| TableStatistics::ask(origin, connection, input));
-        let answers = connection.answers().await?;
         for ((table, input), answer) in origin.inputs(server).zip(answers) {
             let statistics = TableStatistics::read(&answer.map_err(|fault| fault.at(&input.place))?);
             let planner = Planner { origin, request, table, input, statistics: &statistics };

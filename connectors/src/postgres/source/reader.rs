@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use drover_common::work::Split;
 use drover_common::{Error, Result};
+use drover_connector_api::database::TextRow;
 use drover_connector_api::sql::Input;
 use drover_connector_api::{Batch, Layout, Query, ReadRequest, Reader, SourceSession, sizing};
 
@@ -13,7 +14,7 @@ use super::Origin;
 use super::plan::Part;
 use super::snapshot::View;
 use crate::postgres::codec::{self, Format, WITH_RAW_TEXT};
-use crate::postgres::net::{Connection, Rows};
+use crate::postgres::net::{Connection, Described, Record, Rows};
 use crate::postgres::types::{self, Column};
 
 /// A session locks all of so many tables at once, so that DDL which queues up later cannot keep it from any.
@@ -28,6 +29,17 @@ pub struct Session {
     views: HashMap<usize, View>,
     /// The input that was read last. Its lock keeps it as it is.
     shape: Option<Shape>,
+    /// The columns of a job's only input, until its first split is read.
+    described: Option<Vec<Described>>,
+}
+
+/// A worker's connections are closed, since a user's query may have left anything in them.
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.tokens.is_empty() {
+            self.views.drain().for_each(|(server, view)| self.origin.servers[server].release(view.connection));
+        }
+    }
 }
 
 struct Shape {
@@ -41,17 +53,24 @@ struct Shape {
 
 impl Session {
     pub async fn open(origin: Arc<Origin>, tokens: &[String]) -> Result<Self> {
-        let mut session = Self { origin, tokens: tokens.to_vec(), views: HashMap::new(), shape: None };
-        if session.origin.servers.len() == 1 {
-            let view = join(&session.origin, 0, tokens).await?;
-            session.views.insert(0, view);
+        let (mut views, mut described) = (HashMap::new(), None);
+        if let [only] = &origin.keys.inputs[..] {
+            let queries = [origin.keys.select(only, None)];
+            let ask = |connection: &mut Connection| connection.send_describe(&queries);
+            let (mut view, answers) = View::open(&origin, only.connection, tokens, &[only], false, &ask).await?;
+            let columns = view.connection.described(answers).await?.pop();
+            described = columns.transpose().map_err(|fault| fault.at(&only.place))?;
+            views.insert(only.connection, view);
+        } else if origin.servers.len() == 1 {
+            views.insert(0, join(&origin, 0, tokens).await?);
         }
-        Ok(session)
+        Ok(Self { origin, tokens: tokens.to_vec(), views, shape: None, described })
     }
 
     async fn read(&mut self, table: usize, query: Query, is_split: bool) -> Result<SplitReader<'_>> {
         let (origin, reads_table, query) = (&*self.origin, is_split || query.tail.is_some(), query.sql());
         let (input, table) = (&origin.keys.inputs[table], is_split.then_some(table));
+        let described = self.described.take().filter(|_| is_split);
         let (mut view, known) = match self.views.remove(&input.connection) {
             Some(view) => (view, self.shape.take().filter(|shape| is_split && shape.table == table)),
             None => (join(origin, input.connection, &self.tokens).await?, None),
@@ -68,7 +87,8 @@ impl Session {
         let shape = match known {
             Some(shape) => shape,
             None => {
-                Shape::describe(origin, &mut view, table, &query).await.map_err(|error| error.context(&input.place))?
+                let shape = Shape::describe(origin, &mut view, table, &query, described).await;
+                shape.map_err(|error| error.context(&input.place))?
             }
         };
         // The writer will choose as it did for the last split, so the server can start while it gets ready.
@@ -82,7 +102,7 @@ impl Session {
 
 async fn join(origin: &Origin, server: usize, tokens: &[String]) -> Result<View> {
     let inputs: Vec<&Input> = origin.inputs(server).map(|(_, input)| input).filter(|_| locks_at_once(origin)).collect();
-    View::open(origin, server, tokens, &inputs, false).await
+    Ok(View::open(origin, server, tokens, &inputs, false, &|_| Ok(())).await?.0)
 }
 
 fn locks_at_once(origin: &Origin) -> bool {
@@ -104,11 +124,32 @@ impl SourceSession for Session {
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
         Ok(Box::new(self.read(table, query, false).await?))
     }
+
+    async fn texts(&mut self, table: usize, queries: &[String]) -> Result<Option<Vec<Vec<TextRow>>>> {
+        let input = &self.origin.keys.inputs[table];
+        // A reader deals with text that is not UTF-8.
+        let Some(view) = self.views.get_mut(&input.connection).filter(|view| !view.connection.has_raw_text()) else {
+            return Ok(None);
+        };
+        queries.iter().for_each(|sql| view.connection.send(sql));
+        let answers = view.connection.answers().await.and_then(|all| all.into_iter().collect::<Result<Vec<_>, _>>());
+        let answers = answers.map_err(|fault| fault.at(&input.place)).inspect_err(|_| self.views.clear())?;
+        Ok(Some(answers.iter().map(|answer| answer.rows.iter().map(Record::texts).collect()).collect()))
+    }
 }
 
 impl Shape {
-    async fn describe(origin: &Origin, view: &mut View, table: Option<usize>, query: &str) -> Result<Self> {
-        let statement = view.connection.describe(&[query.to_owned()]).await?.remove(0)?;
+    async fn describe(
+        origin: &Origin,
+        view: &mut View,
+        table: Option<usize>,
+        query: &str,
+        described: Option<Vec<Described>>,
+    ) -> Result<Self> {
+        let statement = match described {
+            Some(columns) => columns,
+            None => view.connection.describe(&[query.to_owned()]).await?.remove(0)?,
+        };
         let columns = Column::all_of(&statement, origin.dialect, &view.locale);
         if columns.len() >= MANY_COLUMNS {
             // The server takes 1 KB for each value that it sends in binary. From 128 KB on, glibc gives that back to

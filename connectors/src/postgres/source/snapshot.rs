@@ -46,6 +46,10 @@ pub fn token_of_export(host: usize, id: &str) -> Result<String> {
     serde_json::to_string(&[Ticket { host, id: Some(id.to_owned()), horizon: String::new() }]).map_err(Error::internal)
 }
 
+/// Queues statements that share the round trip which opens a view.
+pub type Questions<'a> = &'a (dyn Fn(&mut Connection) -> Result<(), Fault> + Sync);
+type Answers = Vec<Result<Answer, Fault>>;
+
 /// A read-only transaction on one server.
 pub struct View {
     pub connection: Connection,
@@ -56,11 +60,20 @@ pub struct View {
 impl View {
     /// A view that others can join, with all its inputs locked.
     pub async fn hold(origin: &Origin, server: usize, tokens: &[String]) -> Result<Self> {
+        Ok(Self::hold_and_ask(origin, server, tokens, &|_| Ok(())).await?.0)
+    }
+
+    pub async fn hold_and_ask(
+        origin: &Origin,
+        server: usize,
+        tokens: &[String],
+        questions: Questions<'_>,
+    ) -> Result<(Self, Answers)> {
         let inputs: Vec<&Input> = origin.inputs(server).map(|(_, input)| input).collect();
-        match Self::open(origin, server, tokens, &inputs, true).await? {
-            view if view.is_shared() => Ok(view),
+        match Self::open(origin, server, tokens, &inputs, true, questions).await? {
+            (view, answers) if view.is_shared() => Ok((view, answers)),
             // The export was refused, which ended the transaction.
-            _ => Self::open(origin, server, &[], &inputs, false).await,
+            _ => Self::open(origin, server, &[], &inputs, false, questions).await,
         }
     }
 
@@ -71,7 +84,8 @@ impl View {
         tokens: &[String],
         inputs: &[&Input],
         export: bool,
-    ) -> Result<Self> {
+        questions: Questions<'_>,
+    ) -> Result<(Self, Answers)> {
         let ticket = |token: &String| serde_json::from_str::<Vec<Ticket>>(token).ok()?.into_iter().nth(server);
         let tickets: Vec<Ticket> = tokens.iter().filter_map(ticket).collect();
         let (host, mut connection) =
@@ -88,6 +102,7 @@ impl View {
             inputs.iter().for_each(|input| connection.send(&origin.touch(input)));
             connection.send(REWRITTEN);
             connection.send(if export { "SELECT pg_export_snapshot()" } else { "" });
+            questions(&mut connection)?;
             let mut answers = locking(&mut connection, inputs, patience).await?.into_iter();
             let mut next = || answers.next().unwrap_or_else(|| Err(Error::internal("an answer is missing").into()));
             let opening = match next() {
@@ -112,7 +127,7 @@ impl View {
                 exported => exported?.rows.first().map(|row| row.text(0).to_owned()),
             };
             let ticket = Ticket { host, id, horizon: opening.text(HORIZON).to_owned() };
-            return Ok(Self { connection, locale: Locale::read(opening), ticket });
+            return Ok((Self { connection, locale: Locale::read(opening), ticket }, answers.collect()));
         }
         let message = format!("the job's snapshot of {} is gone: nothing holds it any more", connection.endpoint());
         Err(Error::new(ErrorKind::SnapshotLost, message))
@@ -137,11 +152,7 @@ impl View {
 }
 
 /// The answers to statements that lock `inputs`. GaussDB lets no user limit the wait for a lock, so that is done here.
-async fn locking(
-    connection: &mut Connection,
-    inputs: &[&Input],
-    patience: Duration,
-) -> Result<Vec<Result<Answer, Fault>>> {
+async fn locking(connection: &mut Connection, inputs: &[&Input], patience: Duration) -> Result<Answers> {
     let limit = match connection.endpoint().dialect() {
         Dialect::Postgres => Duration::MAX,
         Dialect::Gauss => 2 * patience + Duration::from_millis(100) * inputs.len() as u32,

@@ -11,8 +11,10 @@ mod planner;
 mod pooler;
 mod protocol;
 mod releases;
+mod sharing;
 mod statements;
 mod types;
+mod unchanged_rows;
 pub mod upserts;
 
 use drover_integration_tests::conformance::Fixture;
