@@ -25,13 +25,13 @@ const QUEUED_PIECES: usize = 2;
 #[derive(Clone)]
 pub struct Client {
     inner: reqwest::Client,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Client {
-    /// `tls` is for `https` URLs; without it, no certificate is trusted. `patience` is the longest that the server may
+    /// `tls` is for `https` URLs; without it, no certificate is trusted. `timeout` is the longest that the server may
     /// neither take nor give a byte.
-    pub fn new(tls: Option<&TlsOptions>, patience: Duration) -> Result<Self> {
+    pub fn new(tls: Option<&TlsOptions>, timeout: Duration) -> Result<Self> {
         let config = match tls {
             Some(options) => options.config()?,
             None => ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
@@ -51,7 +51,7 @@ impl Client {
             .pool_idle_timeout(IDLE_CONNECTION_LIFE)
             .tcp_keepalive(Duration::from_secs(30))
             .tcp_keepalive_interval(Duration::from_secs(10));
-        Ok(Self { inner: builder.build().map_err(failure)?, patience })
+        Ok(Self { inner: builder.build().map_err(failure)?, timeout })
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
@@ -60,12 +60,12 @@ impl Client {
 
     /// Waits for the head of the reply, whatever its status.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        within(self.patience, request.send()).await?.map_err(failure)
+        within(self.timeout, request.send()).await?.map_err(failure)
     }
 
     /// The next piece of a reply. `None` only if the reply is whole by HTTP's own framing.
     pub async fn piece(&self, response: &mut Response) -> Result<Option<Bytes>> {
-        within(self.patience, response.chunk()).await?.map_err(failure)
+        within(self.timeout, response.chunk()).await?.map_err(failure)
     }
 
     /// A reply's text, cut after `most_bytes`.
@@ -91,7 +91,7 @@ impl Client {
             }
         });
         let reply = AbortOnDropHandle::new(tokio::spawn(request.body(Body::wrap_stream(body)).send()));
-        Upload { pieces, reply, patience: self.patience }
+        Upload { pieces, reply, timeout: self.timeout }
     }
 }
 
@@ -100,7 +100,7 @@ pub struct Upload {
     /// `None` ends the body.
     pieces: mpsc::Sender<Option<Bytes>>,
     reply: AbortOnDropHandle<reqwest::Result<Response>>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Upload {
@@ -109,23 +109,23 @@ impl Upload {
         if self.reply.is_finished() {
             return Ok(false);
         }
-        Ok(within(self.patience, self.pieces.send(Some(piece))).await?.is_ok())
+        Ok(within(self.timeout, self.pieces.send(Some(piece))).await?.is_ok())
     }
 
     /// Ends the body, and waits for the head of the reply, whatever its status.
     pub async fn finish(self) -> Result<Response> {
-        let Self { pieces, reply, patience } = self;
+        let Self { pieces, reply, timeout } = self;
         if !reply.is_finished() {
             // If the request is over, its reply tells why.
-            let _ = within(patience, pieces.send(None)).await?;
+            let _ = within(timeout, pieces.send(None)).await?;
         }
-        within(patience, reply).await?.map_err(Error::internal)?.map_err(failure)
+        within(timeout, reply).await?.map_err(Error::internal)?.map_err(failure)
     }
 }
 
-async fn within<T>(patience: Duration, work: impl Future<Output = T>) -> Result<T> {
-    let silent = |_| Error::transient(format!("the server has been silent for {} s", patience.as_secs()));
-    tokio::time::timeout(patience, work).await.map_err(silent)
+async fn within<T>(timeout: Duration, work: impl Future<Output = T>) -> Result<T> {
+    let silent = |_| Error::transient(format!("the server has been silent for {} s", timeout.as_secs()));
+    tokio::time::timeout(timeout, work).await.map_err(silent)
 }
 
 /// A refused certificate or a bad header is the job's mistake. Any other failure to talk may pass.

@@ -36,6 +36,11 @@ pub trait Database: Send + Sync {
     /// Whether several sessions can read at one point in time.
     fn shares_snapshots(&self) -> bool;
 
+    /// Whether it has a type for all times with so many decimals, which are more than six.
+    fn keeps_time_decimals(&self, _count: u32) -> bool {
+        false
+    }
+
     /// Whether its splits are read at one point in time that other queries cannot share.
     fn snapshots_only_splits(&self) -> bool {
         false

@@ -24,11 +24,6 @@ pub trait TableCatalog: Send + Sync {
         Ok(())
     }
 
-    /// Whether a query gives NULL for each value of the column.
-    fn hides_values(&self, _column: &Column) -> bool {
-        false
-    }
-
     /// Whether a column of this system takes values that another does not, though their neutral types are the same.
     fn outgrows(&self, _source: &Column, _target: &Column) -> bool {
         false
@@ -101,6 +96,8 @@ pub struct Description {
     pub is_plain: bool,
     /// The columns to which the server gives a value of its own if a row has none.
     pub defaulted: Vec<String>,
+    /// If `schema.key` does not tell: the columns or expressions by which a new row replaces an old one.
+    pub merge_key: Vec<String>,
     /// The ids of the tables that its foreign keys refer to.
     pub parents: Vec<String>,
 }

@@ -1,5 +1,6 @@
 //! A table's definition in no system's words. Each system reads into it and writes from it, so no code is for a pair.
 
+pub mod decimals;
 mod objects;
 pub mod translation;
 mod types;

@@ -4,11 +4,13 @@
 //! A job's `column`, `where` and `table` are SQL, and are never quoted.
 
 mod alterations;
+pub mod commits;
 mod effects;
 mod locate;
 mod login;
 mod mentions;
 mod paging;
+mod planning;
 mod ranges;
 mod reader;
 mod repeatable;
@@ -20,11 +22,13 @@ mod tables;
 pub mod tls;
 mod tokens;
 mod url;
+mod write_mode;
 mod writer;
 
 pub use effects::Cascade;
 pub use login::{Located, Login, addresses, first_reachable};
 pub use mentions::tables_read;
+pub use planning::TablePlanner;
 pub use ranges::KeyRange;
 pub use reader::{Input, ReaderKeys, Relation, SplitKey, trim_end};
 pub use resolver::{Name, NameKind, Resolution, Resolved, Resolver, reached};
@@ -33,6 +37,7 @@ pub use steps::transaction_bodies;
 pub use tables::{name_parts, unquote};
 pub use tokens::{Syntax, Token, TokenKind};
 pub use url::{Host, JdbcUrl, scheme_of};
+pub use write_mode::split_write_mode;
 pub use writer::{NamedTarget, Statement, TargetTable, WriterKeys};
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub struct Address {
     pub user: String,
     pub password: Secret,
     pub tls: Option<TlsOptions>,
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Those of the job's `session`.
     pub settings: Settings,
 }
@@ -46,13 +46,13 @@ impl Address {
             settings.extend(settings::parse(&statement.value).map_err(|error| error.context(&statement.place))?);
         }
         let password = url.option("password").filter(|_| login.password.expose().is_empty());
-        let patience = url.number("socket_timeout")?.filter(|millis| *millis > 0);
+        let timeout = url.number("socket_timeout")?.filter(|millis| *millis > 0);
         Ok(Self {
             database: url.database.clone().or(url.option("database").map(str::to_owned)),
             user: login.username.clone(),
             password: password.map_or_else(|| login.password.clone(), Secret::new),
             tls: is_secure.then(|| tls_options(&url, files)).transpose()?,
-            patience: patience.map_or(USUAL_PATIENCE, Duration::from_millis),
+            timeout: timeout.map_or(USUAL_PATIENCE, Duration::from_millis),
             settings,
             hosts: url.hosts,
         })

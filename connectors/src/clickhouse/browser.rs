@@ -42,7 +42,7 @@ impl Browser for Link {
         let first_sorted = definition.sorting_columns().into_iter().next().flatten();
         let index = if definition.key().is_empty() { Index::Other } else { Index::Primary };
         let listed = |ColumnDefinition { typed, .. }: &ColumnDefinition| ListedColumn {
-            field: typed.field(&self.facts.zone),
+            field: typed.field(&self.server.zone),
             sql: quote::name(&typed.name),
             leads: (first_sorted.as_ref() == Some(&typed.name)).then_some(index),
             // A column that is left out gets the zero of its type.
@@ -54,7 +54,7 @@ impl Browser for Link {
 
     async fn expression(&mut self, table: &str, sql: &str) -> Result<Field> {
         match &self.describe(&format!("SELECT {sql}\nFROM {table}")).await?[..] {
-            [column] => Ok(column.field(&self.facts.zone)),
+            [column] => Ok(column.field(&self.server.zone)),
             _ => Err(Error::user("the expression must give one column")),
         }
     }

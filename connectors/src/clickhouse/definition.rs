@@ -158,17 +158,43 @@ impl Definition {
 
     /// For each part of the sorting key, its column if it is nothing more.
     pub fn sorting_columns(&self) -> Vec<Option<String>> {
-        let column = |part: &[Token]| match part {
-            [name] => Some(quote::unquote(name.text)).filter(|name| self.column(name).is_some()),
-            _ => None,
+        self.sorting_parts().iter().map(|part| self.column_named_by(part)).collect()
+    }
+
+    fn column_named_by(&self, part: &[Token]) -> Option<String> {
+        let [name] = part else { return None };
+        Some(quote::unquote(name.text)).filter(|name| self.column(name).is_some())
+    }
+
+    /// The columns that some SQL uses, each once.
+    pub fn columns_in(&self, sql: &str) -> Vec<String> {
+        let tokens = SYNTAX.tokens(sql);
+        let is_used = |name: &&String| {
+            tokens.iter().any(|token| token.kind != TokenKind::String && quote::unquote(token.text) == **name)
         };
+        self.columns.iter().map(|column| &column.typed.name).filter(is_used).cloned().collect()
+    }
+
+    /// The parts of the sorting key by which a row replaces another: its columns, and the expressions that do not
+    /// follow from those.
+    pub fn merge_key(&self) -> Vec<String> {
+        let sorted = self.sorting_columns();
+        let part = |tokens: &Vec<Token>| {
+            let sql = self.sorting_key.get(tokens.first()?.start..tokens.last()?.end())?;
+            let follows = self.columns_in(sql).into_iter().all(|name| sorted.contains(&Some(name)));
+            self.column_named_by(tokens).or_else(|| (!follows).then(|| sql.to_owned()))
+        };
+        self.sorting_parts().iter().filter(|_| self.replaces_rows()).filter_map(part).collect()
+    }
+
+    fn sorting_parts(&self) -> Vec<Vec<Token<'_>>> {
         let tokens = SYNTAX.tokens(&self.sorting_key);
         // The server keeps the parentheses around a key of one column.
         let parts = match &tokens[..] {
             [open, _, _] if open.is("(") => &tokens[1..2],
             all => all,
         };
-        split_at_commas(parts).into_iter().map(column).collect()
+        split_at_commas(parts).into_iter().map(<[Token]>::to_vec).collect()
     }
 
     /// The columns by which a row replaces another. Empty if none does.
@@ -188,8 +214,13 @@ impl Definition {
     /// Whether rows with one sorting key are always in one partition. No merge ever combines those of two.
     pub fn keeps_keys_together(&self) -> bool {
         let sorted = self.sorting_columns();
-        let names = SYNTAX.tokens(&self.partition_key).into_iter().map(|token| quote::unquote(token.text));
-        names.filter(|name| self.column(name).is_some()).all(|name| sorted.contains(&Some(name)))
+        self.columns_in(&self.partition_key).into_iter().all(|name| sorted.contains(&Some(name)))
+    }
+
+    /// Whether a row may outlast a later one with its key, by its version or in another partition.
+    pub fn may_keep_old_rows(&self) -> bool {
+        let has_own_versions = self.version_column().is_some_and(|column| column != VERSION);
+        self.replaces_rows() && (has_own_versions || !self.keeps_keys_together())
     }
 
     /// The columns that tell its rows apart, once they are merged.

@@ -27,12 +27,12 @@ pub struct Link {
     pub client: Client,
     pub address: Address,
     pub settings: Settings,
-    pub facts: Facts,
+    pub server: ServerInfo,
     base: Url,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct ServerInfo {
     pub id: String,
     pub database: String,
     pub zone: String,
@@ -56,10 +56,10 @@ impl Link {
     async fn greet(address: &Address, host: &Host, purpose: Purpose) -> Result<Self> {
         let scheme = if address.tls.is_some() { "https" } else { "http" };
         let mut link = Self {
-            client: Client::new(address.tls.as_ref(), address.patience)?,
+            client: Client::new(address.tls.as_ref(), address.timeout)?,
             address: address.clone(),
             settings: address.settings.clone(),
-            facts: Facts::default(),
+            server: ServerInfo::default(),
             base: Url::parse(&format!("{scheme}://{host}/")).map_err(Error::user)?,
         };
         let names: Vec<String> = settings::pins(purpose).map(|pin| quote::text(pin.name)).collect();
@@ -71,7 +71,7 @@ impl Link {
         );
         let rows = link.rows::<7>(&sql).await?;
         let [.., id, database, zone, has_all_years] = rows.first().ok_or_else(not_clickhouse)?.clone();
-        link.facts = Facts { id, database, zone, has_all_years: has_all_years == "1", lacks_final: false };
+        link.server = ServerInfo { id, database, zone, has_all_years: has_all_years == "1", lacks_final: false };
         for pin in settings::pins(purpose).filter(|pin| pin.is_essential || !address.settings.contains_key(pin.name)) {
             let found = rows.iter().find(|[name, ..]| name == pin.name);
             match found.map(|[_, value, is_fixed, ..]| (value, is_fixed == "1" || is_fixed == "true")) {
@@ -84,7 +84,7 @@ impl Link {
                         pin.name, pin.value
                     )));
                 }
-                Some(_) | None => link.facts.lacks_final |= pin.name == "final",
+                Some(_) | None => link.server.lacks_final |= pin.name == "final",
             }
         }
         Ok(link)

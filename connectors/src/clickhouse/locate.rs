@@ -18,7 +18,7 @@ const NAMES_PER_QUERY: usize = 500;
 type Path = Vec<String>;
 
 pub async fn resolve(link: &Link, names: &[Name]) -> Result<Resolution> {
-    let database = &link.facts.database;
+    let database = &link.server.database;
     let path = |name: &Name| match name.kind {
         NameKind::Table => path_of(&name.written, database),
         NameKind::Schema | NameKind::Routine => vec![quote::unquote(&name.written)],
@@ -49,7 +49,7 @@ pub async fn resolve(link: &Link, names: &[Name]) -> Result<Resolution> {
         let is_missing = name.kind == NameKind::Table && !sources.contains_key(&path);
         Resolved { bases: reached(&sources, &path), is_missing, path, ..Resolved::default() }
     };
-    let server = Server { instance: Some(link.facts.id.clone()), ..Server::at(&link.address.hosts) };
+    let server = Server { instance: Some(link.server.id.clone()), ..Server::at(&link.address.hosts) };
     Ok(Resolution { server, database: vec![database.clone()], names: names.iter().map(resolved).collect() })
 }
 

@@ -55,6 +55,11 @@ impl Database for ClickHouse {
         false
     }
 
+    /// A time with over six decimals travels as nanoseconds, whose range lacks years that SQL Server's times have.
+    fn keeps_time_decimals(&self, count: u32) -> bool {
+        count == 9
+    }
+
     fn quote(&self, name: &str) -> String {
         quote::name(name)
     }

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use drover_common::{Error, Result};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable, Listing, TableCatalog, cells};
 use drover_connector_api::database::{Access, Catalog, Checksum, Habits, Probe};
-use drover_connector_api::schema::{Column, TableSchema, Type};
+use drover_connector_api::schema::{TableSchema, Type};
 
 use super::definition::Definition;
 use super::{System, literal, quote, split_name};
@@ -88,10 +88,6 @@ impl TableCatalog for System {
             descriptions.push(Description { schema, from, ..Description::default() });
         }
         Ok(descriptions)
-    }
-
-    fn hides_values(&self, column: &Column) -> bool {
-        super::read::UNSHOWN.contains(&column.declared.as_str())
     }
 
     async fn alter_statements(&self, _: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {

@@ -14,14 +14,14 @@ use drover_connector_api::convert::Rules;
 use drover_connector_api::database::{Access, Database};
 use drover_connector_api::schema::Column;
 use drover_connector_api::sql::Login;
-use drover_connector_api::{Batch, BatchLimit, ReadRequest, Reader, Rejects};
+use drover_connector_api::{BatchLimit, ReadRequest, Reader, Rejects};
 
 use super::System;
 use super::address::Address;
 use super::commit::{Commit, Loads};
 use super::definition::{Definition, Kind};
 use super::encode::{Encoded, Encoder};
-use super::front::Front;
+use super::front::FrontEnd;
 use super::load::Load;
 use super::rows::Rows;
 
@@ -57,7 +57,7 @@ impl ChangeTarget for System {
 
     async fn applier(&self, target: &Access) -> Result<Box<dyn Applier>> {
         let (address, login) = self.address_of(target)?;
-        let (front, rules) = (Front::new(&address, &login)?, Rules::new(&target.context.settings.column)?);
+        let (front, rules) = (FrontEnd::new(&address, &login)?, Rules::new(&target.context.settings.column)?);
         Ok(Box::new(LoadApplier {
             address,
             login,
@@ -73,7 +73,7 @@ impl ChangeTarget for System {
 struct LoadApplier {
     address: Address,
     login: Login,
-    front: Front,
+    front: FrontEnd,
     rules: Rules,
     tables: HashMap<String, Definition>,
     loads: Option<Loads>,
@@ -127,7 +127,7 @@ impl LoadApplier {
         self.new_load(table, &columns, &[])
     }
 
-    async fn hide(&mut self, table: &Definition, mut load: Load) -> Result<()> {
+    async fn prepare_load(&mut self, table: &Definition, mut load: Load) -> Result<()> {
         if load.prepare().await? > 0 {
             let number = self.loaded.len() as u32;
             self.loads()?.prepared.push(number);
@@ -159,7 +159,7 @@ impl LoadApplier {
         while encode_next(&mut *updates.rows.reader, &encoder, rejects, |row| load.push(row.members, b"")).await? {
             load.send_if_full().await?;
         }
-        self.hide(table, load).await
+        self.prepare_load(table, load).await
     }
 }
 
@@ -170,11 +170,10 @@ async fn encode_next(
     rejects: &mut Rejects,
     take: impl FnMut(Encoded) + Send,
 ) -> Result<bool> {
-    match reader.next(ReadRequest { native: None, limit: BatchLimit::default(), rejects }).await? {
-        Some(Batch::Arrow(batch)) => encoder.encode(&batch, rejects, take).map(|()| true),
-        Some(Batch::Native { .. }) => Err(Error::internal("native rows that nobody asked for")),
-        None => Ok(false),
-    }
+    let Some(batch) = reader.next(ReadRequest { native: None, limit: BatchLimit::default(), rejects }).await? else {
+        return Ok(false);
+    };
+    encoder.encode(&batch.into_arrow()?, rejects, take).map(|()| true)
 }
 
 fn stored_columns(table: &Definition) -> Vec<String> {
@@ -212,7 +211,7 @@ impl Applier for LoadApplier {
         while encode_next(&mut keys, &encoder, &mut rejects, |row| load.push(row.members, &sign)).await? {
             load.send_if_full().await?;
         }
-        self.hide(&table, load).await
+        self.prepare_load(&table, load).await
     }
 
     async fn apply(&mut self, changed: &ChangedTable, changes: TableChanges, rejects: &mut Rejects) -> Result<()> {
@@ -248,7 +247,7 @@ impl Applier for LoadApplier {
             load.push(key, &delete);
             load.send_if_full().await?;
         }
-        self.hide(&table, load).await
+        self.prepare_load(&table, load).await
     }
 
     async fn prepare(&mut self) -> Result<Receipt> {

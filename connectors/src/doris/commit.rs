@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
 use super::System;
-use super::front::{Front, Reply, headers};
+use super::front::{FrontEnd, Reply, headers};
 
 /// How long a committed load may take to become visible, before the wait counts as a retryable fault.
 const PUBLISH_TIME: Duration = Duration::from_secs(600);
@@ -29,11 +29,11 @@ pub enum Commit {
 
 impl Commit {
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 
     pub fn of(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+        receipt.decode()
     }
 }
 
@@ -68,7 +68,7 @@ impl Loads {
         format!("{}-{}-{number}", self.stem, self.batch)
     }
 
-    pub async fn commit(&self, front: &Front) -> Result<()> {
+    pub async fn commit(&self, front: &FrontEnd) -> Result<()> {
         for label in self.prepared.iter().map(|number| self.label(*number)) {
             let answer = front.decide(&self.database, &label, true).await;
             if front.settle(&self.database, &label).await? != Outcome::Committed {
@@ -80,7 +80,7 @@ impl Loads {
     }
 
     /// Commits those that are left, since the attempt had permission to.
-    pub async fn settle(&self, front: &Front) -> Result<Outcome> {
+    pub async fn settle(&self, front: &FrontEnd) -> Result<Outcome> {
         for (place, number) in self.prepared.iter().enumerate() {
             match front.settle(&self.database, &self.label(*number)).await? {
                 Outcome::Committed => {}
@@ -92,7 +92,7 @@ impl Loads {
     }
 
     /// Frees what the batch holds. One that the server will not abort stays hidden until it times out.
-    pub async fn abort_all(&self, front: &Front) -> Result<()> {
+    pub async fn abort_all(&self, front: &FrontEnd) -> Result<()> {
         for number in 0.. {
             match front.state(&self.database, &self.label(number)).await? {
                 State::Unknown => break,
@@ -103,12 +103,12 @@ impl Loads {
         Ok(())
     }
 
-    pub async fn abort(&self, front: &Front, number: u32) -> Result<()> {
+    pub async fn abort(&self, front: &FrontEnd, number: u32) -> Result<()> {
         front.decide(&self.database, &self.label(number), false).await.map(drop)
     }
 }
 
-impl Front {
+impl FrontEnd {
     /// Proves the address, the login and the system. StarRocks would commit at once what is meant for Doris.
     pub async fn check(&self, database: &str) -> Result<()> {
         self.state(database, "drover-check").await.map(drop)

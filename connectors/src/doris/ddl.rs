@@ -12,7 +12,7 @@ use drover_connector_api::{Context, Sink};
 
 use super::address::Address;
 use super::definition::{Definition, LONGEST_VARCHAR};
-use super::front::Front;
+use super::front::FrontEnd;
 use super::keys::LoadOptions;
 use super::{System, quote, sink, steps};
 
@@ -159,7 +159,7 @@ impl SchemaTarget for System {
         let mut client = address.connect(&login).await?;
         let database =
             address.sql.database.as_ref().ok_or_else(|| Error::user("the target's URL names no database"))?;
-        Front::new(&address, &login)?.check(database).await?;
+        FrontEnd::new(&address, &login)?.check(database).await?;
         let (mut creations, mut kept, mut filled, mut problems) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for table in inventory.tables.iter().map(|table| &table.schema) {
             let (sql, key) = (quote(&table.name), if table.has_primary_key() { &table.key[..] } else { &[] });

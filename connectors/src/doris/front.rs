@@ -16,7 +16,7 @@ use crate::http;
 const MOST_REDIRECTS: usize = 5;
 const LONGEST_REPLY: usize = 1 << 20;
 /// In lower case: words of the refusals that another try would meet again.
-const LASTING: [&str; 11] = [
+const PERMANENT: [&str; 11] = [
     "analysis",
     "denied",
     "unauthorized",
@@ -31,7 +31,7 @@ const LASTING: [&str; 11] = [
 ];
 
 #[derive(Clone)]
-pub struct Front {
+pub struct FrontEnd {
     pub system: System,
     pub http: http::Client,
     urls: Vec<Url>,
@@ -45,7 +45,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Front ends and back ends spell their fields differently.
+    /// FrontEnd ends and back ends spell their fields differently.
     fn text(&self, spellings: &[&str]) -> &str {
         spellings.iter().find_map(|key| self.body[key].as_str()).unwrap_or_default()
     }
@@ -64,7 +64,7 @@ impl Reply {
         // A back end forgets its open transactions when it restarts.
         let is_lost = lowered.contains("txn_not_exists");
         match self.text(&["ErrorURL"]) {
-            "" if is_lost || !LASTING.iter().any(|words| lowered.contains(words)) => Error::transient(message),
+            "" if is_lost || !PERMANENT.iter().any(|words| lowered.contains(words)) => Error::transient(message),
             "" => Error::user(message),
             url => Error::user(format!("{message}. The rows that it refused are listed at {url}")),
         }
@@ -82,7 +82,7 @@ pub fn headers<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Resul
     Ok(headers)
 }
 
-impl Front {
+impl FrontEnd {
     pub fn new(address: &Address, login: &Login) -> Result<Self> {
         let tls = address.load_tls();
         let is_needed = tls.roots.is_some() || address.load_urls.iter().any(|url| url.scheme() == "https");

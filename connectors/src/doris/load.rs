@@ -9,7 +9,7 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 use super::definition::Definition;
-use super::front::{Front, Reply, headers};
+use super::front::{FrontEnd, Reply, headers};
 use super::{System, quote};
 use crate::http::Upload;
 
@@ -20,7 +20,7 @@ const DORIS_PIECE: usize = 256 << 10;
 const STARROCKS_PIECE: usize = 4 << 20;
 
 pub struct Load {
-    front: Front,
+    front: FrontEnd,
     database: String,
     table: String,
     label: String,
@@ -41,7 +41,7 @@ enum Channel {
 impl Load {
     /// Does no I/O. `options` are further headers.
     pub fn new(
-        front: &Front,
+        front: &FrontEnd,
         table: &Definition,
         columns: &[String],
         label: String,

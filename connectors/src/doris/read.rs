@@ -7,7 +7,7 @@ use drover_common::work::{Spec, Split};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::Probe;
 use drover_connector_api::sql::{
-    Input, Login, Name, ReaderKeys, Relation, Resolution, Resolver, SplitKey, Syntax, first_reachable,
+    Input, Login, Name, ReaderKeys, Relation, Resolution, Resolver, SplitKey, Syntax, first_reachable, tables_read,
 };
 use drover_connector_api::{Context, Plan, PlanRequest, Query, Reader, Reads, Snapshot, Source, SourceSession, Table};
 
@@ -17,7 +17,7 @@ use super::rows::Rows;
 use crate::mysql::wire::Client;
 
 /// A query gives NULL for each value of these types.
-pub const UNSHOWN: [&str; 4] = ["bitmap", "hll", "percentile", "quantile_state"];
+const SHOWN_AS_NULL: [&str; 4] = ["bitmap", "hll", "percentile", "quantile_state"];
 
 struct QuerySource(Arc<ReaderKeys<Address>>);
 
@@ -45,12 +45,19 @@ impl QuerySource {
 
     async fn describe(&self, probe: &mut Probe<'_>, input: &Input) -> Result<Table> {
         let schema = probe.schema(format!("SELECT * FROM ({}\n) drover LIMIT 0", self.0.select(input, None))).await?;
-        if let Relation::Table(table) = &input.relation {
+        let tables: Vec<String> = match &input.relation {
+            Relation::Table(table) => vec![table.clone()],
+            Relation::Query(sql) => {
+                tables_read(&Syntax::Mysql.tokens(sql)).into_iter().map(|table| table.name).collect()
+            }
+        };
+        for table in &tables {
             let columns = self.address(input.connection)?.system.definition(probe, table).await?.columns;
-            let mut unshown = columns.iter().filter(|column| UNSHOWN.contains(&column.declared.as_str()));
-            if let Some(column) = unshown.find(|column| schema.index_of(&column.name).is_ok()) {
+            let mut unreadable = columns.iter().filter(|column| SHOWN_AS_NULL.contains(&column.declared.as_str()));
+            if let Some(column) = unreadable.find(|column| schema.index_of(&column.name).is_ok()) {
                 return Err(Error::user(format!(
-                    "{} has the type {}, which a query shows as NULL; leave it out, or convert it in column",
+                    "{} has the type {}, which a query shows as NULL; leave it out or list it in exclude, or convert \
+                     it under another name",
                     column.name, column.declared
                 )));
             }

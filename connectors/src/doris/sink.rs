@@ -8,7 +8,9 @@ use async_trait::async_trait;
 use drover_common::work::{Attempt, Outcome, Receipt, Step};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
-use drover_connector_api::sql::{Login, Name, Resolution, Resolver, Syntax, TargetTable, WriterKeys, unquote};
+use drover_connector_api::sql::{
+    Login, Name, Resolution, Resolver, Syntax, TargetTable, WriterKeys, split_write_mode, unquote,
+};
 use drover_connector_api::{
     Batch, Context, Gate, Moment, Prepared, Rejects, Sink, SinkSession, Table, Target, WriteRequest, Writer, Writes,
     columns,
@@ -18,7 +20,7 @@ use super::address::Address;
 use super::commit::{Commit, Loads};
 use super::definition::Definition;
 use super::encode::Encoder;
-use super::front::Front;
+use super::front::FrontEnd;
 use super::keys::LoadOptions;
 use super::load::Load;
 use super::{System, steps};
@@ -43,11 +45,10 @@ pub fn sink(system: System, params: &Params, context: &Context) -> Result<Box<dy
         params.refuse("emptyAsNull", "cannot be false for this writer");
     }
     if let Some(mode) = &keys.write_mode {
-        let (verb, key) = mode.value.split_once('(').unwrap_or((&mode.value, ""));
-        let key = key.trim_end_matches(')').split(',').map(str::trim).filter(|name| !name.is_empty()).map(unquote);
-        match verb.trim().to_lowercase().as_str() {
+        let (verb, key) = split_write_mode(&mode.value);
+        match verb.as_str() {
             "insert" => {}
-            "update" | "upsert" | "replace" => keys.merges_on = Some(key.collect()),
+            "update" | "upsert" | "replace" => keys.merges_on = Some(key.map(unquote).collect()),
             _ => params.refuse("writeMode", "must be insert or update; empty a table with TRUNCATE TABLE in preSql"),
         }
     }
@@ -195,7 +196,7 @@ impl Sink for LoadSink {
                 checked.map_err(|error| error.context(&table.place))?;
             }
         }
-        let front = Front::new(&shared.address, &keys.login)?;
+        let front = FrontEnd::new(&shared.address, &keys.login)?;
         for database in shared.databases() {
             front.check(&database).await?;
         }
@@ -203,13 +204,13 @@ impl Sink for LoadSink {
     }
 
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
-        let front = Front::new(&self.0.address, &self.0.keys.login)?;
+        let front = FrontEnd::new(&self.0.address, &self.0.keys.login)?;
         Ok(Box::new(Session { shared: self.0.clone(), front, client: None }))
     }
 
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
         let shared = &*self.0;
-        let front = Front::new(&shared.address, &shared.keys.login)?;
+        let front = FrontEnd::new(&shared.address, &shared.keys.login)?;
         let loads_of = |database: &str, batch| Loads::new(database, &shared.options.label_prefix, attempt, batch);
         match receipt.map(Commit::of).transpose()? {
             Some(Commit::Loads(loads)) => {
@@ -230,7 +231,7 @@ impl Sink for LoadSink {
 
 struct Session {
     shared: Arc<Shared>,
-    front: Front,
+    front: FrontEnd,
     client: Option<Client>,
 }
 
@@ -259,7 +260,7 @@ impl SinkSession for Session {
 }
 
 struct SplitWriter<'a> {
-    front: &'a Front,
+    front: &'a FrontEnd,
     encoder: Encoder,
     load: Load,
     loads: Loads,
@@ -276,7 +277,7 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
+        let batch = batch.into_arrow()?;
         self.encoder.encode(&batch, rejects, |row| self.load.push(row.members, b""))?;
         self.load.send_if_full().await
     }

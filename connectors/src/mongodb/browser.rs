@@ -83,7 +83,7 @@ impl Browser for Connection {
         let mut survey = Survey::new(&paths_to_survey(&query.items).unwrap_or_default());
         documents.iter().for_each(|document| survey.add(document));
         let decoder = Decoder::new(Columns::new(&query.items, &survey)?, &Rules::default());
-        let batch = decoder.decode(&documents, &mut Rejects::default())?;
+        let batch = decoder.decode(&documents, false, &mut Rejects::default())?;
         let columns = (0..batch.num_columns()).map(|place| texts(&decoder.schema, &batch, place));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let cut = |text: &Option<String>| text.as_ref().map(|text| text.chars().take(SAMPLE_CHARS).collect());

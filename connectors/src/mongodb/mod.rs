@@ -34,3 +34,5 @@ const SYNTAX: Syntax = Syntax::Sqlite;
 const ID: &str = "_id";
 /// The native encoding: whole documents, one after another.
 const BSON: &str = "bson";
+/// See [`drover_connector_api::originals`]. Each is a value's type, as one byte, and then its BSON.
+const WITH_ORIGINALS: &str = "bson-with-originals";

@@ -53,6 +53,10 @@ impl Database for OracleSql {
         true
     }
 
+    fn keeps_time_decimals(&self, _: u32) -> bool {
+        true
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use drover_common::{Result, location};
+use drover_connector_api::database::tables::cells;
 use drover_connector_api::database::{Database, Probe};
 use drover_connector_api::sql::{Name, NameKind, Resolution, Resolved, Resolver, Syntax, name_parts, reached};
 
@@ -13,6 +14,10 @@ use super::{Oracle, PROGRAM};
 
 const BEHIND_VIEWS: &str = "SELECT owner, name, referenced_owner, referenced_name FROM all_dependencies \
     WHERE type = 'VIEW' AND referenced_type IN ('TABLE', 'VIEW', 'SYNONYM') AND (owner, name) IN {names}";
+
+/// Tells one database from others under any of its addresses. Its name alone is often another host's too.
+const INSTANCE: &str = "SELECT SYS_CONTEXT('USERENV', 'SERVER_HOST'), SYS_CONTEXT('USERENV', 'DB_UNIQUE_NAME'), \
+    SYS_CONTEXT('USERENV', 'CON_NAME') FROM dual";
 
 #[async_trait]
 impl Resolver for Oracle {
@@ -39,7 +44,8 @@ impl Resolver for Oracle {
         };
         let addresses =
             self.keys.connections[connection].value.iter().filter_map(|address| address.0.split('?').next());
-        let server = location::Server::at(addresses);
+        let instance = probe.rows(INSTANCE.to_owned()).await?.first().map(|row| cells::<3>(row).join("/"));
+        let server = location::Server { instance, ..location::Server::at(addresses) };
         Ok(Resolution { server, database: Vec::new(), names: names.iter().map(resolved).collect() })
     }
 }

@@ -19,8 +19,8 @@ use super::values;
 /// Microsoft's own drivers set these. Without them a text may be cut, and some indexes refuse all writes.
 const SETTINGS: &str = "SET ANSI_NULLS ON; SET ANSI_PADDING ON; SET ANSI_WARNINGS ON; SET ARITHABORT ON; \
     SET CONCAT_NULL_YIELDS_NULL ON; SET QUOTED_IDENTIFIER ON; SET XACT_ABORT OFF; SET TEXTSIZE 2147483647";
-/// Commits and counts depend on these, so they follow the job's own `session`.
-const LAST_SETTINGS: &str = "SET IMPLICIT_TRANSACTIONS OFF; SET NOCOUNT OFF";
+/// Commits, counts and whole results depend on these, so they follow the job's own `session`.
+const LAST_SETTINGS: &str = "SET IMPLICIT_TRANSACTIONS OFF; SET NOCOUNT OFF; SET ROWCOUNT 0";
 /// The most that the server takes with TLS is 16,383.
 const PACKET_BYTES: u32 = 16_000;
 const APPLICATION: &str = "drover";
@@ -28,21 +28,21 @@ const APPLICATION: &str = "drover";
 pub struct Connection {
     /// Boxed, as is the login's future: each is large enough to fill a stack when many futures hold it.
     pub client: Box<Client<Compat<TcpStream>>>,
-    pub line: Line,
+    pub closer: Closer,
     pub socket_timeout: Duration,
     /// Each query sees the database at one point in time. Known only of a connection for reading.
     pub has_snapshots: bool,
 }
 
 /// A second handle on the socket. Closing the connection is the one way to stop a query without waiting for the server.
-pub struct Line {
+pub struct Closer {
     socket: socket2::Socket,
-    pub is_cut: bool,
+    pub is_closed: bool,
 }
 
-impl Line {
-    pub fn cut(&mut self) {
-        self.is_cut = true;
+impl Closer {
+    pub fn close(&mut self) {
+        self.is_closed = true;
         // It fails only if the socket is closed already.
         let _ = self.socket.shutdown(Shutdown::Both);
     }
@@ -180,7 +180,7 @@ async fn connect(address: &Address, config: Config) -> Result<Connection, Driver
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)))?;
     Ok(Connection {
         client: Box::new(Box::pin(Client::connect(config, tcp.compat_write())).await?),
-        line: Line { socket, is_cut: false },
+        closer: Closer { socket, is_closed: false },
         socket_timeout: address.socket_timeout,
         has_snapshots: false,
     })

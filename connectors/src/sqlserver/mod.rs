@@ -56,6 +56,10 @@ impl Database for SqlServer {
         false
     }
 
+    fn keeps_time_decimals(&self, count: u32) -> bool {
+        count <= types::FINEST.into()
+    }
+
     fn quote(&self, name: &str) -> String {
         quote::name(name)
     }

@@ -67,6 +67,7 @@ impl TableCatalog for SqlServer {
                     is_plain: false,
                     defaulted: defaulted.map(|column| column.name.clone()).collect(),
                     parents: own_references.map(|[_, parent]| parent.clone()).collect(),
+                    ..Description::default()
                 });
             }
         }

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 use drover_connector_api::convert::{TIME, UUID, WALL_CLOCK, field, instant_type, number_field};
-use drover_connector_api::schema::Type;
+use drover_connector_api::schema::{Type, decimals};
 
 /// A time has at most so many decimals.
 pub const FINEST: u8 = 7;
@@ -110,6 +110,9 @@ impl SqlType {
     pub fn field(self, name: &str, declared: &str) -> Field {
         match self {
             Self::Decimal(None) => number_field(name, declared),
+            Self::Time(FINEST) | Self::DateTime2(FINEST) | Self::DateTimeOffset(FINEST) => {
+                decimals::marked(field(name, self.data_type(), declared), FINEST.into())
+            }
             _ => field(name, self.data_type(), declared),
         }
     }

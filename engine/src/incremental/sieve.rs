@@ -11,7 +11,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{Printer, Rules};
 use drover_connector_api::database::texts;
-use drover_connector_api::{Batch, Layout, ReadRequest, Reader};
+use drover_connector_api::{Batch, Layout, ReadRequest, Reader, originals};
 use serde::{Deserialize, Serialize};
 
 use super::watermark::Fingerprints;
@@ -116,12 +116,14 @@ impl<'a> SievedReader<'a> {
         }
     }
 
-    fn sift(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn sift(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let (batch, mut originals) = originals::detach(batch, self.schema.fields().len())?;
+        originals.truncate(self.kept.len());
         let last = batch.num_columns() - 1;
-        let zones = texts(&self.schema, batch, last)?;
+        let zones = texts(&self.schema, &batch, last)?;
         let doubtful = || (0..batch.num_rows()).filter(|row| zones[*row].is_some());
         let mut passes = vec![true; batch.num_rows()];
-        for (row, fingerprint) in doubtful().zip(self.identity.fingerprints(&self.schema, batch, last, doubtful())?) {
+        for (row, fingerprint) in doubtful().zip(self.identity.fingerprints(&self.schema, &batch, last, doubtful())?) {
             passes[row] = if zones[row].as_deref() == Some("2") {
                 self.wanted.take(fingerprint)
             } else {
@@ -129,21 +131,23 @@ impl<'a> SievedReader<'a> {
             };
         }
         let columns = batch.project(&self.kept).map_err(Error::internal)?;
-        filter_record_batch(&columns, &BooleanArray::from(passes)).map_err(Error::internal)
+        filter_record_batch(&originals::attach(columns, originals)?, &BooleanArray::from(passes))
+            .map_err(Error::internal)
     }
 }
 
 #[async_trait]
 impl Reader for SievedReader<'_> {
     fn layout(&self) -> Layout {
-        Layout { schema: Arc::new(Schema::new(self.schema.fields()[..self.kept.len()].to_vec())), native: Vec::new() }
+        let native = self.inner.layout().native.into_iter().filter(|name| originals::are_in(name)).collect();
+        Layout { schema: Arc::new(Schema::new(self.schema.fields()[..self.kept.len()].to_vec())), native }
     }
 
     async fn next(&mut self, request: ReadRequest<'_>) -> Result<Option<Batch>> {
-        let ReadRequest { limit, rejects, .. } = request;
-        while let Some(batch) = self.inner.next(ReadRequest { native: None, limit, rejects }).await? {
+        let ReadRequest { native, limit, rejects } = request;
+        while let Some(batch) = self.inner.next(ReadRequest { native, limit, rejects }).await? {
             let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
-            let passed = self.sift(&batch)?;
+            let passed = self.sift(batch)?;
             if passed.num_rows() > 0 {
                 return Ok(Some(Batch::Arrow(passed)));
             }

@@ -14,7 +14,7 @@ use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
 use drover_connector_api::convert::{self, Faults, Rules, fit};
 use drover_connector_api::database::texts;
 use drover_connector_api::schema::Type;
-use drover_connector_api::{Batch, DirtyRow, Layout, ReadRequest, Reader, Rejects};
+use drover_connector_api::{Batch, DirtyRow, Layout, ReadRequest, Reader, Rejects, originals};
 use regex::Regex;
 
 pub use self::hash::Hasher;
@@ -64,7 +64,9 @@ pub fn apply<'a>(reader: Box<dyn Reader + 'a>, masks: Masks, hasher: Option<&Has
     }
     let is_raw = |field: &Arc<Field>| masks.contains_key(field.name()) && convert::charset(field).is_some();
     let reads_raw_text = schema.fields().iter().any(is_raw);
-    native.retain(|name| *name == WITH_ZERO_DATES || *name == WITH_RAW_TEXT && !reads_raw_text);
+    native.retain(|name| {
+        originals::are_in(name) || *name == WITH_ZERO_DATES || *name == WITH_RAW_TEXT && !reads_raw_text
+    });
     Ok(Box::new(MaskedReader { inner: reader, layout: Layout { schema, native }, masks, hasher: hasher.cloned() }))
 }
 
@@ -100,26 +102,29 @@ impl Reader for MaskedReader<'_> {
         }
         match batch.map_err(without_values)? {
             None => Ok(None),
-            Some(Batch::Arrow(batch)) => self.masked(&batch).map(|batch| Some(Batch::Arrow(batch))),
+            Some(Batch::Arrow(batch)) => self.masked(batch).map(|batch| Some(Batch::Arrow(batch))),
             Some(Batch::Native { .. }) => Err(Error::internal("undecoded rows cannot be masked")),
         }
     }
 }
 
 impl MaskedReader<'_> {
-    fn masked(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn masked(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let (batch, mut originals) = originals::detach(batch, self.layout.schema.fields().len())?;
         let (mut fields, mut columns) = (batch.schema_ref().fields().to_vec(), batch.columns().to_vec());
         for (place, field) in self.layout.schema.fields().iter().enumerate() {
             columns[place] = match self.masks.get(field.name()) {
                 None => continue,
                 Some(Mask::Null) => new_null_array(field.data_type(), batch.num_rows()),
                 Some(Mask::Constant(text)) => typed(field, vec![Some(text.clone()); batch.num_rows()])?,
-                Some(Mask::Hash) => self.hashed(field, batch, place)?,
+                Some(Mask::Hash) => self.hashed(field, &batch, place)?,
             };
+            originals::forget(&mut originals, place, &columns[place]);
             let data_type = columns[place].data_type().clone();
             fields[place] = Arc::new(field.as_ref().clone().with_data_type(data_type).with_nullable(true));
         }
-        RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(Error::internal)
+        let masked = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(Error::internal)?;
+        originals::attach(masked, originals)
     }
 
     fn hashed(&self, field: &Field, batch: &RecordBatch, place: usize) -> Result<ArrayRef> {

@@ -15,6 +15,7 @@ use drover_common::work::{Attempt, Outcome, Receipt, Stage, StageKind};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::database::{Catalog, Probe, Script};
 use drover_connector_api::migration::{NewTable, SchemaTarget};
+use drover_connector_api::schema::decimals;
 use drover_connector_api::{Connector, Connectors, Moment, Sink, SinkSession, Source, Table, Target, Writes, infer};
 
 use self::definition::{SourceCatalog, define};
@@ -74,7 +75,12 @@ pub fn wrap(
 
 impl Creating {
     /// The tables that the target lacks, each with its connection. `tables` are the source's, after the transformers.
-    async fn missing(&self, probe: &mut Probe<'_>, tables: &[Table]) -> Result<Vec<(usize, NewTable)>> {
+    async fn missing(
+        &self,
+        probe: &mut Probe<'_>,
+        tables: &[Table],
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<(usize, NewTable)>> {
         let WrittenDatabase { access, keys } = &*self.target;
         let mut source = self.source_catalog.as_ref().map(SourceCatalog::session).transpose()?;
         let mut missing = Vec::new();
@@ -99,7 +105,10 @@ impl Creating {
                     |field: &FieldRef| field.as_ref().clone().with_name(access.database.usual_name(field.name()));
                 read.schema = Arc::new(Schema::new(read.schema.fields().iter().map(renamed).collect::<Vec<_>>()));
             }
-            let schema = define(&self.target, &self.merging, table, &read, &known, &self.edited)?;
+            let mut schema = define(&self.target, &self.merging, table, &read, &known, &self.edited)?;
+            if self.files.is_none() {
+                notes.extend(decimals::keep_all(&mut schema.columns, &read.schema, access.database, &table.name));
+            }
             missing.push((table.connection, NewTable { sql: access.database.table_sql(&table.name), schema }));
         }
         Ok(missing)
@@ -117,11 +126,11 @@ impl Creating {
         Ok(table)
     }
 
-    async fn stage(&self, tables: &[Table]) -> Result<Option<Stage>> {
+    async fn stage(&self, tables: &[Table], notes: &mut Vec<String>) -> Result<Option<Stage>> {
         let mut session = self.target.access.session(&[])?;
         let mut probe = Probe::new(&mut session, 0);
         let (connections, missing): (Vec<usize>, Vec<NewTable>) =
-            self.missing(&mut probe, tables).await?.into_iter().unzip();
+            self.missing(&mut probe, tables, notes).await?.into_iter().unzip();
         let (mut scripts, mut rest) = (Vec::new(), &missing[..]);
         for group in connections.chunk_by(|one, next| one == next) {
             let (tables, later) = rest.split_at(group.len());
@@ -149,7 +158,8 @@ impl Sink for Creating {
     async fn check(&self, tables: &[Table], moment: Moment) -> Result<Target> {
         let mut target = self.sink.check(tables, moment).await?;
         if moment == Moment::BeforePreparing {
-            target.before.splice(..0, self.stage(tables).await?);
+            let stage = self.stage(tables, &mut target.notes).await?;
+            target.before.splice(..0, stage);
         }
         Ok(target)
     }

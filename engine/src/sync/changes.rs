@@ -5,7 +5,7 @@ use drover_common::work::{Stage, StageKind};
 use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Probe, Script};
 use drover_connector_api::migration::{NewTable, notes_on};
-use drover_connector_api::schema::{Column, TableSchema, Type};
+use drover_connector_api::schema::{Column, TableSchema, Type, decimals};
 use drover_connector_api::{Table, Target, infer};
 
 use super::Shared;
@@ -27,6 +27,17 @@ pub fn needs_key(table: &ReadTable) -> bool {
     }
 }
 
+/// The columns that the target has as times, though none of its types keeps all their decimals.
+fn rounded_times(target: &Access, table: &ReadTable, pair: &Pair) -> Vec<String> {
+    let rounded = |(read, written): (&String, &String)| {
+        let count = decimals::beyond_microseconds(table.table.schema.field_with_name(read).ok()?)?;
+        let theirs = &pair.found.as_ref()?.schema.column(written)?.type_;
+        let is_time = matches!(theirs, Type::Time(_) | Type::Duration(_) | Type::Timestamp(_) | Type::Instant(_));
+        (is_time && !target.database.keeps_time_decimals(count)).then(|| format!("{}.{written}", pair.target.shown))
+    };
+    pair.read.iter().zip(&pair.written).filter_map(rounded).collect()
+}
+
 impl Shared {
     /// Adds the stages, and notes on them. All new tables are rehearsed first.
     pub async fn add_changes(
@@ -41,13 +52,22 @@ impl Shared {
         for (table, pair) in pairs {
             let at_table = |error: Error| error.context(&pair.target.shown).context(&table.choice.place);
             if pair.found.is_none() {
-                let schema = access.database.with_usual_names(self.definition(table).await.map_err(at_table)?);
+                let mut schema = self.definition(table).await.map_err(at_table)?;
+                if !self.origin.is_files() {
+                    let (read, name) = (&table.table.schema, &pair.target.shown);
+                    found.notes.extend(decimals::keep_all(&mut schema.columns, read, access.database, name));
+                }
+                let schema = access.database.with_usual_names(schema);
                 new_tables.push(NewTable { sql: pair.target.address.clone(), schema });
                 names.push(pair.target.shown.clone());
             } else if !pair.changes.added.is_empty() || !pair.changes.widened.is_empty() {
                 let statements = target.catalog.alter_statements(access, &pair.target.address, &pair.changes);
                 alterations.push(statements.await.map_err(at_table)?);
             }
+            found.notes.extend(notes_on(
+                "rounded to the decimals of the target's column",
+                &rounded_times(access, table, pair),
+            ));
             let orphans = pair.orphans.iter().map(|column| format!("{}.{}", pair.target.shown, column.name));
             found.notes.extend(notes_on("not in the source, and so NULL in new rows", &orphans.collect::<Vec<_>>()));
         }

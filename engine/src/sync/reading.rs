@@ -147,13 +147,8 @@ async fn describe(source: &Access, choices: &[Choice]) -> Result<(Vec<Descriptio
     let descriptions: Vec<Description> = choices.iter().map(description).collect();
     let mut queries = Vec::new();
     for (choice, description) in choices.iter().zip(&descriptions) {
-        let read = || description.schema.columns.iter().filter(|column| !is_excluded(choice, &column.name));
-        let is_hidden = |column: &&Column| source.connector.table_catalog.is_some_and(|one| one.hides_values(column));
-        if let Some(Column { name, declared, .. }) = read().find(is_hidden) {
-            let problem = format!("{name} has the type {declared}, which a query shows as NULL; list it in exclude");
-            return Err(Error::user(problem).context(&choice.name).context(&choice.place));
-        }
-        let names: Vec<String> = read().map(|column| column.name.clone()).collect();
+        let read = description.schema.columns.iter().filter(|column| !is_excluded(choice, &column.name));
+        let names: Vec<String> = read.map(|column| column.name.clone()).collect();
         queries.push((choice, Relation::Query(selection(source, choice, &names).query().sql())));
     }
     let tables = source_of(source, queries)?.check().await?;

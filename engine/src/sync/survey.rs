@@ -6,7 +6,7 @@ use drover_common::job::sync::Mode;
 use drover_common::{Error, Result};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable};
 use drover_connector_api::database::{Access, Probe};
-use drover_connector_api::schema::Column;
+use drover_connector_api::schema::{Column, decimals};
 use drover_connector_api::sql::Syntax;
 
 use super::Shared;
@@ -72,8 +72,7 @@ impl Shared {
             for (table, pair) in tables.iter().zip(&mut pairs).filter(|(_, pair)| pair.target.listed.is_some()) {
                 let found = found.next().ok_or_else(|| Error::internal("a table was not described"))?;
                 match_columns(target, table, &found, self.origin.is_files(), pair);
-                pair.problems
-                    .extend(narrower_key(table, pair, &found.schema.key).into_iter().chain(lost_mask(table, pair)));
+                pair.problems.extend(other_key(table, pair, &found).into_iter().chain(lost_mask(table, pair)));
                 pair.found = Some(found);
             }
             let asks = |table: &ReadTable, pair: &Pair| {
@@ -135,18 +134,27 @@ pub async fn refuse_to_erase(target: &Access, pairs: &[(&ReadTable, &Pair)]) -> 
     Error::join(places.into_iter().map(|place| refusals[place].clone()))
 }
 
-/// Rows are matched by the target's key, which would merge those that only the source's tells apart.
-fn narrower_key(table: &ReadTable, pair: &Pair, theirs: &[String]) -> Option<String> {
+/// Rows are matched by the target's key. A narrower one would merge rows that the source tells apart, and a wider one
+/// would keep a row beside its successor.
+fn other_key(table: &ReadTable, pair: &Pair, found: &Description) -> Option<String> {
     let ours = pair.written_as(&table.schema().key);
-    let is_used = !theirs.is_empty() && theirs.iter().all(|name| pair.written.contains(name));
-    let is_narrower = is_used && !ours.iter().all(|name| theirs.contains(name));
-    (needs_key(table) && table.choice.options.key.is_empty() && is_narrower).then(|| {
-        format!(
-            "its key is ({}) but the source's is ({}), so rows could be lost. Alter the target's key, or name it in `key`",
-            theirs.join(", "),
-            ours.join(", ")
-        )
-    })
+    let is_written = found.schema.key.iter().all(|name| pair.written.contains(name));
+    let theirs = if found.merge_key.is_empty() && is_written { &found.schema.key } else { &found.merge_key };
+    if !needs_key(table) || !table.choice.options.key.is_empty() || ours.is_empty() || theirs.is_empty() {
+        return None;
+    }
+    let harm = if !ours.iter().all(|name| theirs.contains(name)) {
+        "rows could be lost"
+    } else if theirs.len() > ours.len() && table.choice.mode() != Mode::Mirror {
+        "a changed row could be kept twice"
+    } else {
+        return None;
+    };
+    Some(format!(
+        "its key is ({}) but the source's is ({}), so {harm}. Alter the target's key, or name it in `key`",
+        theirs.join(", "),
+        ours.join(", ")
+    ))
 }
 
 /// A mask that is shared with other tables is not idle when one of them renames its column.
@@ -176,7 +184,11 @@ fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description
         pair.read.push(column.name.clone());
         pair.written.push(counterpart.unwrap_or(column).name.clone());
         let Some(other) = counterpart else {
-            pair.changes.added.push(Column { is_nullable: true, is_generated: false, ..column.clone() });
+            let mut added = Column { is_nullable: true, is_generated: false, ..column.clone() };
+            if let Some(field) = table.table.schema.field_with_name(&column.name).ok().filter(|_| !is_file) {
+                decimals::keep(&mut added, field, target.access.database);
+            }
+            pair.changes.added.push(added);
             continue;
         };
         // A file's text says nothing of what it holds.

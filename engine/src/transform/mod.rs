@@ -14,7 +14,7 @@ use drover_common::job::{Findings, Plugin, nearest};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::batch::{WITH_RAW_TEXT, WITH_ZERO_DATES};
 use drover_connector_api::convert::{self, Faults, Rules};
-use drover_connector_api::{Context, Layout, Rejects};
+use drover_connector_api::{Context, Layout, Rejects, originals};
 use serde_json::Value;
 
 use edit::Edit;
@@ -66,8 +66,12 @@ impl Transformers {
     pub fn layout(&self, input: &Layout) -> Result<Layout> {
         let schema = self.schema(&input.schema)?;
         let reads_raw_text = self.steps.iter().any(|step| convert::charset(input.schema.field(step.column)).is_some());
-        let is_kept =
-            |name: &&str| self.is_empty() || *name == WITH_ZERO_DATES || *name == WITH_RAW_TEXT && !reads_raw_text;
+        let is_kept = |name: &&str| {
+            self.is_empty()
+                || originals::are_in(name)
+                || *name == WITH_ZERO_DATES
+                || *name == WITH_RAW_TEXT && !reads_raw_text
+        };
         Ok(Layout { schema, native: input.native.iter().copied().filter(is_kept).collect() })
     }
 
@@ -98,6 +102,7 @@ impl Transformers {
     /// Rows that are neither returned nor rejected count as filtered.
     /// `input` is the split's own schema, which says what a column holds when it travels as text.
     pub fn apply(&self, input: &SchemaRef, batch: RecordBatch, rejects: &mut Rejects) -> Result<RecordBatch> {
+        let (batch, mut originals) = originals::detach(batch, input.fields().len())?;
         let (mut declared, mut columns) = (input.fields().to_vec(), batch.columns().to_vec());
         let (mut alive, mut dirty) = (vec![true; batch.num_rows()], Faults::default());
         for Step { column, action, .. } in &self.steps {
@@ -108,6 +113,7 @@ impl Transformers {
                     let texts = convert::cast(&field, &array, &DataType::Utf8, &self.rules, &mut faults)?;
                     columns[*column] = Arc::new(edit.column(field.name(), texts.as_string(), &alive, &mut faults)?);
                     declared[*column] = Arc::new(as_text(&field));
+                    originals::forget(&mut originals, *column, &columns[*column]);
                 }
                 Action::Filter(filter) => filter.drop_matches(&field, &array, &self.rules, &mut alive, &mut faults)?,
             }
@@ -126,7 +132,8 @@ impl Transformers {
             .map(|(field, array)| field.as_ref().clone().with_data_type(array.data_type().clone()));
         let schema = Arc::new(Schema::new(typed.collect::<Vec<_>>()));
         let changed = RecordBatch::try_new(schema, columns).map_err(Error::internal)?;
-        filter_record_batch(&changed, &BooleanArray::from(alive)).map_err(Error::internal)
+        filter_record_batch(&originals::attach(changed, originals)?, &BooleanArray::from(alive))
+            .map_err(Error::internal)
     }
 }
 

@@ -39,7 +39,8 @@ impl TableCatalog for ClickHouse {
                 schema,
                 size: table.stores_rows().then(|| table.size()),
                 from: table.sql_for_reading(),
-                is_plain: table.why_not_staged().is_none(),
+                is_plain: table.why_not_staged().is_none() && !table.may_keep_old_rows(),
+                merge_key: table.merge_key(),
                 defaulted: defaulted.map(|column| column.typed.name.clone()).collect(),
                 ..Description::default()
             })
@@ -73,7 +74,7 @@ pub async fn widen_columns(target: &Access, table: &str, columns: &[&Column], di
         }
         let declared = match old.type_.bare() {
             Type::DateTime { zone, .. } => {
-                new.declared.replace("'UTC'", &quote::text(zone.as_ref().unwrap_or(&link.facts.zone)))
+                new.declared.replace("'UTC'", &quote::text(zone.as_ref().unwrap_or(&link.server.zone)))
             }
             _ => new.declared,
         };

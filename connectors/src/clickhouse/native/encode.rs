@@ -41,7 +41,7 @@ pub fn put_text(text: &[u8], out: &mut Vec<u8>) {
 /// What it has written is of no use if it returns a misfit.
 pub struct Encoder<'a> {
     pub out: &'a mut Vec<u8>,
-    /// See `Facts::has_all_years`.
+    /// See `ServerInfo::has_all_years`.
     pub has_all_years: bool,
 }
 

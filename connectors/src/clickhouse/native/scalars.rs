@@ -99,11 +99,17 @@ impl Encoder<'_> {
     fn strings(&mut self, type_: &Type, array: &ArrayRef, misfits: &mut Misfits) {
         let strings =
             array.as_string_opt::<i32>().cloned().map_or_else(|| array.as_binary().clone(), BinaryArray::from);
-        let strings = strings.iter().map(Option::unwrap_or_default);
+        let (strings, is_text) = (strings.iter().map(Option::unwrap_or_default), *array.data_type() == DataType::Utf8);
         let Type::FixedString(width) = *type_ else { return strings.for_each(|string| put_text(string, self.out)) };
         for (row, string) in strings.enumerate() {
             let end = self.out.len() + width;
-            misfits.extend((string.len() > width).then(|| (row, refusal(string, format!("is over {width} bytes")))));
+            // A reader takes the zeros that fill the column for a part of bytes, and for no part of a text.
+            let why = match is_text {
+                _ if string.len() > width => Some(format!("is over {width} bytes")),
+                true => string.ends_with(&[0]).then(|| "ends in a zero byte, which the column would lose".to_owned()),
+                false => (string.len() < width).then(|| format!("is under {width} bytes, and would get zeros added")),
+            };
+            misfits.extend(why.map(|why| (row, refusal(string, why))));
             self.out.extend_from_slice(string);
             self.out.resize(end, 0);
         }

@@ -12,7 +12,7 @@ use drover_common::work::Split;
 use drover_common::{Params, Result};
 use drover_connector_api::database::Url;
 use drover_connector_api::sql::{
-    Input, Login, Name, ReaderKeys, Relation, Resolution, Resolver, Syntax, first_reachable,
+    Input, Login, Name, ReaderKeys, Relation, Resolution, Resolver, Syntax, TablePlanner, first_reachable,
 };
 use drover_connector_api::{Context, Plan, PlanRequest, Query, Reader, Reads, Snapshot, Source, SourceSession, Table};
 
@@ -61,6 +61,14 @@ impl Session {
 }
 
 #[async_trait]
+impl TablePlanner for Session {
+    async fn add_splits(&mut self, place: usize, request: &PlanRequest<'_>, plan: &mut Plan) -> Result<()> {
+        let keys = self.keys.clone();
+        plan::add_splits(&keys, place, self.link(keys.inputs[place].connection).await?, request, plan).await
+    }
+}
+
+#[async_trait]
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
         let SplitSpec { condition, adds_final } = split.spec.decode()?;
@@ -102,19 +110,13 @@ impl Source for ClickHouseSource {
         for input @ Input { name, place, connection, .. } in &self.0.inputs {
             let link = session.link(*connection).await?;
             let columns = link.describe(&self.0.select(input, None)).await.map_err(|error| error.context(place))?;
-            tables.push(Table { name: name.clone(), schema: rows::schema(&columns, &link.facts.zone) });
+            tables.push(Table { name: name.clone(), schema: rows::schema(&columns, &link.server.zone) });
         }
         Ok(tables)
     }
 
     async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
-        let (mut session, mut plan) = (self.new_session(), Plan { rows_stay_put: true, ..Plan::default() });
-        for (place, input) in self.0.inputs.iter().enumerate() {
-            let link = session.link(input.connection).await?;
-            let added = plan::add_splits(&self.0, place, link, request, &mut plan).await;
-            added.map_err(|error| error.context(&input.place))?;
-        }
-        Ok(plan)
+        self.0.plan(self.new_session(), request).await
     }
 
     async fn hold(&self, _: &[String]) -> Result<Option<Box<dyn Snapshot>>> {

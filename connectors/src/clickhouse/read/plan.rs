@@ -18,7 +18,7 @@ const SAMPLES_PER_SPLIT: usize = 32;
 #[serde(default, rename_all = "camelCase")]
 pub struct SplitSpec {
     pub condition: Option<String>,
-    /// See `Facts::lacks_final`.
+    /// See `ServerInfo::lacks_final`.
     pub adds_final: bool,
 }
 
@@ -62,10 +62,10 @@ pub async fn add_splits(
         Some(why) => format!("{name} is read as one split, since {why}"),
         None => format!("{name} is read in {} splits on {key}, each at its own point in time", ranges.len()),
     });
-    let adds_final = link.facts.lacks_final && table.as_ref().is_some_and(Definition::takes_final);
+    let adds_final = link.server.lacks_final && table.as_ref().is_some_and(Definition::takes_final);
     if table.as_ref().is_some_and(Definition::combines_rows) {
         let is_as_stored =
-            link.facts.lacks_final && !adds_final || link.settings.get("final").is_some_and(|value| value == "0");
+            link.server.lacks_final && !adds_final || link.settings.get("final").is_some_and(|value| value == "0");
         plan.notes.push(match is_as_stored {
             true => format!("{name} is read as it is stored, with rows that the server has yet to merge"),
             false => format!("{name} is read with FINAL, as if each partition were merged"),

@@ -82,7 +82,7 @@ impl SourceSession for Link {
     async fn query<'a>(&'a mut self, _: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
         let mut sql = query.sql();
         let mut columns = self.describe(&sql).await?;
-        let (link, schema) = (self.for_query(&sql).await?, schema(&columns, &self.facts.zone));
+        let (link, schema) = (self.for_query(&sql).await?, schema(&columns, &self.server.zone));
         if columns.iter().any(|column| column.type_.is_read_as_text()) {
             let list: Vec<String> = columns.iter_mut().map(make_readable).collect();
             sql = format!("SELECT {} FROM ({sql}\n)", list.join(", "));
@@ -126,7 +126,7 @@ impl Reader for Rows {
             none => {
                 let response = self.link.send(&self.sql, &[("default_format", "Native")]).await??;
                 let input = Input::new(self.link.client.clone(), response);
-                none.insert(Decoder { input, zone: self.link.facts.zone.clone() })
+                none.insert(Decoder { input, zone: self.link.server.zone.clone() })
             }
         };
         loop {

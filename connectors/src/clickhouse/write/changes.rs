@@ -16,9 +16,9 @@ use drover_connector_api::changes::{Applier, ChangeTarget, ChangedRows, ChangedT
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::Access;
 use drover_connector_api::schema::Column;
-use drover_connector_api::{Batch, BatchLimit, ReadRequest, Rejects};
+use drover_connector_api::{BatchLimit, ReadRequest, Rejects};
 
-use super::commit::{self, Claim, Effect, Transfer};
+use super::commit::{self, Commit, Effect, Transfer};
 use super::insertion::{Conversion, Insertion};
 use super::{missing, writer};
 use crate::clickhouse::address::Address;
@@ -95,11 +95,12 @@ struct Changing<'a> {
 impl Batches {
     async fn look_up(&mut self, sql: &str) -> Result<Versioned> {
         let definition = Definition::read(&mut self.link.probe(), sql).await?.ok_or_else(|| missing(sql))?;
-        if definition.replacing_key().is_empty() || definition.column(VERSION).and(definition.column(DELETED)).is_none()
-        {
+        let has_versions =
+            definition.version_column().as_deref() == Some(VERSION) && definition.column(DELETED).is_some();
+        if definition.key().is_empty() || !has_versions {
             return Err(Error::user(format!(
                 "{sql} cannot take changes: it must be a ReplacingMergeTree({VERSION}, {DELETED}) that is ordered by \
-                 the source's key. Drover makes such a table if the source's has a key"
+                 the source's key, and partitioned by no other column. Drover makes such a table if the source's has a key"
             )));
         }
         let highest = self.link.column(&format!("SELECT max({VERSION}) FROM {sql}")).await?;
@@ -130,9 +131,8 @@ impl Batches {
         Ok(Changing { link, conversion, table, stage, version: *version - 1, inserts })
     }
 
-    fn claim(&self) -> Claim {
-        let copy = |Transfer { from, to }: &Transfer| Transfer { from: from.clone(), to: to.clone() };
-        Claim::new(&self.link, 0, Effect::InsertVersions(self.staged.iter().map(copy).collect()))
+    fn pending(&self) -> Commit {
+        Commit::new(&self.link, 0, Effect::InsertVersions(self.staged.clone()))
     }
 }
 
@@ -164,10 +164,10 @@ impl Changing<'_> {
             Arc::new(Schema::new(schema.fields().iter().cloned().chain(further).collect::<Fields>()))
         };
         let source = extended(&rows.reader.layout().schema);
-        let insertion = Insertion::new(columns, &source, &self.link.facts, self.conversion)?;
+        let insertion = Insertion::new(columns, &source, &self.link.server, self.conversion)?;
         let (limit, mut blocks) = (BatchLimit::default(), Vec::new());
         while let Some(batch) = rows.reader.next(ReadRequest { native: None, limit, rejects }).await? {
-            let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
+            let batch = batch.into_arrow()?;
             let further =
                 constants.iter().map(|value| Arc::new(UInt64Array::from_value(*value, batch.num_rows())) as ArrayRef);
             let arrays = batch.columns().iter().cloned().chain(further).collect();
@@ -296,10 +296,10 @@ impl Applier for Batches {
     }
 
     async fn prepare(&mut self) -> Result<Receipt> {
-        self.claim().receipt()
+        self.pending().receipt()
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.claim().effect.complete(&self.link).await
+        self.pending().effect.complete(&self.link).await
     }
 }

@@ -9,14 +9,13 @@
 //! Where parts cannot be moved, the split waits in a local file, and is inserted with its grant. Nothing then tells how
 //! far a dead worker came, so the job stops.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Result, failpoint};
+use drover_connector_api::sql::commits::refused_attempts;
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
+use super::stale::StaleRows;
 use crate::clickhouse::link::Link;
 use crate::clickhouse::quote::{self, TableName};
 
@@ -24,12 +23,9 @@ const VERSION: u32 = 1;
 /// A statement's text is limited to 256 KiB.
 const MOVES_PER_STATEMENT: usize = 100;
 
-/// The steps that had their grants in this process, and that the server refused before they changed anything.
-static REFUSED: Mutex<BTreeSet<Attempt>> = Mutex::new(BTreeSet::new());
-
 /// A receipt.
 #[derive(Serialize, Deserialize)]
-pub struct Claim {
+pub struct Commit {
     version: u32,
     connection: usize,
     /// The one that has the staging tables.
@@ -44,25 +40,27 @@ pub enum Effect {
     Repeatable,
     Untraceable,
     Move(Transfer),
+    /// The same, after deleting the old rows that would outlast the new ones.
+    Replace(Transfer, StaleRows),
     /// The rows have versions, so one that is inserted twice counts once.
     InsertVersions(Vec<Transfer>),
     /// With the UUID of each new table.
     Exchange(Vec<(Transfer, String)>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Transfer {
     pub from: TableName,
     pub to: TableName,
 }
 
-impl Claim {
+impl Commit {
     pub fn new(link: &Link, connection: usize, effect: Effect) -> Self {
-        Self { version: VERSION, connection, server: link.facts.id.clone(), effect }
+        Self { version: VERSION, connection, server: link.server.id.clone(), effect }
     }
 
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 }
 
@@ -76,6 +74,12 @@ impl Effect {
         match self {
             Self::Repeatable | Self::Untraceable => {}
             Self::Move(transfer) => transfer.move_parts(link).await?,
+            Self::Replace(transfer, stale_rows) => {
+                if property(link, &transfer.from, "name").await?.is_some() {
+                    stale_rows.delete(link, transfer).await?;
+                }
+                transfer.move_parts(link).await?;
+            }
             Self::InsertVersions(transfers) => {
                 for transfer in transfers {
                     transfer.insert_rows(link).await?;
@@ -171,10 +175,6 @@ pub async fn discard_all(link: &Link, attempt: &Attempt) -> Result<()> {
     Ok(())
 }
 
-pub fn refused_steps() -> MutexGuard<'static, BTreeSet<Attempt>> {
-    REFUSED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub async fn resolve(sink: &Shared, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome> {
     let Some(Receipt(receipt)) = receipt else {
         for connection in 0..sink.keys.connections.len() {
@@ -182,20 +182,20 @@ pub async fn resolve(sink: &Shared, attempt: &Attempt, receipt: Option<&Receipt>
         }
         return Ok(Outcome::Aborted);
     };
-    let claim = serde_json::from_str::<Claim>(receipt).ok().filter(|claim| claim.version <= VERSION);
-    let claim =
-        claim.ok_or_else(|| Error::user("a later release of Drover began this commit; go on with that release"))?;
-    match claim.effect {
+    let commit = serde_json::from_str::<Commit>(receipt).ok().filter(|commit| commit.version <= VERSION);
+    let commit =
+        commit.ok_or_else(|| Error::user("a later release of Drover began this commit; go on with that release"))?;
+    match commit.effect {
         Effect::Repeatable => return Ok(Outcome::Aborted),
-        Effect::Untraceable if refused_steps().contains(attempt) => return Ok(Outcome::Aborted),
+        Effect::Untraceable if refused_attempts().contains(attempt) => return Ok(Outcome::Aborted),
         Effect::Untraceable => return Ok(Outcome::Unknown),
         _ => {}
     }
-    let link = sink.open(claim.connection).await?;
-    if link.facts.id != claim.server {
+    let link = sink.open(commit.connection).await?;
+    if link.server.id != commit.server {
         return Err(Error::transient("the URL now leads to another server than the one that holds the staged rows"));
     }
     // The attempt's own worker may be doing the same, and drop a table in between.
-    claim.effect.complete(&link).await.map_err(Error::transient)?;
+    commit.effect.complete(&link).await.map_err(Error::transient)?;
     discard_all(&link, attempt).await.map(|()| Outcome::Committed)
 }

@@ -8,7 +8,7 @@ use drover_connector_api::convert::{self, Caster, Faults, Rules, nested, source_
 use drover_connector_api::{Layout, Rejects, columns};
 
 use crate::clickhouse::definition::{ColumnDefinition, Definition};
-use crate::clickhouse::link::Facts;
+use crate::clickhouse::link::ServerInfo;
 use crate::clickhouse::native::{Encoder, WITH_RAW_STRINGS, put_length, put_text, sent_type};
 use crate::clickhouse::quote::{self, TableName};
 use crate::clickhouse::types::{Type, TypedColumn};
@@ -65,7 +65,12 @@ struct SentColumn {
 }
 
 impl Insertion {
-    pub fn new(columns: Vec<TypedColumn>, source: &SchemaRef, facts: &Facts, conversion: &Conversion) -> Result<Self> {
+    pub fn new(
+        columns: Vec<TypedColumn>,
+        source: &SchemaRef,
+        server: &ServerInfo,
+        conversion: &Conversion,
+    ) -> Result<Self> {
         let sent = |typed: TypedColumn| {
             if typed.type_.has(|type_| matches!(type_, Type::Other(_) | Type::Nothing)) {
                 return Err(Error::user(format!(
@@ -80,13 +85,13 @@ impl Insertion {
             }
             put_text(typed.name.as_bytes(), &mut head);
             put_text(sent_type(&type_).to_string().as_bytes(), &mut head);
-            Ok(SentColumn { wanted: type_.arrow(&facts.zone, typed.is_bytes), typed, type_, head })
+            Ok(SentColumn { wanted: type_.arrow(&server.zone, typed.is_bytes), typed, type_, head })
         };
         let columns: Vec<SentColumn> = columns.into_iter().map(sent).collect::<Result<_>>()?;
         // A time without an offset is on its column's clock, as it is in the server's own SQL.
         let conversion = Conversion { rules: conversion.rules.on_server_clock(), ..conversion.clone() };
         Caster::new(source, &columns.iter().map(|one| one.wanted.clone()).collect::<Vec<_>>(), &conversion.rules)?;
-        Ok(Self { source: source.clone(), columns, conversion, has_all_years: facts.has_all_years })
+        Ok(Self { source: source.clone(), columns, conversion, has_all_years: server.has_all_years })
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &TypedColumn> {

@@ -5,6 +5,7 @@ mod commit;
 mod insertion;
 mod mode;
 mod overwrite;
+mod stale;
 mod steps;
 mod writer;
 
@@ -23,6 +24,7 @@ use drover_connector_api::{Context, Gate, Moment, Sink, SinkSession, Table, Targ
 
 use self::insertion::{Conversion, Insertion};
 use self::mode::Mode;
+use self::stale::StaleRows;
 pub use self::steps::refuse_filled;
 use self::writer::SplitWriter;
 use super::address::Address;
@@ -74,6 +76,10 @@ impl Shared {
         Link::open(&address.value, Purpose::Write).await.map_err(|error| error.context(&address.place))
     }
 
+    fn stale_rows(&self, table: &Definition) -> Option<StaleRows> {
+        StaleRows::of(table).filter(|_| self.mode.merges_rows())
+    }
+
     /// `names` are those that the writer lists.
     fn insertion(
         &self,
@@ -84,7 +90,7 @@ impl Shared {
     ) -> Result<Insertion> {
         let columns = insertion::choose_columns(table, names, &source.schema, self.reader_lists_no_columns)?;
         self.mode.check(table, &columns)?;
-        Insertion::new(columns, &source.schema, &link.facts, &self.conversion)
+        Insertion::new(columns, &source.schema, &link.server, &self.conversion)
     }
 }
 
@@ -128,14 +134,25 @@ impl Session {
                 link.execute(&insertion.statement(&table.name)).await.map_err(at_table)?;
             }
             if found.columns.is_empty() {
-                found.fields = insertion.columns().map(|column| column.field(&link.facts.zone)).collect();
+                found.fields = insertion.columns().map(|column| column.field(&link.server.zone)).collect();
                 found.columns = insertion.columns().map(|one| (one.name.clone(), one.declared.clone())).collect();
             }
         }
         found.notes.extend(table.why_not_staged().map(|why| {
             format!("each split is inserted into {} at its end, with no staging table, since {why}", target.name)
         }));
-        found.notes.extend(sink.mode.notes(&table, &target.name));
+        if !sink.mode.merges_rows() && table.combines_rows() {
+            found.notes.push(format!("{} is a {}, so rows with one sorting key become one", target.name, table.engine));
+        } else if sink.stale_rows(&table).is_some() {
+            if moment == Moment::BeforePreparing {
+                stale::rehearse(link, &table).await.map_err(at_table)?;
+            }
+            if !table.keeps_keys_together() {
+                // Two splits that commit at once could each put one key in a partition of its own.
+                found.max_channels = Some(1);
+                found.notes.push(format!("one channel writes {}, since its keys may change partitions", target.name));
+            }
+        }
         Ok(())
     }
 }
@@ -150,7 +167,8 @@ impl SinkSession for Session {
         let source = Table { name: String::new(), schema: request.layout.schema.clone() };
         let insertion = sink.insertion(link, &table, columns.value.as_deref(), &source);
         let insertion = insertion.map_err(|error| error.context(&target.place))?;
-        Ok(Box::new(SplitWriter::new((&*link, target.connection), table, insertion, &request)))
+        let stale_rows = sink.stale_rows(&table);
+        Ok(Box::new(SplitWriter::new((&*link, target.connection), table, insertion, stale_rows, &request)))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {

@@ -1,9 +1,9 @@
 //! What happens to a row whose key the target already has. The table's engine decides that, so a mode only checks it.
 
 use drover_common::{Error, Params, Result};
-use drover_connector_api::sql::Located;
+use drover_connector_api::sql::{Located, split_write_mode};
 
-use crate::clickhouse::definition::{Definition, VERSION};
+use crate::clickhouse::definition::Definition;
 use crate::clickhouse::quote;
 use crate::clickhouse::types::TypedColumn;
 
@@ -18,9 +18,8 @@ pub enum Mode {
 impl Mode {
     pub fn read(params: &Params, text: Option<&Located<String>>) -> Self {
         let text = text.map_or("insert", |text| &text.value);
-        let (verb, key) = text.split_once('(').unwrap_or((text, ""));
-        let key = key.trim_end_matches(')').split(',').map(str::trim).filter(|name| !name.is_empty());
-        match &*verb.trim().to_lowercase() {
+        let (verb, key) = split_write_mode(text);
+        match verb.as_str() {
             "insert" | "overwrite" | "mirror" => Self::Insert,
             "replace" => Self::Replace(key.map(quote::unquote).collect()),
             "update" | "upsert" => Self::Update(key.map(quote::unquote).collect()),
@@ -35,29 +34,18 @@ impl Mode {
         !matches!(self, Self::Insert)
     }
 
-    /// For the report: how the table's own definition may keep a row from replacing the one with its key.
-    pub fn notes(&self, table: &Definition, name: &str) -> Vec<String> {
-        if !self.merges_rows() {
-            let note = || format!("{name} is a {}, so rows with one sorting key become one", table.engine);
-            return Vec::from_iter(table.combines_rows().then(note));
-        }
-        let version = table.version_column().filter(|column| column != VERSION);
-        let by_version =
-            version.map(|column| format!("{name} keeps its old row where the new one has a lower {column}"));
-        let by_partition = (!table.keeps_keys_together())
-            .then(|| format!("{name} keeps its old row too where the new one has another {}", table.partition_key));
-        by_version.into_iter().chain(by_partition).collect()
-    }
-
     pub fn check(&self, table: &Definition, written: &[TypedColumn]) -> Result<()> {
         let (Self::Replace(key) | Self::Update(key)) = self else { return Ok(()) };
-        let (name, own_key) = (&table.name.table, table.replacing_key());
+        let (name, own_key) = (&table.name.table, table.columns_in(&table.sorting_key));
         if !table.replaces_rows() {
             return Err(Error::user(format!(
                 "{name} is a {}, which would keep the old row beside the new one. Rows are replaced only in a \
                  ReplacingMergeTree that is ordered by their key; make it one, or drop it and let Drover make it",
                 table.engine
             )));
+        }
+        if own_key.is_empty() {
+            return Err(Error::user(format!("{name} is ordered by no column, so all its rows would become one")));
         }
         if !key.is_empty() && (key.len() != own_key.len() || key.iter().any(|part| !own_key.contains(part))) {
             let (sorting_key, key) = (&table.sorting_key, key.join(", "));

@@ -6,7 +6,7 @@ use drover_common::{Error, Result, failpoint};
 use drover_connector_api::Gate;
 use drover_connector_api::staging::{Checks, MergeSyntax, Queries, Setup, Staged, StagedTable, Staging};
 
-use super::commit::{Claim, Effect, Transfer, property};
+use super::commit::{Commit, Effect, Transfer, property};
 use super::{ClickHouseSink, missing};
 use crate::clickhouse::definition::Definition;
 use crate::clickhouse::link::Link;
@@ -92,10 +92,10 @@ impl Staging for ClickHouseSink {
             let uuid = property(&link, &from, "uuid").await?.ok_or_else(|| missing(&table.rows))?;
             exchanges.push((Transfer { from, to }, uuid));
         }
-        let claim = Claim::new(&link, staged.connection, Effect::Exchange(exchanges));
-        gate.pass(claim.receipt()?).await?;
+        let commit = Commit::new(&link, staged.connection, Effect::Exchange(exchanges));
+        gate.pass(commit.receipt()?).await?;
         failpoint::reach("before-swap-commit");
-        claim.effect.complete(&link).await
+        commit.effect.complete(&link).await
     }
 }
 

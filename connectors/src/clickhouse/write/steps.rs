@@ -5,9 +5,10 @@ use drover_common::{Error, Result};
 use drover_connector_api::Gate;
 use drover_connector_api::database::Script;
 use drover_connector_api::sql::Located;
+use drover_connector_api::sql::commits::refused_attempts;
 
 use super::Session;
-use super::commit::{self, Claim, Effect};
+use super::commit::{self, Commit, Effect};
 use crate::clickhouse::link::Link;
 use crate::clickhouse::quote::TableName;
 use crate::clickhouse::{SYNTAX, settings};
@@ -51,7 +52,7 @@ pub async fn run(session: &mut Session, attempt: &Attempt, step: &Step, gate: &m
     for sql in &statement.setup {
         link.settings.extend(settings::parse(sql)?);
     }
-    gate.pass(Claim::new(&link, statement.connection, Effect::Untraceable).receipt()?).await?;
+    gate.pass(Commit::new(&link, statement.connection, Effect::Untraceable).receipt()?).await?;
     let mut is_first = true;
     for Located { value, place } in &statement.parts {
         for sql in statements(value) {
@@ -69,7 +70,7 @@ pub async fn run(session: &mut Session, attempt: &Attempt, step: &Step, gate: &m
 /// `untouched` is the attempt, if it has changed nothing yet.
 async fn execute(link: &Link, sql: &str, untouched: Option<&Attempt>) -> Result<()> {
     link.try_execute(sql, &[]).await?.map_err(|refusal| {
-        commit::refused_steps().extend(untouched.filter(|_| refusal.came_before_any_work()).cloned());
+        refused_attempts().extend(untouched.filter(|_| refusal.came_before_any_work()).cloned());
         refusal.into()
     })
 }
@@ -79,7 +80,7 @@ async fn run_script(link: &Link, attempt: &Attempt, script: &Script, gate: &mut 
     // A frozen worker would replace tables that have been loaded since, so that is never tried again unasked.
     let replaces = script.statements.iter().any(|sql| sql.starts_with("CREATE OR REPLACE"));
     let effect = if replaces { Effect::Untraceable } else { Effect::Repeatable };
-    gate.pass(Claim::new(link, script.connection, effect).receipt()?).await?;
+    gate.pass(Commit::new(link, script.connection, effect).receipt()?).await?;
     for (place, sql) in script.statements.iter().enumerate() {
         let executed = execute(link, sql, (place == 0).then_some(attempt)).await;
         executed.map_err(|error| error.context(Script::excerpt(sql)))?;

@@ -10,8 +10,9 @@ use drover_common::{Error, ErrorKind, Result};
 use drover_connector_api::{Batch, Prepared, Rejects, WriteRequest, Writer};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::commit::{self, Claim, Effect, Transfer};
+use super::commit::{self, Commit, Effect, Transfer};
 use super::insertion::Insertion;
+use super::stale::{self, StaleRows};
 use crate::clickhouse::definition::Definition;
 use crate::clickhouse::link::{Link, Verdict};
 use crate::clickhouse::quote::TableName;
@@ -28,19 +29,21 @@ pub struct SplitWriter<'a> {
     attempt: &'a Attempt,
     table: Definition,
     insertion: Insertion,
+    /// If the job replaces rows, and the table would not always do so by itself.
+    stale_rows: Option<StaleRows>,
     native: Option<&'static str>,
     blocks: Vec<Bytes>,
     block_bytes: usize,
     rows: u64,
-    hiding: Option<Hiding>,
+    buffer: Option<Buffer>,
     inserts: u32,
     /// The server sorts and writes one insert while the next is read.
     running: Option<AbortOnDropHandle<Verdict<()>>>,
 }
 
 /// Where the rows wait for the commit.
-enum Hiding {
-    Stage(TableName),
+enum Buffer {
+    Stage,
     Spool(File),
 }
 
@@ -49,6 +52,7 @@ impl<'a> SplitWriter<'a> {
         (link, connection): (&'a Link, usize),
         table: Definition,
         insertion: Insertion,
+        stale_rows: Option<StaleRows>,
         request: &WriteRequest<'a>,
     ) -> Self {
         Self {
@@ -58,25 +62,30 @@ impl<'a> SplitWriter<'a> {
             table,
             native: insertion.native(request.layout),
             insertion,
+            stale_rows,
             blocks: Vec::new(),
             block_bytes: 0,
             rows: 0,
-            hiding: None,
+            buffer: None,
             inserts: 0,
             running: None,
         }
     }
 
+    fn transfer(&self) -> Transfer {
+        Transfer { from: commit::stage_name(&self.table.name, self.attempt, "rows"), to: self.table.name.clone() }
+    }
+
     /// Makes the staging table, and rehearses its move. The server's refusal of either only rules it out.
-    async fn hide(&self) -> Result<Hiding> {
-        let (target, stage) = (&self.table.name, commit::stage_name(&self.table.name, self.attempt, "rows"));
+    async fn open_buffer(&self) -> Result<Buffer> {
+        let Transfer { from: stage, to: target } = self.transfer();
         if self.table.why_not_staged().is_none() {
             let rehearsal = async {
                 self.link.execute(&format!("CREATE TABLE {stage} AS {target}")).await?;
                 self.link.execute(&format!("ALTER TABLE {stage} MOVE PARTITION ID 'all' TO TABLE {target}")).await
             };
             match rehearsal.await {
-                Ok(()) => return Ok(Hiding::Stage(stage)),
+                Ok(()) => return Ok(Buffer::Stage),
                 Err(error) if error.kind() == ErrorKind::User => {
                     tracing::info!("no staging table for {target}: {error}")
                 }
@@ -84,7 +93,7 @@ impl<'a> SplitWriter<'a> {
             }
             commit::discard(self.link, &stage).await?;
         }
-        tempfile::tempfile().map(Hiding::Spool).map_err(spool_failure)
+        tempfile::tempfile().map(Buffer::Spool).map_err(spool_failure)
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -92,19 +101,20 @@ impl<'a> SplitWriter<'a> {
             return Ok(());
         }
         self.wait_for_insert().await?;
-        if self.hiding.is_none() {
-            self.hiding = Some(self.hide().await?);
+        if self.buffer.is_none() {
+            self.buffer = Some(self.open_buffer().await?);
         }
         let blocks = std::mem::take(&mut self.blocks);
         (self.block_bytes, self.inserts) = (0, self.inserts + 1);
-        match &mut self.hiding {
-            Some(Hiding::Spool(file)) => {
+        match &mut self.buffer {
+            Some(Buffer::Spool(file)) => {
                 blocks.iter().try_for_each(|block| file.write_all(block)).map_err(spool_failure)
             }
-            Some(Hiding::Stage(stage)) => {
+            Some(Buffer::Stage) => {
+                let stage = self.transfer().from;
                 let token = format!("{}-{}", self.attempt, self.inserts);
                 let upload =
-                    send(self.link, self.insertion.statement(stage), &token, blocks.into_iter().map(Ok)).await?;
+                    send(self.link, self.insertion.statement(&stage), &token, blocks.into_iter().map(Ok)).await?;
                 let link = self.link.clone();
                 let running = tokio::spawn(async move { link.outcome(upload.finish().await?).await });
                 self.running = Some(AbortOnDropHandle::new(running));
@@ -119,13 +129,26 @@ impl<'a> SplitWriter<'a> {
         Ok(running.await.map_err(Error::internal)???)
     }
 
-    fn claim(&self) -> Claim {
-        let effect = match &self.hiding {
-            None => Effect::Repeatable,
-            Some(Hiding::Spool(_)) => Effect::Untraceable,
-            Some(Hiding::Stage(stage)) => Effect::Move(Transfer { from: stage.clone(), to: self.table.name.clone() }),
-        };
-        Claim::new(self.link, self.connection, effect)
+    /// Inserts all rows that wait in the file.
+    async fn insert_spool(&mut self, table: &TableName) -> Result<()> {
+        let Some(Buffer::Spool(file)) = &mut self.buffer else { return Ok(()) };
+        file.rewind().map_err(spool_failure)?;
+        let pieces = std::iter::from_fn(|| {
+            let mut piece = Vec::new();
+            let read = Read::take(&mut *file, SPOOL_PIECE_BYTES).read_to_end(&mut piece).map_err(spool_failure);
+            read.map(|length| (length > 0).then(|| Bytes::from(piece))).transpose()
+        });
+        let upload = send(self.link, self.insertion.statement(table), &self.attempt.to_string(), pieces).await?;
+        Ok(self.link.outcome(upload.finish().await?).await??)
+    }
+
+    fn effect(&self) -> Effect {
+        match (&self.buffer, &self.stale_rows) {
+            (None, _) => Effect::Repeatable,
+            (Some(Buffer::Spool(_)), _) => Effect::Untraceable,
+            (Some(Buffer::Stage), None) => Effect::Move(self.transfer()),
+            (Some(Buffer::Stage), Some(stale_rows)) => Effect::Replace(self.transfer(), stale_rows.clone()),
+        }
     }
 }
 
@@ -163,7 +186,7 @@ impl Writer for SplitWriter<'_> {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
+        let batch = batch.into_arrow()?;
         let (block, rows) = self.insertion.block(&batch, rejects)?;
         (self.rows, self.block_bytes) = (self.rows + rows as u64, self.block_bytes + block.len());
         self.blocks.extend((rows > 0).then_some(block));
@@ -180,22 +203,32 @@ impl Writer for SplitWriter<'_> {
     async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared> {
         self.flush().await?;
         self.wait_for_insert().await?;
-        if matches!(self.hiding, Some(Hiding::Spool(_))) {
+        let transfer = self.transfer();
+        if matches!(self.buffer, Some(Buffer::Spool(_))) {
             rejects.tally("rows inserted with no staging table", self.rows);
+            if self.stale_rows.is_some() {
+                stale::create_scratch(self.link, &self.table, &transfer.from).await?;
+                self.insert_spool(&transfer.from).await?;
+            }
         }
-        Ok(Prepared { receipt: self.claim().receipt()?, rows: self.rows })
+        if let Some(stale_rows) = &self.stale_rows
+            && self.buffer.is_some()
+            && !self.table.keeps_keys_together()
+        {
+            stale_rows.refuse_split_keys(self.link, &transfer).await?;
+        }
+        Ok(Prepared { receipt: Commit::new(self.link, self.connection, self.effect()).receipt()?, rows: self.rows })
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
-        let Some(Hiding::Spool(file)) = &mut self.hiding else { return self.claim().effect.complete(self.link).await };
-        file.rewind().map_err(spool_failure)?;
-        let pieces = std::iter::from_fn(|| {
-            let mut piece = Vec::new();
-            let read = Read::take(&mut *file, SPOOL_PIECE_BYTES).read_to_end(&mut piece).map_err(spool_failure);
-            read.map(|length| (length > 0).then(|| Bytes::from(piece))).transpose()
-        });
-        let statement = self.insertion.statement(&self.table.name);
-        let upload = send(self.link, statement, &self.attempt.to_string(), pieces).await?;
-        Ok(self.link.outcome(upload.finish().await?).await??)
+        if !matches!(self.buffer, Some(Buffer::Spool(_))) {
+            return self.effect().complete(self.link).await;
+        }
+        let transfer = self.transfer();
+        if let Some(stale_rows) = &self.stale_rows {
+            stale_rows.delete(self.link, &transfer).await?;
+            commit::drop_table(self.link, &transfer.from).await?;
+        }
+        self.insert_spool(&transfer.to).await
     }
 }

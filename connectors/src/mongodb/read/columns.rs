@@ -31,6 +31,9 @@ pub struct Column {
     pub name: String,
     pub origin: Origin,
     pub kind: Kind,
+    /// The job asks for no type, or for JSON. So another collection gets each value in the type that it has.
+    #[serde(default)]
+    pub keeps_types: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,14 +94,19 @@ impl Columns {
                     (Origin::Constant(value.map(json::shown)), survey.kind(std::slice::from_ref(name))?)
                 }
                 _ => {
-                    let column =
-                        |(name, kind): (String, Kind)| Column { origin: Origin::Field(vec![name.clone()]), name, kind };
+                    let column = |(name, kind): (String, Kind)| Column {
+                        origin: Origin::Field(vec![name.clone()]),
+                        name,
+                        kind,
+                        keeps_types: true,
+                    };
                     columns.list.extend(all_fields()?.into_iter().map(column));
                     columns.are_all = true;
                     continue;
                 }
             };
-            columns.list.push(Column { name: name.clone(), origin, kind: kind.unwrap_or(Kind::String) });
+            let keeps_types = matches!(value, Expression::Field(_, None | Some(Kind::Json)));
+            columns.list.push(Column { name: name.clone(), origin, kind: kind.unwrap_or(Kind::String), keeps_types });
         }
         columns.are_verbatim &= columns.list.iter().any(|column| column.name == ID);
         Ok(columns)

@@ -11,10 +11,12 @@ use arrow::datatypes::{
 };
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{Faults, Number, Parser, Reason, Rules, parse, refusal};
+use drover_connector_api::originals::attach;
 use drover_connector_api::{DirtyRow, Rejects};
 use mongodb::bson::{RawBsonRef, RawDocument};
 
 use super::columns::{Column, Columns, Origin, descend};
+use super::originals;
 use super::survey::Names;
 use crate::mongodb::json;
 use crate::mongodb::kind::Kind;
@@ -47,11 +49,16 @@ impl Decoder {
         Self { schema: columns.schema(), columns, names, places, rules: rules.clone() }
     }
 
-    pub fn decode(&self, documents: &[&RawDocument], rejects: &mut Rejects) -> Result<RecordBatch> {
-        let mut faults = Faults::default();
+    pub fn decode(
+        &self,
+        documents: &[&RawDocument],
+        with_originals: bool,
+        rejects: &mut Rejects,
+    ) -> Result<RecordBatch> {
+        let (mut faults, mut originals) = (Faults::default(), Vec::new());
         let (fields, mut arrays) = (self.top_level(documents, &mut faults), Vec::new());
         for ((column, place), field) in self.columns.list.iter().zip(&self.places).zip(self.schema.fields()) {
-            let (mut values, keeps_null) = (Vec::with_capacity(documents.len()), column.is_mixed_id());
+            let mut values = Vec::with_capacity(documents.len());
             for (row, document) in documents.iter().copied().enumerate() {
                 let value = match (place, &column.origin) {
                     (Some(place), _) => fields[row * self.names.list.len() + place],
@@ -61,7 +68,11 @@ impl Decoder {
                         found.map_err(|why| faults.add(row, &column.name, why)).ok().flatten()
                     }
                 };
-                values.push(value.filter(|value| keeps_null || !matches!(value, RawBsonRef::Null)));
+                values.push(value);
+            }
+            originals.extend(with_originals.then(|| originals::of_column(column, &values)));
+            if !column.is_mixed_id() {
+                values.iter_mut().filter(|value| matches!(value, Some(RawBsonRef::Null))).for_each(|null| *null = None);
             }
             let cells = Cells { name: &column.name, values, faults: &mut faults };
             arrays.push(cells.array(&column.kind, field.data_type(), &self.rules)?);
@@ -70,7 +81,8 @@ impl Decoder {
             let column = Some(column.to_owned()).filter(|name| !name.is_empty());
             rejects.add(DirtyRow { column, reason: reason.to_owned(), values: whole(documents[row]) })?;
         }
-        faults.drop_from(&RecordBatch::try_new(self.schema.clone(), arrays).map_err(Error::internal)?)
+        let batch = RecordBatch::try_new(self.schema.clone(), arrays).map_err(Error::internal)?;
+        faults.drop_from(&attach(batch, originals)?)
     }
 
     /// For each document, the value of each of `names`.

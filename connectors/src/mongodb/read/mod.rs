@@ -3,6 +3,7 @@
 mod columns;
 mod decode;
 mod keys;
+mod originals;
 mod plan;
 mod session;
 mod survey;

@@ -14,10 +14,10 @@ use super::decode::{Decoder, whole};
 use super::plan::Range;
 use super::survey::Survey;
 use super::{MongoSource, twins};
-use crate::mongodb::BSON;
 use crate::mongodb::connection::{Collection, Connection};
 use crate::mongodb::documents::Documents;
 use crate::mongodb::sql::{self, Expression, Item, Select};
+use crate::mongodb::{BSON, WITH_ORIGINALS};
 
 pub struct Session {
     source: MongoSource,
@@ -143,7 +143,7 @@ impl Reader for Rows {
     fn layout(&self) -> Layout {
         Layout {
             schema: self.decoder.schema.clone(),
-            native: Vec::from_iter(self.decoder.columns.are_verbatim.then_some(BSON)),
+            native: self.decoder.columns.are_verbatim.then_some(BSON).into_iter().chain([WITH_ORIGINALS]).collect(),
         }
     }
 
@@ -157,7 +157,7 @@ impl Reader for Rows {
             if let Some(cursor) = &mut self.documents {
                 let mut documents = cursor.next(request.limit).await?;
                 if !documents.is_empty() {
-                    if request.native.is_none() && self.decoder.columns.list.iter().any(Column::is_mixed_id) {
+                    if request.native != Some(BSON) && self.decoder.columns.list.iter().any(Column::is_mixed_id) {
                         twins::reject(&self.connection, &self.collection, &mut documents, request.rejects).await?;
                     }
                     return batch(&self.decoder, &documents, request).map(Some);
@@ -170,8 +170,8 @@ impl Reader for Rows {
 }
 
 fn batch(decoder: &Decoder, documents: &[&RawDocument], request: ReadRequest) -> Result<Batch> {
-    if request.native.is_none() {
-        return decoder.decode(documents, request.rejects).map(Batch::Arrow);
+    if request.native != Some(BSON) {
+        return decoder.decode(documents, request.native == Some(WITH_ORIGINALS), request.rejects).map(Batch::Arrow);
     }
     let (mut bytes, mut rows) = (Vec::with_capacity(documents.iter().map(|one| one.as_bytes().len()).sum()), 0);
     for document in documents {

@@ -9,8 +9,8 @@ use crate::mongodb::ID;
 impl Select {
     /// Also gives its items as they are found in the resulting documents: none is computed any more.
     pub fn pipeline(&self) -> Result<(Vec<Document>, Vec<Item>)> {
-        let mut stages = match &self.relation {
-            Relation::Collection(_) => Vec::new(),
+        let (mut stages, inner_items) = match &self.relation {
+            Relation::Collection(_) => (Vec::new(), None),
             Relation::Query(inner) => inner.named_pipeline()?,
         };
         let filter = if self.limit == Some(0) { &Condition::Always(false) } else { &self.filter };
@@ -27,6 +27,10 @@ impl Select {
                     Expression::Field(vec![ID.to_owned(), format!("by_{group}")], kind.clone())
                 }
                 _ if self.has_totals() => return Err(Error::user(format!("{name} is neither grouped nor a total"))),
+                Expression::Star if let Some(inner_items) = &inner_items => {
+                    items.extend(inner_items.iter().cloned());
+                    continue;
+                }
                 Expression::Case(..) => {
                     computed.insert(&own, expression(value)?);
                     Expression::Field(vec![own], Some(crate::mongodb::kind::Kind::Long))
@@ -56,14 +60,24 @@ impl Select {
         (self.has_totals() && self.groups.is_empty()).then(|| self.items.iter().enumerate().map(total).collect())
     }
 
-    /// For a query within another, which knows its items by their names.
-    fn named_pipeline(&self) -> Result<Vec<Document>> {
+    /// For a query within another, which knows its items by their names. Also gives those, unless it selects `*`.
+    fn named_pipeline(&self) -> Result<(Vec<Document>, Option<Vec<Item>>)> {
         let (mut stages, items) = self.pipeline()?;
-        if !matches!(&items[..], [Item { value: Expression::Star, .. }]) {
-            let named = items.iter().map(|item| Ok((item.name.clone(), expression(&item.value)?)));
-            stages.push(doc! {"$replaceRoot": {"newRoot": named.collect::<Result<Document>>()?}});
+        if matches!(&items[..], [Item { value: Expression::Star, .. }]) {
+            return Ok((stages, None));
         }
-        Ok(stages)
+        let (mut root, mut named) = (Document::new(), Vec::new());
+        for Item { name, value } in items {
+            let (computed, kind) = match value {
+                // A field that a document lacks stays absent.
+                Expression::Field(path, kind) => (Bson::from(format!("${}", path.join("."))), kind),
+                other => (expression(&other)?, None),
+            };
+            root.insert(&name, computed);
+            named.push(Item { value: Expression::Field(vec![name.clone()], kind), name });
+        }
+        stages.push(doc! {"$replaceRoot": {"newRoot": root}});
+        Ok((stages, Some(named)))
     }
 }
 

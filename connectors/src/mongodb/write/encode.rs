@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Float64Type, Int32Type, Int64Type, Schema, TimeUnit, UInt64Type};
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{Caster, Faults, Reason, Rules, UUID, cast, nested, refusal};
@@ -20,7 +20,16 @@ type Cell = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<ElementType, Reason> + Sen
 
 pub struct Encoder {
     /// With `_id` first, where the server would put it.
-    cells: Vec<(String, Cell)>,
+    fields: Vec<FieldEncoder>,
+}
+
+struct FieldEncoder {
+    name: String,
+    cell: Cell,
+    /// See [`crate::mongodb::WITH_ORIGINALS`].
+    originals: Option<BinaryArray>,
+    /// The job gives it another type than its values have.
+    is_cast: bool,
 }
 
 /// Refuses the columns of which no value could be written.
@@ -32,28 +41,29 @@ pub fn check(source: &Arc<Schema>, columns: &[Column], rules: &Rules) -> Result<
     Caster::new(source, &source.fields().iter().zip(columns).map(wanted).collect::<Vec<_>>(), rules).map(drop)
 }
 
-/// Such a column's text does not tell which type each value had.
-pub fn refuse_mixed(source: &Schema, columns: &[Column]) -> Result<()> {
-    let is_mixed =
-        |(field, column): &(&Arc<Field>, &Column)| column.kind.is_none() && Kind::of_field(field) == Kind::Mixed;
-    source.fields().iter().zip(columns).find(is_mixed).map_or(Ok(()), |(field, _)| {
-        Err(Error::user(format!(
-            "{0} has values of several types, which would all become strings. Read it as JSON: give it the type json, \
-             or select CAST({0} AS json)",
-            field.name()
-        )))
-    })
-}
-
 impl Encoder {
-    pub fn new(source: &Schema, batch: &RecordBatch, columns: &[Column], rules: &Rules) -> Result<Self> {
-        refuse_mixed(source, columns)?;
-        let mut cells = Vec::new();
-        for ((field, array), column) in source.fields().iter().zip(batch.columns()).zip(columns) {
-            cells.push((column.name.clone(), cell(field, array, column, rules)?));
+    /// `originals` are none, or one for each column.
+    pub fn new(
+        source: &Schema,
+        batch: &RecordBatch,
+        originals: &[ArrayRef],
+        columns: &[Column],
+        rules: &Rules,
+    ) -> Result<Self> {
+        let mut fields = Vec::new();
+        for (place, column) in columns.iter().enumerate() {
+            fields.push(FieldEncoder {
+                name: column.name.clone(),
+                cell: cell(source.field(place), batch.column(place), column, rules)?,
+                originals: originals.get(place).and_then(|array| array.as_binary_opt::<i32>()).cloned(),
+                is_cast: column
+                    .kind
+                    .as_ref()
+                    .is_some_and(|kind| *kind != Kind::Json || Kind::of_field(source.field(place)) != Kind::Json),
+            });
         }
-        cells.sort_by_key(|(name, _)| name != ID);
-        Ok(Self { cells })
+        fields.sort_by_key(|field| field.name != ID);
+        Ok(Self { fields })
     }
 
     /// `id` is for rows that have none. An error names its column.
@@ -63,8 +73,17 @@ impl Encoder {
             out.extend_from_slice(b"\x07_id\0");
             out.extend_from_slice(&id);
         }
-        for (name, cell) in &self.cells {
-            element(name.as_bytes(), cell, row, out).map_err(|why| (name.as_str(), why))?;
+        for FieldEncoder { name, cell, originals, is_cast } in &self.fields {
+            match originals.as_ref().filter(|all| all.is_valid(row)).map(|all| all.value(row)) {
+                Some([]) => {}
+                Some([kind, value @ ..]) if !is_cast => {
+                    out.push(*kind);
+                    out.extend_from_slice(name.as_bytes());
+                    out.push(0);
+                    out.extend_from_slice(value);
+                }
+                _ => element(name.as_bytes(), cell, row, out).map_err(|why| (name.as_str(), why))?,
+            }
         }
         close(start, out);
         Ok(())

@@ -169,9 +169,6 @@ impl Sink for MongoSink {
         for table in tables.iter().rev() {
             let columns = self.keys.columns_for(&table.schema)?;
             encode::check(&table.schema, &columns, &self.rules)?;
-            if !self.keys.columns.is_empty() {
-                encode::refuse_mixed(&table.schema, &columns)?;
-            }
             target.columns.clear();
             for (column, field) in columns.into_iter().zip(table.schema.fields()) {
                 let stored = column.kind.unwrap_or_else(|| Kind::of_field(field)).field("");

@@ -75,11 +75,11 @@ impl Recovery {
     }
 
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 
     pub fn of(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+        receipt.decode()
     }
 
     pub async fn carry_out(&self, connection: &Connection, collection: &str) -> Result<Outcome> {

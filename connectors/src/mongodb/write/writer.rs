@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use drover_common::work::Receipt;
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{Reason, Rules, dirty_row};
-use drover_connector_api::{Batch, DirtyRow, Prepared, Rejects, WriteRequest, Writer};
+use drover_connector_api::{Batch, DirtyRow, Prepared, Rejects, WriteRequest, Writer, originals};
 use mongodb::bson::spec::ElementType;
 use mongodb::bson::{RawBsonRef, RawDocument};
 use tokio_util::task::AbortOnDropHandle;
@@ -20,7 +20,7 @@ use super::request::{Entry, Refused, Request};
 use crate::mongodb::connection::Connection;
 use crate::mongodb::documents::first_document;
 use crate::mongodb::read::whole;
-use crate::mongodb::{BSON, ID};
+use crate::mongodb::{BSON, ID, WITH_ORIGINALS};
 
 const MOST_DOCUMENT_BYTES: usize = 16 << 20;
 /// Each request waits once for the journal. With an upsert's filters, it must stay within a document's size.
@@ -35,7 +35,7 @@ pub struct SplitWriter {
     rules: Rules,
     source: SchemaRef,
     columns: Vec<Column>,
-    is_native: bool,
+    native: Option<&'static str>,
     /// If the rows have no `_id`, and are inserted.
     ids: Option<Ids>,
     used_ids: u64,
@@ -53,13 +53,14 @@ impl SplitWriter {
         rules: &Rules,
         request: WriteRequest<'_>,
     ) -> Result<Self> {
-        let (source, is_native) = (request.layout.schema.clone(), request.layout.native.contains(&BSON));
+        let source = request.layout.schema.clone();
+        let mut wanted = keys.columns.is_empty().then_some(BSON).into_iter().chain([WITH_ORIGINALS]);
         let columns = keys.columns_for(&source)?;
         let brings_id = columns.iter().any(|column| column.name == ID);
         let ids = (!brings_id && keys.merges_on.is_empty()).then(Ids::starting_now);
         let recovery = if ids.is_some() { Recovery::after_end_of(&connection, ids).await? } else { Recovery::repeat() };
         Ok(Self {
-            is_native: is_native && keys.columns.is_empty(),
+            native: wanted.find(|name| request.layout.native.contains(name)),
             is_repeat: brings_id && request.attempt.number > 1,
             receipt: recovery.receipt()?,
             connection,
@@ -75,8 +76,10 @@ impl SplitWriter {
         })
     }
 
-    async fn write_rows(&mut self, batch: &RecordBatch, rejects: &mut Rejects) -> Result<()> {
-        let (encoder, mut document) = (Encoder::new(&self.source, batch, &self.columns, &self.rules)?, Vec::new());
+    async fn write_rows(&mut self, batch: RecordBatch, rejects: &mut Rejects) -> Result<()> {
+        let (batch, originals) = originals::detach(batch, self.columns.len())?;
+        let (encoder, mut document) =
+            (Encoder::new(&self.source, &batch, &originals, &self.columns, &self.rules)?, Vec::new());
         self.open.batches.push(batch.clone());
         for row in 0..batch.num_rows() {
             document.clear();
@@ -87,7 +90,7 @@ impl SplitWriter {
                 Ok(()) => self.problem_with(first_document(&document)?),
             };
             if let Some((column, reason)) = problem {
-                rejects.add(dirty_row(batch, row, column.as_deref(), reason))?;
+                rejects.add(dirty_row(&batch, row, column.as_deref(), reason))?;
                 continue;
             }
             if self.is_full_for(&document) {
@@ -195,7 +198,7 @@ impl SplitWriter {
 #[async_trait]
 impl Writer for SplitWriter {
     fn native(&self) -> Option<&'static str> {
-        self.is_native.then_some(BSON)
+        self.native
     }
 
     fn receipt_in_advance(&self) -> Option<Receipt> {
@@ -203,9 +206,9 @@ impl Writer for SplitWriter {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        match &batch {
+        match batch {
             Batch::Arrow(rows) => self.write_rows(rows, rejects).await?,
-            Batch::Native { bytes, .. } => self.write_documents(bytes, rejects).await?,
+            Batch::Native { bytes, .. } => self.write_documents(&bytes, rejects).await?,
         }
         // A source that never waits would leave the sending task no time.
         tokio::task::yield_now().await;

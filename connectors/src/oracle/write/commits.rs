@@ -6,15 +6,14 @@
 //! 2. Whoever inserts that name again waits until that transaction has ended.
 //! 3. The name is then a duplicate if, and only if, the attempt was committed.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use drover_common::footprint::digest;
-use drover_common::work::{Attempt, Outcome, Receipt, Spec, Stage, StageKind, Step, StepKind};
+use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Result};
 use drover_connector_api::database::tables::cells;
 use drover_connector_api::database::{Database, Probe};
+use drover_connector_api::sql::commits::refused_attempts;
 use serde::{Deserialize, Serialize};
 
 use super::NO_SUCH_TABLE;
@@ -26,13 +25,6 @@ pub const COMMITS: &str = "DROVER_COMMITS";
 const DUPLICATE_KEY: u32 = 1;
 const NO_SUCH_SESSION: u32 = 30;
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
-
-/// This process's attempts that had permission to commit, and whose only statement Oracle refused.
-static REFUSED: Mutex<BTreeSet<Attempt>> = Mutex::new(BTreeSet::new());
-
-pub fn refused_attempts() -> MutexGuard<'static, BTreeSet<Attempt>> {
-    REFUSED.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Whether it is safe to do work again that may have been done.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +39,7 @@ pub enum Repeat {
 /// A receipt.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Claim {
+pub struct Commit {
     pub version: u32,
     pub connection: usize,
     pub repeat: Repeat,
@@ -57,13 +49,13 @@ pub struct Claim {
     pub may_be_partial: bool,
 }
 
-impl Claim {
+impl Commit {
     pub fn new(connection: usize, repeat: Repeat) -> Self {
         Self { version: 1, connection, repeat, is_recorded: false, may_be_partial: false }
     }
 
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 }
 
@@ -114,20 +106,20 @@ pub async fn resolve(servers: &Oracle, attempt: &Attempt, receipt: Option<&Recei
     if refused_attempts().contains(attempt) {
         return Ok(Outcome::Aborted);
     }
-    let claim: Claim = serde_json::from_str(&receipt.0).map_err(Error::internal)?;
-    if claim.connection >= servers.keys.connections.len() {
+    let commit: Commit = receipt.decode()?;
+    if commit.connection >= servers.keys.connections.len() {
         return Err(Error::internal("the receipt is another job's"));
     }
-    let mut connection = servers.connect(claim.connection, PROGRAM).await?;
+    let mut connection = servers.connect(commit.connection, PROGRAM).await?;
     let has_ended = end_session(&mut connection, attempt).await?;
-    if claim.is_recorded {
+    if commit.is_recorded {
         match is_committed(&connection, attempt).await? {
             Some(true) => return Ok(Outcome::Committed),
-            Some(false) if !claim.may_be_partial => return Ok(Outcome::Aborted),
+            Some(false) if !commit.may_be_partial => return Ok(Outcome::Aborted),
             _ => {}
         }
     }
-    let may_repeat = claim.repeat == Repeat::Always || claim.repeat == Repeat::IfSessionEnded && has_ended;
+    let may_repeat = commit.repeat == Repeat::Always || commit.repeat == Repeat::IfSessionEnded && has_ended;
     Ok(if may_repeat { Outcome::Aborted } else { Outcome::Unknown })
 }
 
@@ -158,23 +150,6 @@ async fn end_session(connection: &mut Connection, attempt: &Attempt) -> Result<b
         }
     }
     Ok(true)
-}
-
-/// The spec of a step that removes a job's names from one server.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cleanup {
-    pub forget_commits_on: usize,
-}
-
-/// It must follow all of the job's other work.
-pub fn cleanup_stage(connections: &[usize]) -> Result<Option<Stage>> {
-    let step = |&forget_commits_on: &usize| {
-        let (label, spec) = (StageKind::Cleanup.name().to_owned(), Spec::new(&Cleanup { forget_commits_on })?);
-        Ok(Step { kind: StepKind::Own, label, wants_receipts: false, spec })
-    };
-    let steps = connections.iter().map(step).collect::<Result<Vec<_>>>()?;
-    Ok((!steps.is_empty()).then(|| Stage::of_steps(StageKind::Cleanup, steps)))
 }
 
 pub async fn forget(connection: &Connection, attempt: &Attempt) -> Result<()> {

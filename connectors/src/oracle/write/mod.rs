@@ -18,6 +18,7 @@ use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Params, Result};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::Url;
+use drover_connector_api::sql::commits::Cleanup;
 use drover_connector_api::sql::{Located, Login, ReaderKeys, Syntax, WriterKeys};
 use drover_connector_api::{Context, Moment, Sink, SinkSession, Table, Target, Writes};
 
@@ -125,7 +126,9 @@ impl Sink for OracleSink {
             }
             recording.extend(commits::has_table(&connection).await?.then_some(index));
         }
-        target.after.extend(commits::cleanup_stage(&recording)?);
+        if !recording.is_empty() {
+            target.after.push(Cleanup::stage(recording)?);
+        }
         Ok(target)
     }
 

@@ -3,7 +3,7 @@
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::Database;
 use drover_connector_api::schema::TableSchema;
-use drover_connector_api::sql::Located;
+use drover_connector_api::sql::{Located, split_write_mode};
 
 use crate::oracle::abilities::OracleSql;
 
@@ -18,9 +18,8 @@ pub enum Mode {
 impl Mode {
     pub fn read(params: &Params, text: Option<&Located<String>>) -> Self {
         let text = text.map_or("insert", |text| &text.value);
-        let (verb, key) = text.split_once('(').unwrap_or((text, ""));
-        let key = key.trim_end_matches(')').split(',').map(str::trim).filter(|name| !name.is_empty());
-        match verb.trim().to_lowercase().as_str() {
+        let (verb, key) = split_write_mode(text);
+        match verb.as_str() {
             "update" => Self::Update(key.map(|name| OracleSql.column_name(name)).collect()),
             "insert" | "" => Self::Insert,
             _ => {

@@ -4,10 +4,11 @@ use drover_common::work::{Attempt, Step, StepKind};
 use drover_common::{ErrorKind, Result};
 use drover_connector_api::Gate;
 use drover_connector_api::database::Script;
+use drover_connector_api::sql::commits::{Cleanup, refused_attempts};
 use drover_connector_api::sql::{Located, Statement, Syntax};
 
 use super::Shared;
-use super::commits::{self, Claim, Cleanup, Repeat};
+use super::commits::{self, Commit, Repeat};
 use crate::oracle::connection::{Connection, has_code, runnable};
 
 const NAME_IS_TAKEN: u32 = 955;
@@ -21,11 +22,11 @@ pub async fn run(sink: &Shared, attempt: &Attempt, step: &Step, gate: &mut dyn G
     if step.kind == StepKind::Own {
         let Cleanup { forget_commits_on } = step.spec.decode()?;
         let connection = connect(forget_commits_on).await?;
-        gate.pass(Claim::new(forget_commits_on, Repeat::Always).receipt()?).await?;
+        gate.pass(Commit::new(forget_commits_on, Repeat::Always).receipt()?).await?;
         commits::forget(&connection, attempt).await
     } else if let Some(script) = Script::of(step)? {
         let connection = connect(script.connection).await?;
-        gate.pass(Claim::new(script.connection, Repeat::Always).receipt()?).await?;
+        gate.pass(Commit::new(script.connection, Repeat::Always).receipt()?).await?;
         run_script(&connection, &script).await
     } else {
         let statement = sink.keys.statement(step)?;
@@ -61,22 +62,22 @@ async fn run_statement(
         |part: &Located<String>| Syntax::Oracle.tokens(&part.value).get(1).is_some_and(|word| word.is("session"));
     if all_start_with("commit rollback") || all_start_with("alter") && parts.iter().all(is_setting) {
         run_parts(connection, parts).await?;
-        return gate.pass(Claim::new(statement.connection, Repeat::Always).receipt()?).await;
+        return gate.pass(Commit::new(statement.connection, Repeat::Always).receipt()?).await;
     }
     if all_start_with(IN_TRANSACTION) {
         let is_recorded = commits::record(connection, attempt).await?;
         run_parts(connection, parts).await?;
         commits::check_constraints(connection).await?;
-        gate.pass(Claim { is_recorded, ..Claim::new(statement.connection, Repeat::Never) }.receipt()?).await?;
+        gate.pass(Commit { is_recorded, ..Commit::new(statement.connection, Repeat::Never) }.receipt()?).await?;
         return connection.commit().await;
     }
     let repeat = if all_start_with("truncate analyze comment grant") { Repeat::IfSessionEnded } else { Repeat::Never };
     let is_recorded = commits::has_table(connection).await?;
-    gate.pass(Claim { is_recorded, may_be_partial: true, ..Claim::new(statement.connection, repeat) }.receipt()?)
+    gate.pass(Commit { is_recorded, may_be_partial: true, ..Commit::new(statement.connection, repeat) }.receipt()?)
         .await?;
     run_parts(connection, parts).await.inspect_err(|error| {
         if error.kind() == ErrorKind::User && parts.len() == 1 && all_start_with(DDL) {
-            commits::refused_attempts().insert(attempt.clone());
+            refused_attempts().insert(attempt.clone());
         }
     })?;
     commits::record(connection, attempt).await?;

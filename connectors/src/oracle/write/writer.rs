@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use drover_common::Result;
 use drover_common::work::{Attempt, Receipt, Step};
-use drover_common::{Error, Result};
 use drover_connector_api::convert::dirty_row;
 use drover_connector_api::{Batch, Gate, Prepared, Rejects, SinkSession, WriteRequest, Writer};
 
-use super::commits::{self, Claim, Repeat};
+use super::commits::{self, Commit, Repeat};
 use super::table::{Insertion, TargetColumns};
 use super::{Shared, insert, steps};
 use crate::oracle::connection::Connection;
@@ -50,7 +50,7 @@ impl SinkSession for Session {
         let insertion = Arc::new(insertion.map_err(|error| error.context(&table.place))?);
         let repeat = if self.sink.mode.merges_rows() { Repeat::Always } else { Repeat::Never };
         let is_recorded = commits::record(&connection, request.attempt).await?;
-        let receipt = Claim { is_recorded, ..Claim::new(table.connection, repeat) }.receipt()?;
+        let receipt = Commit { is_recorded, ..Commit::new(table.connection, repeat) }.receipt()?;
         Ok(Box::new(SplitWriter { connection, insertion, receipt, rows: 0 }))
     }
 
@@ -79,7 +79,7 @@ impl Writer for SplitWriter {
     }
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
+        let batch = batch.into_arrow()?;
         let (insertion, rows) = (self.insertion.clone(), batch.clone());
         let inserted = self.connection.call(move |oracle| Ok(insert::insert(oracle, &insertion, &rows))).await??;
         self.rows += inserted.written;

@@ -49,6 +49,7 @@ impl TableCatalog for Sqlite {
                 is_plain: definition.is_stored,
                 defaulted: defaulted.map(|column| column.name.clone()).collect(),
                 parents: probe.column(parents).await?,
+                ..Description::default()
             });
         }
         Ok(descriptions)

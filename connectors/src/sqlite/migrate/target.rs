@@ -10,6 +10,7 @@ use drover_connector_api::migration::{Inventory, Losses, NewTable, SchemaTarget}
 use drover_connector_api::schema::translation::leave_all;
 use drover_connector_api::schema::{Index, TableSchema};
 use drover_connector_api::sql::WriterKeys;
+use drover_connector_api::sql::commits::Cleanup;
 use drover_connector_api::{Context, Sink};
 
 use super::ddl;
@@ -54,7 +55,7 @@ impl SchemaWork {
         }
         inventory.before.extend(Script::stage(StageKind::Create, [create])?);
         inventory.after.extend(Script::stage(last_stage, [Script::new(work.finish)])?);
-        inventory.after.push(write::cleanup_stage(1)?);
+        inventory.after.push(Cleanup::stage([0])?);
         Ok(())
     }
 }

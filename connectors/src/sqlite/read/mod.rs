@@ -102,12 +102,7 @@ impl Source for SqliteSource {
     }
 
     async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
-        let (mut session, mut plan) = (Session::new(&self.0), Plan { rows_stay_put: true, ..Plan::default() });
-        for (place, input) in self.0.keys.inputs.iter().enumerate() {
-            let added = plan::add_splits(&self.0.keys, place, session.file_of(place).await?, request, &mut plan).await;
-            added.map_err(|error| error.context(&input.place))?;
-        }
-        Ok(plan)
+        self.0.keys.plan(Session::new(&self.0), request).await
     }
 
     async fn hold(&self, _: &[String]) -> Result<Option<Box<dyn Snapshot>>> {

@@ -6,10 +6,11 @@ use async_trait::async_trait;
 use drover_common::work::Split;
 use drover_common::{Error, Result};
 use drover_connector_api::database::Probe;
-use drover_connector_api::{Query, Reader, SourceSession};
+use drover_connector_api::sql::TablePlanner;
+use drover_connector_api::{Plan, PlanRequest, Query, Reader, SourceSession};
 
 use super::columns::KnownKinds;
-use super::plan::SplitSpec;
+use super::plan::{self, SplitSpec};
 use super::rows::Rows;
 use super::{Depth, Shared};
 use crate::sqlite::address::Address;
@@ -73,6 +74,14 @@ impl Session {
             _ => self.source.open(input.connection).await?.1,
         };
         Ok(&mut self.open.insert((input.connection, file)).1)
+    }
+}
+
+#[async_trait]
+impl TablePlanner for Session {
+    async fn add_splits(&mut self, place: usize, request: &PlanRequest<'_>, plan: &mut Plan) -> Result<()> {
+        let source = self.source.clone();
+        plan::add_splits(&source.keys, place, self.file_of(place).await?, request, plan).await
     }
 }
 

@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use drover_common::work::{Attempt, Outcome, Receipt, Spec, Stage, StageKind, Step, StepKind};
+use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -30,23 +30,23 @@ fn open_transactions() -> MutexGuard<'static, BTreeMap<Attempt, Closer>> {
 /// A receipt.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Claim {
+pub struct Commit {
     pub connection: usize,
     /// The work is not one transaction, so some of it may have been done even if its name is not there.
     pub may_be_partial: bool,
 }
 
-impl Claim {
+impl Commit {
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 }
 
 /// The receipt of a follower's batch.
 #[derive(Serialize, Deserialize)]
-struct BatchClaim {
+struct BatchCommit {
     #[serde(flatten)]
-    claim: Claim,
+    commit: Commit,
     batch: Option<u64>,
 }
 
@@ -75,8 +75,8 @@ impl Transaction {
         connection
             .execute(format!("DELETE FROM main.{COMMITS} WHERE attempt GLOB {all} AND attempt <> {name}"))
             .await?;
-        let claim = BatchClaim { claim: Claim { connection: 0, may_be_partial: false }, batch: Some(batch) };
-        Ok((transaction, Receipt(serde_json::to_string(&claim).map_err(Error::internal)?)))
+        let commit = BatchCommit { commit: Commit { connection: 0, may_be_partial: false }, batch: Some(batch) };
+        Ok((transaction, Receipt::new(&commit)?))
     }
 
     async fn begin_named(connection: &Connection, attempt: &Attempt, name: &str) -> Result<Self> {
@@ -103,8 +103,8 @@ pub async fn resolve(files: &[&Address], attempt: &Attempt, receipt: Option<&Rec
     }
     // A cleanup's receipt is empty, since it may be repeated.
     let Some(receipt) = receipt.filter(|receipt| !receipt.0.is_empty()) else { return Ok(Outcome::Aborted) };
-    let BatchClaim { claim, batch } = serde_json::from_str(&receipt.0).map_err(Error::internal)?;
-    let file = files.get(claim.connection).ok_or_else(|| Error::internal("the receipt is another job's"))?;
+    let BatchCommit { commit, batch } = receipt.decode()?;
+    let file = files.get(commit.connection).ok_or_else(|| Error::internal("the receipt is another job's"))?;
     let (connection, name) = (Connection::open(file, Purpose::Write).await?, name_of(attempt, batch));
     let is_recorded = connection.call(move |sqlite| {
         sqlite.execute_batch("BEGIN IMMEDIATE")?;
@@ -115,29 +115,9 @@ pub async fn resolve(files: &[&Address], attempt: &Attempt, receipt: Option<&Rec
     });
     Ok(match is_recorded.await? {
         true => Outcome::Committed,
-        false if claim.may_be_partial => Outcome::Unknown,
+        false if commit.may_be_partial => Outcome::Unknown,
         false => Outcome::Aborted,
     })
-}
-
-/// The spec of a step that removes a job's names from one file.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Cleanup {
-    pub forget_commits_on: usize,
-}
-
-/// It must follow all of the job's other work on the file.
-pub fn cleanup_stage(connections: usize) -> Result<Stage> {
-    let step = |forget_commits_on| {
-        Ok(Step {
-            kind: StepKind::Own,
-            label: StageKind::Cleanup.name().to_owned(),
-            wants_receipts: false,
-            spec: Spec::new(&Cleanup { forget_commits_on })?,
-        })
-    };
-    Ok(Stage::of_steps(StageKind::Cleanup, (0..connections).map(step).collect::<Result<Vec<_>>>()?))
 }
 
 /// Removes the names of the attempt's job, in the attempt's transaction.

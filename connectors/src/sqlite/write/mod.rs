@@ -18,11 +18,12 @@ use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::Url;
+use drover_connector_api::sql::commits::Cleanup;
 use drover_connector_api::sql::{Login, Name, Resolution, Resolver, Syntax, WriterKeys};
 use drover_connector_api::staging::Staging;
 use drover_connector_api::{Context, Moment, Sink, SinkSession, Table, Target, Writes};
 
-pub use self::commits::{COMMITS, cleanup_stage};
+pub use self::commits::COMMITS;
 use self::mode::Mode;
 pub use self::steps::rehearse;
 use self::table::{Insertion, Request};
@@ -117,7 +118,7 @@ impl Sink for SqliteSink {
         keys.check_pairing(tables.len())?;
         let mut target = Target {
             before: keys.pre_stages()?,
-            after: [keys.post_stages()?, vec![cleanup_stage(keys.connections.len())?]].concat(),
+            after: [keys.post_stages()?, vec![Cleanup::stage(0..keys.connections.len())?]].concat(),
             merges_rows: self.0.mode.merges_rows(),
             max_channels: Some(1),
             ..Target::default()

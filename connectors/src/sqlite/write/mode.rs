@@ -1,7 +1,7 @@
 //! What happens to a row whose key the target already has.
 
 use drover_common::{Error, Params, Result};
-use drover_connector_api::sql::{Located, unquote};
+use drover_connector_api::sql::{Located, split_write_mode, unquote};
 
 use crate::sqlite::catalog::Definition;
 use crate::sqlite::quote;
@@ -21,13 +21,12 @@ pub enum Mode {
 impl Mode {
     pub fn read(params: &Params, text: Option<&Located<String>>) -> Self {
         let text = text.map_or("insert", |text| &text.value);
-        let (verbs, key) = text.split_once('(').unwrap_or((text, ""));
-        let key = key.trim_end_matches(')').split(',').map(str::trim).filter(|name| !name.is_empty()).map(unquote);
-        match verbs.to_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
+        let (verbs, key) = split_write_mode(text);
+        match verbs.split_whitespace().collect::<Vec<_>>()[..] {
             ["insert"] => Self::Insert,
             ["ignore"] | ["insert", "ignore"] | ["insert", "or", "ignore"] => Self::Ignore,
             ["replace"] | ["insert", "or", "replace"] => Self::Replace,
-            ["update"] => Self::Update(key.collect()),
+            ["update"] => Self::Update(key.map(unquote).collect()),
             _ => {
                 params.refuse(
                     "writeMode",

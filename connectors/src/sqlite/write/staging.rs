@@ -10,7 +10,7 @@ use drover_connector_api::staging::{
 };
 
 use super::SqliteSink;
-use super::commits::{Claim, Transaction};
+use super::commits::{Commit, Transaction};
 use crate::sqlite::catalog::{Definition, cells};
 use crate::sqlite::connection::Purpose;
 use crate::sqlite::read::{Depth, File};
@@ -119,7 +119,7 @@ impl Staging for SqliteSink {
                     .map_err(|error| error.context(format!("nothing was changed in {}", table.name)))?;
             }
         }
-        gate.pass(Claim { connection: staged.connection, may_be_partial: false }.receipt()?).await?;
+        gate.pass(Commit { connection: staged.connection, may_be_partial: false }.receipt()?).await?;
         failpoint::reach("before-swap-commit");
         transaction.commit(&file.connection).await
     }

@@ -4,9 +4,10 @@ use drover_common::work::{Attempt, Receipt, Step, StepKind};
 use drover_common::{Error, ErrorKind, Result};
 use drover_connector_api::Gate;
 use drover_connector_api::database::Script;
+use drover_connector_api::sql::commits::Cleanup;
 use drover_connector_api::sql::{Located, Statement, WriterKeys};
 
-use super::commits::{self, Claim, Cleanup, Transaction};
+use super::commits::{self, Commit, Transaction};
 use crate::sqlite::address::Address;
 use crate::sqlite::connection::{Connection, Purpose};
 use crate::sqlite::{SYNTAX, quote};
@@ -32,7 +33,7 @@ pub async fn run(keys: &WriterKeys<Address>, attempt: &Attempt, step: &Step, gat
             transaction.commit(&connection).await?;
             return Err(failures);
         }
-        (connection, transaction, Claim { connection: script.connection, may_be_partial: false }.receipt()?)
+        (connection, transaction, Commit { connection: script.connection, may_be_partial: false }.receipt()?)
     } else {
         let statement = keys.statement(step)?;
         return run_statement(file(statement.connection), attempt, &statement, gate).await;
@@ -88,7 +89,7 @@ async fn run_statement(file: &Address, attempt: &Attempt, statement: &Statement,
     let parts =
         if statement.is_transaction { &statement.parts[1..statement.parts.len() - 1] } else { &statement.parts };
     let may_be_partial = parts.iter().any(|part| needs_no_transaction(&part.value));
-    let receipt = Claim { connection: statement.connection, may_be_partial }.receipt()?;
+    let receipt = Commit { connection: statement.connection, may_be_partial }.receipt()?;
     let connection = Connection::open(file, Purpose::Write).await?;
     if !may_be_partial {
         let transaction = Transaction::begin(&connection, attempt).await?;

@@ -9,7 +9,7 @@ use drover_common::{Error, Result};
 use drover_connector_api::{Batch, Gate, Prepared, Rejects, SinkSession, WriteRequest, Writer};
 
 use super::cells::Conversion;
-use super::commits::{Claim, Transaction};
+use super::commits::{Commit, Transaction};
 use super::table::{self, Insertion};
 use super::{Shared, insert, steps};
 use crate::sqlite::connection::Purpose;
@@ -85,7 +85,7 @@ impl Writer for SplitWriter {
 
     async fn prepare(&mut self, _: &mut Rejects) -> Result<Prepared> {
         Ok(Prepared {
-            receipt: Claim { connection: self.connection, may_be_partial: false }.receipt()?,
+            receipt: Commit { connection: self.connection, may_be_partial: false }.receipt()?,
             rows: self.rows,
         })
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, FixedSizeBinaryArray, Float32Array,
-    Float64Array, Int16Array, Int32Array, Int64Array, StringArray, Time64MicrosecondArray, TimestampMicrosecondArray,
+    Float64Array, Int16Array, Int32Array, Int64Array, NullArray, StringArray, Time64MicrosecondArray,
+    TimestampMicrosecondArray,
 };
 use drover_connector_api::convert::Faults;
 use tiberius::ColumnData;
@@ -20,7 +21,7 @@ const MONEY_UNITS: f64 = 10_000.0;
 const MOST_EXACT_MONEY: f64 = 100_000_000_000.0;
 
 /// `None` if a value is of another type. A seventh decimal of a time, or another scale, makes its column text.
-pub fn build(type_: SqlType, cells: &[&Cell], keeps_offsets: bool) -> Option<ArrayRef> {
+pub fn build(type_: SqlType, cells: &[&Cell]) -> Option<ArrayRef> {
     macro_rules! values {
         ($($pattern:pat => $value:expr),+) => {
             each(cells, |cell| match cell {
@@ -63,7 +64,7 @@ pub fn build(type_: SqlType, cells: &[&Cell], keeps_offsets: bool) -> Option<Arr
         | SqlType::SmallDateTime
         | SqlType::DateTime
         | SqlType::DateTime2(_)
-        | SqlType::DateTimeOffset(_) => times(type_, each(cells, Point::of)?, keeps_offsets),
+        | SqlType::DateTimeOffset(_) => times(type_, each(cells, Point::of)?),
         SqlType::Uuid => {
             let uuids = values!(Guid(Some(uuid)) => uuid.as_bytes());
             shared(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids.into_iter(), 16).ok()?)
@@ -86,15 +87,24 @@ fn each<'a, T>(cells: &[&'a Cell], value: impl Fn(&'a Cell) -> Option<T>) -> Opt
     cells.iter().map(|cell| if values::is_null(cell) { Some(None) } else { value(cell).map(Some) }).collect()
 }
 
-fn times(type_: SqlType, points: Vec<Option<Point>>, keeps_offsets: bool) -> ArrayRef {
-    let needs_text = |point: &Point| point.ticks % MICROSECOND != 0 || keeps_offsets && point.offset != 0;
-    if points.iter().flatten().any(needs_text) {
+fn times(type_: SqlType, points: Vec<Option<Point>>) -> ArrayRef {
+    if points.iter().flatten().any(|point| point.ticks % MICROSECOND != 0) {
         return shared(StringArray::from_iter(points.iter().map(|point| point.map(|point| point.text(type_)))));
     }
     let micros: Vec<Option<i64>> = points.iter().map(|point| point.map(|point| point.ticks / MICROSECOND)).collect();
     match type_ {
         SqlType::Time(_) => shared(Time64MicrosecondArray::from(micros)),
         _ => shared(TimestampMicrosecondArray::from(micros).with_data_type(type_.data_type())),
+    }
+}
+
+/// See [`super::WITH_OFFSETS`].
+pub fn originals(type_: SqlType, cells: &[&Cell]) -> ArrayRef {
+    let points = || cells.iter().map(|cell| Point::of(cell));
+    if matches!(type_, SqlType::DateTimeOffset(_)) && points().flatten().any(|point| point.offset != 0) {
+        shared(BinaryArray::from_iter(points().map(|point| point.map(|point| point.text(type_)))))
+    } else {
+        shared(NullArray::new(cells.len()))
     }
 }
 

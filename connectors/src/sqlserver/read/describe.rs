@@ -59,11 +59,16 @@ impl ResultColumn {
         Self::new(place, column.name(), declared, "")
     }
 
-    /// The type to read it as, if the driver would change its values. It reads `money` as a float.
-    fn cast(&self) -> Option<&'static str> {
+    /// SQL to read it by, if the driver would change its values. It reads `money` as a float.
+    fn cast(&self, name: &str) -> Option<String> {
+        let as_decimal = format!("CAST({name} AS decimal(19,4))");
         match self.type_ {
-            SqlType::Money => Some("decimal(19,4)"),
-            _ => self.has_unknown_encoding.then_some("nvarchar(max)"),
+            SqlType::Money => Some(as_decimal),
+            SqlType::Variant => Some(format!(
+                "CASE WHEN CAST(SQL_VARIANT_PROPERTY({name}, 'BaseType') AS sysname) = N'money' \
+                 THEN CAST({as_decimal} AS sql_variant) ELSE {name} END"
+            )),
+            _ => self.has_unknown_encoding.then(|| format!("CAST({name} AS nvarchar(max))")),
         }
     }
 }
@@ -96,12 +101,12 @@ pub async fn ask(connection: &mut Connection, sql: &str) -> Result<Option<Vec<Re
 
 /// A query around `sql` that casts the columns which need it. `None` if none does, or if `sql` cannot be a subquery.
 pub async fn with_casts(connection: &mut Connection, sql: &str, columns: &[ResultColumn]) -> Result<Option<String>> {
-    if columns.iter().all(|column| column.cast().is_none()) {
+    if columns.iter().all(|column| column.cast("").is_none()) {
         return Ok(None);
     }
     let names: Vec<String> = (1..=columns.len()).map(|number| format!("[c{number}]")).collect();
-    let item = |(column, name): (&ResultColumn, &String)| match column.cast() {
-        Some(type_) => format!("CAST({name} AS {type_}) AS {name}"),
+    let item = |(column, name): (&ResultColumn, &String)| match column.cast(name) {
+        Some(cast) => format!("{cast} AS {name}"),
         None => name.clone(),
     };
     let list = columns.iter().zip(&names).map(item).collect::<Vec<_>>().join(", ");

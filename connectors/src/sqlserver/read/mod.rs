@@ -12,7 +12,7 @@ use drover_common::work::Split;
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::Probe;
 use drover_connector_api::sql::{
-    Input, Login, Name, ReaderKeys, Relation, Resolution, Resolver, SplitKey, Syntax, first_reachable,
+    Input, Login, Name, ReaderKeys, Relation, Resolution, Resolver, SplitKey, Syntax, TablePlanner, first_reachable,
 };
 use drover_connector_api::{Context, Plan, PlanRequest, Query, Reader, Reads, Snapshot, Source, SourceSession, Table};
 
@@ -91,13 +91,7 @@ impl Source for SqlServerSource {
     }
 
     async fn plan(&self, request: &PlanRequest<'_>) -> Result<Plan> {
-        let (mut session, mut plan) = (self.new_session(), Plan { rows_stay_put: true, ..Plan::default() });
-        for (place, input) in self.0.inputs.iter().enumerate() {
-            let connection = session.connection(input.connection).await?;
-            let added = plan::add_splits(&self.0, place, connection, request, &mut plan).await;
-            added.map_err(|error| error.context(&input.place))?;
-        }
-        Ok(plan)
+        self.0.plan(self.new_session(), request).await
     }
 
     async fn hold(&self, _: &[String]) -> Result<Option<Box<dyn Snapshot>>> {
@@ -118,7 +112,7 @@ struct Session {
 impl Session {
     async fn connection(&mut self, place: usize) -> Result<&mut Connection> {
         let connection = match self.open.take() {
-            Some((open, connection)) if open == place && !connection.line.is_cut => connection,
+            Some((open, connection)) if open == place && !connection.closer.is_closed => connection,
             _ => {
                 let (addresses, login) = (&self.keys.connections[place], &self.keys.login);
                 let opened = first_reachable(&addresses.value, |address| Connection::for_reading(address, login));
@@ -130,6 +124,14 @@ impl Session {
 
     fn input(&self, table: usize) -> Result<&Input> {
         self.keys.inputs.get(table).ok_or_else(|| Error::internal("the plan is another job's"))
+    }
+}
+
+#[async_trait]
+impl TablePlanner for Session {
+    async fn add_splits(&mut self, place: usize, request: &PlanRequest<'_>, plan: &mut Plan) -> Result<()> {
+        let keys = self.keys.clone();
+        plan::add_splits(&keys, place, self.connection(keys.inputs[place].connection).await?, request, plan).await
     }
 }
 

@@ -7,25 +7,25 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use drover_common::{Error, Result};
 use drover_connector_api::convert::Faults;
-use drover_connector_api::{Batch, BatchLimit, Layout, ReadRequest, Reader};
+use drover_connector_api::{Batch, BatchLimit, Layout, ReadRequest, Reader, originals};
 use futures::TryStreamExt;
 use tiberius::{ColumnType, QueryItem, QueryStream, TokenRow};
 
 use super::arrays;
 use super::describe::{self, ResultColumn};
-use crate::sqlserver::connection::{Connection, Line};
+use crate::sqlserver::connection::{Closer, Connection};
 use crate::sqlserver::failure::{DriverError, error};
 use crate::sqlserver::types::SqlType;
 use crate::sqlserver::values;
 
 /// Starts a query whose values are all that matters, which saves the round trip for its exact types.
 pub const UNDESCRIBED: &str = "/* catalog */ ";
-/// A native encoding: Arrow batches in which each `datetimeoffset` is text, with its own offset.
-pub const WITH_OFFSETS: &str = "sqlserver-offsets";
+/// See [`originals`]. That of a `datetimeoffset` is its text, with its own offset.
+pub const WITH_OFFSETS: &str = "sqlserver-with-originals";
 
 pub struct Rows<'a> {
     stream: QueryStream<'a>,
-    line: &'a mut Line,
+    closer: &'a mut Closer,
     pub types: Vec<SqlType>,
     schema: SchemaRef,
     is_finished: bool,
@@ -35,9 +35,10 @@ impl<'a> Rows<'a> {
     pub async fn start(connection: &'a mut Connection, sql: &str) -> Result<Self> {
         let described = if sql.starts_with(UNDESCRIBED) { None } else { describe::ask(connection, sql).await? };
         let with_casts = describe::with_casts(connection, sql, described.as_deref().unwrap_or_default()).await?;
-        let Connection { client, line, .. } = connection;
+        let Connection { client, closer, .. } = connection;
         let stream = client.simple_query(with_casts.unwrap_or_else(|| sql.to_owned())).await.map_err(error)?;
-        let mut rows = Self { stream, line, types: Vec::new(), schema: Arc::new(Schema::empty()), is_finished: false };
+        let mut rows =
+            Self { stream, closer, types: Vec::new(), schema: Arc::new(Schema::empty()), is_finished: false };
         let Some(QueryItem::Metadata(result)) = rows.next_item().await? else {
             return Err(Error::user("the query gives no result"));
         };
@@ -81,7 +82,7 @@ impl<'a> Rows<'a> {
 impl Drop for Rows<'_> {
     fn drop(&mut self) {
         if !self.is_finished {
-            self.line.cut();
+            self.closer.close();
         }
     }
 }
@@ -99,17 +100,19 @@ impl Reader for Rows<'_> {
             return Ok(None);
         }
         let (mut faults, mut fields, mut columns) = (Faults::default(), Vec::new(), Vec::new());
+        let mut originals = Vec::new();
         for (place, (type_, field)) in self.types.iter().zip(self.schema.fields()).enumerate() {
             let cells: Vec<_> = rows.iter().filter_map(|row| row.get(place)).collect();
-            let array = arrays::build(*type_, &cells, request.native.is_some()).ok_or_else(|| {
+            let array = arrays::build(*type_, &cells).ok_or_else(|| {
                 Error::transient(format!("column {} has changed its type while it was read", field.name()))
             })?;
             arrays::note_inexact_money(*type_, &cells, field.name(), &mut faults);
             fields.push(field.as_ref().clone().with_data_type(array.data_type().clone()));
             columns.push(array);
+            originals.extend(request.native.map(|_| arrays::originals(*type_, &cells)));
         }
         let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(Error::internal)?;
         faults.reject(&batch, request.rejects)?;
-        Ok(Some(Batch::Arrow(faults.drop_from(&batch)?)))
+        Ok(Some(Batch::Arrow(faults.drop_from(&originals::attach(batch, originals)?)?)))
     }
 }

@@ -8,9 +8,9 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Int16Type, Int32Type,
     Int64Type, Schema, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType, UInt8Type,
 };
-use drover_common::Result;
-use drover_connector_api::Rejects;
+use drover_common::{Error, Result};
 use drover_connector_api::convert::{Faults, Rules, cast, days_from_civil, refusal};
+use drover_connector_api::{Rejects, originals};
 use jiff::civil;
 use jiff::fmt::temporal::Pieces;
 use tiberius::ColumnData;
@@ -89,9 +89,14 @@ pub struct Encoder<'a> {
 
 impl Encoder<'_> {
     pub fn encode(&self, batch: RecordBatch, rejects: &mut Rejects) -> Result<Encoded> {
+        let (batch, originals) = originals::detach(batch, self.source.fields().len())?;
         let (mut faults, mut columns, mut needs_stage) = (Faults::default(), Vec::new(), false);
         for (place, column) in self.destination.columns() {
-            let (field, array, charset) = (self.source.field(place), batch.column(place), self.charsets[place]);
+            let (field, charset) = (self.source.field(place), self.charsets[place]);
+            let array = &match originals.get(place).filter(|texts| texts.logical_null_count() < texts.len()) {
+                Some(with_offsets) => arrow::compute::cast(with_offsets, &DataType::Utf8).map_err(Error::internal)?,
+                None => batch.column(place).clone(),
+            };
             let cells =
                 ColumnEncoder { column, field, rules: self.rules, faults: &mut faults }.encode(array, charset)?;
             if let Some(texts) = array.as_string_opt::<i32>()
@@ -101,9 +106,12 @@ impl Encoder<'_> {
                 let empty = texts.iter().enumerate().filter(|(_, text)| *text == Some(""));
                 empty.for_each(|(row, _)| faults.add(row, field.name(), "an empty text is not a number"));
             }
+            let nulls = (0..array.len()).filter(|row| cells.is_null(*row));
             if !column.is_nullable && self.destination.is_plain {
-                let nulls = (0..array.len()).filter(|row| cells.is_null(*row));
                 nulls.for_each(|row| faults.add(row, field.name(), format!("{} takes no NULL", column.name)));
+            } else if self.destination.key.contains(&place) {
+                // A unique index takes NULLs for equal, so each such row would replace the one before.
+                nulls.for_each(|row| faults.add(row, field.name(), "a row cannot be matched by a key that is NULL"));
             }
             needs_stage |= match &cells {
                 Cells::Text(texts) if !texts.iter().flatten().all(|text| charset.is_encoded_rightly(text)) => true,

@@ -21,7 +21,7 @@ const WAIT_MILLISECONDS: u32 = 5000;
 /// A receipt.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Claim {
+pub struct Commit {
     pub connection: usize,
     /// Its transaction has added its name to the table.
     pub is_recorded: bool,
@@ -29,20 +29,20 @@ pub struct Claim {
     pub may_repeat: bool,
 }
 
-impl Claim {
+impl Commit {
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 }
 
 /// `server` is the connection's place among the job's.
-pub async fn begin(connection: &mut Connection, server: usize, attempt: &Attempt) -> Result<Claim> {
+pub async fn begin(connection: &mut Connection, server: usize, attempt: &Attempt) -> Result<Commit> {
     let is_recorded = connection.value(&format!("BEGIN TRANSACTION; SELECT OBJECT_ID(N'{COMMITS}')")).await?.is_some();
     if is_recorded {
         let record = format!("INSERT INTO {COMMITS} (attempt) VALUES ('{attempt}')");
         connection.execute(&record).await.map_err(|error| error.context(COMMITS))?;
     }
-    Ok(Claim { connection: server, is_recorded, may_repeat: false })
+    Ok(Commit { connection: server, is_recorded, may_repeat: false })
 }
 
 pub async fn commit(connection: &mut Connection) -> Result<()> {
@@ -65,11 +65,11 @@ pub async fn resolve(sink: &Shared, attempt: &Attempt, receipt: Option<&Receipt>
         }
         return Ok(Outcome::Aborted);
     };
-    let claim: Claim = serde_json::from_str(&receipt.0).map_err(Error::internal)?;
-    let mut connection = sink.connect(claim.connection, None).await?;
+    let commit: Commit = receipt.decode()?;
+    let mut connection = sink.connect(commit.connection, None).await?;
     end_sessions(&mut connection, attempt).await?;
-    if !claim.is_recorded {
-        return Ok(if claim.may_repeat { Outcome::Aborted } else { Outcome::Unknown });
+    if !commit.is_recorded {
+        return Ok(if commit.may_repeat { Outcome::Aborted } else { Outcome::Unknown });
     }
     // The hint makes it wait even where queries read snapshots.
     let sql = format!(

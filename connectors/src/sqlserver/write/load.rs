@@ -100,9 +100,9 @@ impl<'a> Load<'a> {
         for (number, &(batch, row)) in rows.iter().enumerate() {
             for (column, place) in batches[batch].columns.iter().zip(&destination.written) {
                 if column.is_too_long_for_bulk(row) {
-                    let (value, patience) = (column.get(row), self.connection.socket_timeout);
+                    let (value, timeout) = (column.get(row), self.connection.socket_timeout);
                     let (sql, client) = (statements::set_long_value(*place, number), &mut self.connection.client);
-                    within(patience, client.execute(sql, &[&value])).await?;
+                    within(timeout, client.execute(sql, &[&value])).await?;
                 }
             }
         }
@@ -123,7 +123,7 @@ impl<'a> Load<'a> {
     ) -> Result<u64, Failure> {
         use SqlBulkCopyOption::{CheckConstraints, FireTriggers, KeepIdentity, KeepNulls};
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
-        let (patience, client) = (self.connection.socket_timeout, &mut self.connection.client);
+        let (timeout, client) = (self.connection.socket_timeout, &mut self.connection.client);
         let loading = async {
             let options = CheckConstraints | FireTriggers | KeepIdentity | KeepNulls;
             let mut request = client.bulk_insert_with_options(table, &names, options, &[]).await?;
@@ -132,7 +132,7 @@ impl<'a> Load<'a> {
             }
             request.finalize().await
         };
-        Ok(within(patience, loading).await?.rows_affected().last().copied().unwrap_or(0))
+        Ok(within(timeout, loading).await?.rows_affected().last().copied().unwrap_or(0))
     }
 }
 
@@ -143,6 +143,6 @@ fn token_row<'a>(cells: impl Iterator<Item = ColumnData<'a>>) -> TokenRow<'a> {
 }
 
 /// The driver limits its waits for a reply, but not those for sending.
-async fn within<T>(patience: Duration, sending: impl Future<Output = Result<T, DriverError>>) -> Result<T, Failure> {
-    Ok(tokio::time::timeout(patience, sending).await.map_err(|_| Failure::Other(timed_out()))??)
+async fn within<T>(timeout: Duration, sending: impl Future<Output = Result<T, DriverError>>) -> Result<T, Failure> {
+    Ok(tokio::time::timeout(timeout, sending).await.map_err(|_| Failure::Other(timed_out()))??)
 }

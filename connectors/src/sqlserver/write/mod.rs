@@ -16,7 +16,7 @@ use drover_common::work::{Attempt, Outcome, Receipt};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
 use drover_connector_api::database::Url;
-use drover_connector_api::sql::{Login, Name, Resolution, Resolver, Syntax, WriterKeys, unquote};
+use drover_connector_api::sql::{Login, Name, Resolution, Resolver, Syntax, WriterKeys, split_write_mode, unquote};
 use drover_connector_api::{Context, Moment, Sink, SinkSession, Table, Target, Writes};
 
 use self::destination::{Destination, Request, missing_table};
@@ -29,11 +29,11 @@ use super::{SYNTAX, locate};
 pub fn sink(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
     let mut keys = WriterKeys::read(params, SYNTAX, Login::read(params), |url| Address::parse(url, &context.files));
     let mode = keys.write_mode.as_ref().map_or("insert", |mode| &mode.value);
-    let (verb, key) = mode.split_once('(').unwrap_or((mode, ""));
-    let key = key.trim_end_matches(')').split(',').map(str::trim).filter(|name| !name.is_empty()).map(unquote);
-    keys.merges_on = match verb.trim().to_lowercase().as_str() {
+    let (verb, key) = split_write_mode(mode);
+    let key: Vec<String> = key.map(unquote).collect();
+    keys.merges_on = match verb.as_str() {
         "insert" => None,
-        "update" => Some(key.collect()),
+        "update" => Some(key),
         _ => {
             params.refuse("writeMode", format!("{mode:?} is not one of insert, update and update (key, …)"));
             None

@@ -79,17 +79,20 @@ pub fn guards(destination: &Destination) -> Vec<(String, String)> {
         let repeated = format!("SELECT 1 AS one FROM {STAGE} AS s GROUP BY {key} HAVING COUNT(*) > 1");
         guards.push((format!("SELECT COUNT(*) FROM ({repeated}) AS repeated"), "its key is repeated".to_owned()));
     }
-    // Even a collation that heeds all else takes `a` and `a ` for one key, and one row would take the other's place.
+    // Even a collation that heeds all else takes `a` and `a ` for one key, and 0x01 is 0x0100. One row would take the
+    // other's place.
     for (place, column) in destination.columns().filter(|(place, _)| destination.key.contains(place)) {
-        if matches!(column.type_, SqlType::Text { is_fixed: false, .. }) && column.collation.contains("_BIN") {
-            let (own, new) = (quote::name(&column.name), stage_column(place));
-            let sql = format!(
-                "SELECT COUNT(*) FROM {STAGE} AS s JOIN {} AS t ON {} WHERE LEN(t.{own} + N'.') <> LEN(s.{new} + N'.')",
-                destination.table,
-                same_key(destination)
-            );
-            guards.push((sql, format!("its {} differs from another row's only by spaces at its end", column.name)));
-        }
+        let (own, new) = (quote::name(&column.name), stage_column(place));
+        let (differs, padding) = match column.type_ {
+            SqlType::Text { is_fixed: false, .. } if column.collation.contains("_BIN") => {
+                (format!("LEN(t.{own} + N'.') <> LEN(s.{new} + N'.')"), "spaces")
+            }
+            SqlType::Binary { is_fixed: false, .. } => (format!("DATALENGTH(t.{own}) <> DATALENGTH(s.{new})"), "zeros"),
+            _ => continue,
+        };
+        let (table, same_key) = (&destination.table, same_key(destination));
+        let sql = format!("SELECT COUNT(*) FROM {STAGE} AS s JOIN {table} AS t ON {same_key} WHERE {differs}");
+        guards.push((sql, format!("its {} differs from another row's only by {padding} at its end", column.name)));
     }
     guards
 }
@@ -129,13 +132,7 @@ pub fn apply_stage(destination: &Destination) -> String {
 /// Of a target's row `t` and a staged row `s`.
 fn same_key(destination: &Destination) -> String {
     let equal = |place: &usize| {
-        let column = &destination.listed[*place];
-        let (own, new) = (format!("t.{}", quote::name(&column.name)), key_value(destination, *place));
-        // A unique index takes one NULL only.
-        match column.is_nullable {
-            true => format!("({own} = {new} OR {own} IS NULL AND {new} IS NULL)"),
-            false => format!("{own} = {new}"),
-        }
+        format!("t.{} = {}", quote::name(&destination.listed[*place].name), key_value(destination, *place))
     };
     join(destination.key.iter().map(equal), " AND ")
 }

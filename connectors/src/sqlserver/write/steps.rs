@@ -7,7 +7,7 @@ use drover_connector_api::database::{Access, Script};
 use drover_connector_api::sql::{Located, Statement};
 
 use super::Shared;
-use super::commits::{self, Claim};
+use super::commits::{self, Commit};
 use crate::sqlserver::address::Address;
 use crate::sqlserver::connection::Connection;
 use crate::sqlserver::failure::error;
@@ -32,12 +32,12 @@ pub async fn run(sink: &Shared, attempt: &Attempt, step: &Step, gate: &mut dyn G
     if script.is_separable {
         run_one_by_one(&mut connection, &script, attempt.number > 1).await?;
         return gate
-            .pass(Claim { connection: script.connection, may_repeat: true, is_recorded: false }.receipt()?)
+            .pass(Commit { connection: script.connection, may_repeat: true, is_recorded: false }.receipt()?)
             .await;
     }
-    let claim = commits::begin(&mut connection, script.connection, attempt).await?;
+    let commit = commits::begin(&mut connection, script.connection, attempt).await?;
     run_script(&mut connection, &script).await?;
-    gate.pass(claim.receipt()?).await?;
+    gate.pass(commit.receipt()?).await?;
     commits::commit(&mut connection).await
 }
 
@@ -97,13 +97,13 @@ async fn run_statement(sink: &Shared, attempt: &Attempt, statement: &Statement, 
     let inner =
         if statement.is_transaction { &statement.parts[1..statement.parts.len() - 1] } else { &statement.parts };
     if inner.iter().all(|part| fits_in_transaction(&part.value)) {
-        let claim = commits::begin(&mut connection, statement.connection, attempt).await?;
+        let commit = commits::begin(&mut connection, statement.connection, attempt).await?;
         connection.execute(ALL_OR_NOTHING).await?;
         run_parts(&mut connection, inner).await?;
-        gate.pass(claim.receipt()?).await?;
+        gate.pass(commit.receipt()?).await?;
         return commits::commit(&mut connection).await;
     }
-    gate.pass(Claim { connection: statement.connection, ..Claim::default() }.receipt()?).await?;
+    gate.pass(Commit { connection: statement.connection, ..Commit::default() }.receipt()?).await?;
     run_parts(&mut connection, &statement.parts).await?;
     commits::refuse_open_transaction(&mut connection).await.map_err(|error| error.context(&statement.place))
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use drover_common::Result;
 use drover_common::work::{Attempt, Receipt, Step};
-use drover_common::{Error, Result};
 use drover_connector_api::database::tables::cells;
 use drover_connector_api::{Batch, Gate, Prepared, Rejects, SinkSession, WriteRequest, Writer};
 
 use super::cells::{Encoded, Encoder};
 use super::charset::Charset;
-use super::commits::{self, Claim};
+use super::commits::{self, Commit};
 use super::destination::{Destination, missing_table};
 use super::load::Load;
 use super::{Shared, statements, steps};
@@ -30,10 +30,10 @@ impl SinkSession for Session {
         let (sink, server) = (&*self.0, self.0.keys.target_for(request.split)?.0.connection);
         let mut connection = sink.connect(server, Some(request.attempt)).await?;
         let part = Part::new(sink, &mut connection, &request).await?;
-        let mut claim = commits::begin(&mut connection, server, request.attempt).await?;
-        claim.may_repeat = sink.keys.merges_on.is_some() && part.destination.is_plain;
+        let mut commit = commits::begin(&mut connection, server, request.attempt).await?;
+        commit.may_repeat = sink.keys.merges_on.is_some() && part.destination.is_plain;
         let native = request.layout.native.contains(&WITH_OFFSETS).then_some(WITH_OFFSETS);
-        Ok(Box::new(SplitWriter { sink, connection, claim, part, native, gathered: Vec::new(), bytes: 0, rows: 0 }))
+        Ok(Box::new(SplitWriter { sink, connection, commit, part, native, gathered: Vec::new(), bytes: 0, rows: 0 }))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
@@ -72,7 +72,7 @@ impl Part {
 struct SplitWriter<'a> {
     sink: &'a Shared,
     connection: Connection,
-    claim: Claim,
+    commit: Commit,
     part: Part,
     native: Option<&'static str>,
     gathered: Vec<Encoded>,
@@ -103,7 +103,7 @@ impl Writer for SplitWriter<'_> {
 
     async fn write(&mut self, batch: Batch, rejects: &mut Rejects) -> Result<()> {
         self.bytes += batch.bytes();
-        let Batch::Arrow(batch) = batch else { return Err(Error::internal("native rows that nobody asked for")) };
+        let batch = batch.into_arrow()?;
         let Part { source, destination, charsets, .. } = &self.part;
         let (rules, empty_as_null) = (&self.sink.rules, self.sink.keys.empty_as_null);
         let encoded = Encoder { destination, charsets, source, rules, empty_as_null }.encode(batch, rejects)?;
@@ -117,14 +117,14 @@ impl Writer for SplitWriter<'_> {
     async fn next_part(&mut self, request: WriteRequest<'_>, rejects: &mut Rejects) -> Result<()> {
         self.flush(rejects).await?;
         self.part = Part::new(self.sink, &mut self.connection, &request).await?;
-        self.claim.may_repeat &= self.part.destination.is_plain;
+        self.commit.may_repeat &= self.part.destination.is_plain;
         self.native = request.layout.native.contains(&WITH_OFFSETS).then_some(WITH_OFFSETS);
         Ok(())
     }
 
     async fn prepare(&mut self, rejects: &mut Rejects) -> Result<Prepared> {
         self.flush(rejects).await?;
-        Ok(Prepared { receipt: self.claim.receipt()?, rows: self.rows })
+        Ok(Prepared { receipt: self.commit.receipt()?, rows: self.rows })
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {

@@ -168,3 +168,19 @@ async fn the_wizard_lists_tables_and_columns_and_shows_rows() {
     assert!(browser.expression("t", "id + 1").await.unwrap().data_type().is_integer());
     assert_eq!(browser.sample("t", &columns, "id = 3").await.unwrap(), [[Some("3".to_owned()), Some("21".to_owned())]]);
 }
+
+#[test]
+fn a_table_that_is_made_from_a_query_keeps_its_nanoseconds() {
+    const QUERY: &str = "SELECT toDateTime64('2024-01-01 00:00:00.123456789', 9, 'UTC') AS at, [at] AS list";
+    let (source, target, user) = (Database::with(""), postgres::Database::with(""), Drover::default());
+    let created = run(source.query(QUERY), target.writer("created", json!({"createTable": true}))).succeeded();
+    let copied = user.call(&["copy", &source.url(), &target.url(), "--query", QUERY, "--to", "copied"]).succeeded();
+    for (table, finished) in [("created", created), ("copied", copied)] {
+        assert!(format!("{finished:?}").contains("made as text"), "{finished:?}");
+        let row = target.sql(&format!("select at, list from {table}"));
+        assert_eq!(row.matches("00:00:00.123456789").count(), 2, "{row}");
+    }
+    let other = Database::with("");
+    user.call(&["copy", &source.url(), &other.url(), "--query", QUERY, "--to", "t"]).succeeded();
+    assert_eq!(other.sql("SELECT toUnixTimestamp64Nano(at) FROM t"), "1704067200123456789");
+}

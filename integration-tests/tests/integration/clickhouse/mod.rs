@@ -4,6 +4,7 @@ mod commits;
 mod features;
 mod follow;
 mod reading;
+mod upserts;
 mod values;
 
 use std::process::Command;

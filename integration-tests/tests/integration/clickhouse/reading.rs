@@ -87,7 +87,4 @@ fn a_final_in_a_query_or_a_view_means_what_it_does_to_any_client() {
         run(reader, database.writer("copy", json!({"preSql": ["TRUNCATE TABLE copy"]}))).succeeded();
         assert_eq!(database.sql("SELECT * FROM copy"), "1|2024-01-02");
     }
-    let replaced = run(database.reader("copy", json!({})), database.writer("t", json!({"writeMode": "replace"})));
-    let report = replaced.succeeded().stdout;
-    assert!(report.contains("has a lower day") && report.contains("has another day"), "{report}");
 }

@@ -180,3 +180,13 @@ fn a_variant_is_read_as_text_and_an_aggregate_state_is_refused() {
     run(database.query("SELECT '', sumState(1) AS s"), database.writer("copy", json!({})))
         .failed_with(&["finalizeAggregation(s)"]);
 }
+
+#[test]
+fn bytes_that_a_fixed_string_would_fill_up_are_dirty() {
+    let source =
+        postgres::Database::with(r"create table t (raw bytea); insert into t values ('\x0102'), ('\x01'), (null)");
+    let target = Database::with("CREATE TABLE t (raw Nullable(FixedString(2))) ENGINE = Memory");
+    let job = job(source.reader("t", json!({})), target.writer("t", json!({})), json!({"errorLimit": {"record": 1}}));
+    Drover::default().run(&job).succeeded();
+    assert_eq!(target.sql("SELECT count(), max(hex(raw)), count(raw) FROM t"), "2|0102|1");
+}

@@ -121,3 +121,13 @@ fn a_copy_refuses_a_column_that_a_query_shows_as_null() {
     copy(&[]).failed_with(&["visitors has the type bitmap"]);
     copy(&["--exclude", "visitors"]).succeeded();
 }
+
+#[test]
+fn a_bitmap_is_refused_in_a_table_and_in_a_query_since_it_would_be_null() {
+    let (source, user) = (System::Doris.database(), Drover::default());
+    source.create_table("t", "seen bitmap", false);
+    let copy = |flags: &[&str]| user.call(&[&["copy", &source.url(), "t.csv"], flags].concat());
+    copy(&["--table", "t"]).failed_with(&["seen has the type bitmap"]);
+    copy(&["--query", "SELECT id, seen FROM t"]).failed_with(&["seen has the type bitmap"]);
+    copy(&["--table", "t", "--exclude", "seen"]).succeeded();
+}

@@ -2,7 +2,7 @@ use drover_common::job::Findings;
 use drover_connector_api::Context;
 use drover_integration_tests::servers::mongodb::Database;
 use drover_integration_tests::servers::postgres;
-use drover_integration_tests::{Drover, Finished};
+use drover_integration_tests::{Drover, Finished, job};
 use serde_json::json;
 
 use super::{EVERY_TYPE, numbers};
@@ -73,7 +73,7 @@ fn a_field_that_has_left_its_last_document_leaves_no_stale_value() {
 }
 
 #[test]
-fn documents_that_pass_as_columns_keep_their_values_or_are_refused() {
+fn documents_that_pass_as_columns_keep_values_of_any_type() {
     let source =
         Database::with("db.t.insert_one({'_id': 1, 'hook': {'n': {'$numberInt': '5'}, 'at': {'$date': 'x'}}})");
     let (target, user) = (Database::with("None"), Drover::default());
@@ -81,7 +81,52 @@ fn documents_that_pass_as_columns_keep_their_values_or_are_refused() {
     run().succeeded();
     assert_eq!(target.python("raw(db.t)"), source.python("raw(db.t)"));
     source.python("db.t.insert_one({'_id': 2, 'hook': 7})");
-    run().failed_with(&["hook has values of several types"]);
+    run().succeeded();
+    assert_eq!(target.python("raw(db.t)"), source.python("raw(db.t)"));
+}
+
+/// Some lack fields, and each field's values have types that no one column has.
+const UNEVEN: &str = "db.t.insert_many([
+    {'_id': 1, 'v': 1, 'n': 1, 'secret': 'hidden', 'any': 'five', 'in': {'small': Int64(5)}},
+    {'_id': 2, 'v': 1, 'n': 2.5, 'secret': None, 'any': 5, 'in': None},
+    {'_id': 3, 'v': 1, 'n': Int64(3)}])";
+
+#[test]
+fn absent_fields_and_types_survive_masks_and_incremental_runs() {
+    let (source, target, user) = (Database::with(UNEVEN), Database::with("None"), Drover::default());
+    let (from, to) = (source.url(), target.url());
+    for change in ["None", "db.t.insert_one({'_id': 4, 'v': 1, 'any': [Int64(1)]})"] {
+        source.python(change);
+        copy(&user, &from, &to, "--table t --mode incremental --column v").succeeded();
+        assert_eq!(target.python("raw(db.t)"), source.python("raw(db.t)"));
+    }
+    let query = r#"SELECT _id, v, n, secret, "any", "in" FROM t"#;
+    user.call(&["copy", &from, &to, "--query", query, "--where", "v > 0", "--to", "queried"]).succeeded();
+    assert_eq!(target.python("raw(db.queried)"), source.python("raw(db.t)"));
+    copy(&user, &from, &to, "--table t --to masked --mask secret=null").succeeded();
+    let flags = "--table t --to both --mask secret=null --mode incremental --column v";
+    copy(&user, &from, &to, flags).succeeded();
+    source.python("db.t.update_one({'_id': 1}, {'$set': {'secret': None}})");
+    for name in ["masked", "both"] {
+        assert_eq!(target.python(&format!("raw(db.{name})")), source.python("raw(db.t)"), "{name}");
+    }
+}
+
+#[test]
+fn a_transformer_changes_only_its_own_field_and_no_dirty_row_shows_a_masked_value() {
+    let (source, target, user) = (Database::with(UNEVEN), Database::with("None"), Drover::default());
+    let mut edit = job(source.reader("t", json!({})), target.writer("t", json!({})), json!({}));
+    edit["job"]["content"][0]["transformer"] =
+        json!([{"name": "dx_substr", "parameter": {"columnIndex": 4, "paras": ["0", "1"]}}]);
+    user.run(&edit).succeeded();
+    source.python("[db.t.update_one({'_id': id}, {'$set': {'any': text}}) for id, text in [(1, 'f'), (2, '5')]]");
+    assert_eq!(target.python("raw(db.t)"), source.python("raw(db.t)"));
+
+    source.python("db.t.update_one({'_id': 1}, {'$set': {'in': {'word': 'hidden'}}})");
+    let repeated =
+        copy(&user, &source.url(), &target.url(), "--table t --mode append --mask in=null --mask secret=null");
+    let shown = format!("{:?}", repeated.failed_with(&["duplicate key"]));
+    assert!(!shown.contains("hidden"), "{shown}");
 }
 
 #[test]

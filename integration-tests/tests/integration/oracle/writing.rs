@@ -268,3 +268,19 @@ fn copy_makes_tables_in_capitals_and_follows_the_sources_changes() {
         assert_ne!(user.call(&["migrate", &from, &to]).code, Some(0));
     }
 }
+
+#[test]
+fn a_job_does_not_empty_its_source_under_another_address() {
+    let oracle = recording();
+    oracle.create("own_source", "id NUMBER(9)");
+    oracle.sql("INSERT INTO own_source VALUES (1)");
+    let url = oracle.jdbc_url();
+    let (address, service) = url.trim_start_matches("jdbc:oracle:thin:@//").split_once('/').unwrap();
+    let (host, port) = address.rsplit_once(':').unwrap();
+    let mut writer = oracle.writer("own_source", json!({"preSql": ["TRUNCATE TABLE own_source"]}));
+    writer["parameter"]["connection"][0]["jdbcUrl"] = json!(format!(
+        "jdbc:oracle:thin:@(DESCRIPTION=(ADDRESS=(PROTOCOL=TCP)(HOST={host})(PORT={port}))(CONNECT_DATA=(SERVICE_NAME={service})))"
+    ));
+    Drover::default().run(&job(oracle.reader("own_source", json!({})), writer, json!({}))).failed_with(&["source"]);
+    assert_eq!(oracle.sql("SELECT id FROM own_source"), "1");
+}

@@ -124,3 +124,44 @@ async fn the_browser_lists_and_samples_and_runs_no_other_statement() {
     assert!(browser.expression("[t]", "id + 1").await.unwrap().data_type().is_integer());
     assert_eq!(database.sql("select count(*) from t"), "1");
 }
+
+#[test]
+fn a_new_column_keeps_a_seventh_decimal_and_the_report_says_how() {
+    let source = Database::with(
+        "create table t (id int primary key, at datetime2, clock time, coarse datetime2(6)); \
+         insert into t values (1, '2024-01-31T08:00:00.1234567', '08:00:00.0000001', '2024-01-31T08:00:00.123456')",
+    );
+    let target = postgres::Database::with("create table own (id int, at timestamp, coarse timestamp)");
+    let user = Drover::default();
+    let copy = |to: &str| user.call(&["copy", &source.url(), &target.url(), "--table", "t", "--to", to, "--verify"]);
+    let creating =
+        job(source.reader("t", json!({})), target.writer("created", json!({"createTable": true})), json!({}));
+    for (table, finished) in [("created", user.run(&creating)), ("copied", copy("copied"))] {
+        let told = format!("{:?}", finished.succeeded());
+        assert!(told.contains("made as text") && told.contains(&format!("{table}.at")), "{told}");
+        assert_eq!(
+            target.sql(&format!("select at, clock, pg_typeof(coarse) from {table}")),
+            "2024-01-31 08:00:00.1234567|08:00:00.0000001|timestamp without time zone"
+        );
+    }
+    let told = format!("{:?}", copy("own").succeeded());
+    assert!(told.contains("rounded to the decimals of the target's column: own.at"), "{told}");
+    assert_eq!(target.sql("select at, clock from own"), "2024-01-31 08:00:00.123457|08:00:00.0000001");
+}
+
+#[test]
+fn an_offset_survives_a_mask_and_an_incremental_run() {
+    let source = Database::with(
+        "create table t (id int primary key, at datetimeoffset, secret datetimeoffset); \
+         insert into t values (1, '2024-01-31 08:00:00.0000000 -09:30', '2024-01-31 08:00:00.0000000 +01:00')",
+    );
+    let (target, user) = (Database::with(""), Drover::default());
+    let flags = ["--table", "t", "--mask", "secret=null", "--mode", "incremental", "--column", "id"];
+    for change in ["select 1", "insert into t (id, at) values (2, '2024-01-31 08:00:00.0000000 +05:45')"] {
+        source.sql(change);
+        user.call(&[&["copy", &source.url(), &target.url()], &flags[..]].concat()).succeeded();
+    }
+    let times = "select cast(at as varchar(40)) from t order by id";
+    assert_eq!(target.sql(times), source.sql(times));
+    assert_eq!(target.sql("select count(secret) from t"), "0");
+}

@@ -61,7 +61,9 @@ fn a_seventh_decimal_is_kept_as_text_unless_a_cast_rounds_it() {
         (&["--cast", "datetime2=timestamp"], "2024-01-31 08:00:00.123457|timestamp without time zone"),
     ] {
         let target = postgres::Database::with("");
-        Drover::default().call(&[&["migrate", &source.url(), &target.url(), "--verify"], flags].concat()).succeeded();
+        let run = Drover::default().call(&[&["migrate", &source.url(), &target.url(), "--verify"], flags].concat());
+        let told = format!("{:?}", run.succeeded());
+        assert!(told.contains("seventh decimal") && told.contains("t.fine") && !told.contains("t.coarse"), "{told}");
         assert_eq!(target.sql("select fine, pg_typeof(coarse) from t"), expected);
     }
 }

@@ -173,3 +173,15 @@ fn an_upsert_into_a_created_table_loses_no_key_that_differs_only_by_spaces() {
     // The stand-in tells the two apart. For SQL Server the second is dirty.
     assert_eq!(target.sql("select count(*), min(n) from t"), format!("{written}|1"));
 }
+
+#[test]
+fn an_upsert_merges_no_rows_whose_keys_are_null_or_differ_by_zeros() {
+    let source = postgres::Database::with(
+        "create table t (id int, code bytea); insert into t values (1, null), (2, null), (3, '\\x01'), (4, '\\x0100')",
+    );
+    let target = Database::with("create table t (id int, code varbinary(9) unique)");
+    let dirty = dirty_ids(source.reader("t", json!({})), target.writer("t", json!({"writeMode": "update (code)"})));
+    assert_eq!(dirty[..2], [1, 2]);
+    // The stand-in tells the last two apart. For SQL Server the second is dirty.
+    assert_eq!(target.sql("select count(*), min(id) from t"), format!("{}|3", 4 - dirty.len()));
+}
