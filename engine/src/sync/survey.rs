@@ -11,7 +11,7 @@ use drover_connector_api::sql::Syntax;
 
 use super::Shared;
 use super::changes::needs_key;
-use super::ends::{Receiver, TargetDatabase};
+use super::ends::TargetDatabase;
 use super::naming::TargetName;
 use super::reading::{ReadTable, find_column};
 use super::widening::{Verdict, compare};
@@ -84,12 +84,6 @@ impl Shared {
             asked.iter_mut().for_each(|pair| pair.has_rows = Some(false));
             for place in with_rows(&mut probe, target.access.database.syntax(), &addresses).await? {
                 asked[place].has_rows = Some(true);
-            }
-        }
-        if let Receiver::Files(files) = &self.receiver {
-            for (_, pair) in tables.iter().zip(&mut pairs).filter(|(table, _)| table.choice.mode() == Mode::Incremental)
-            {
-                pair.has_rows = files.sink(&pair.target.address)?.has_rows().await?;
             }
         }
         let columns = tables.iter().zip(&pairs).map(|(table, pair)| {
@@ -191,8 +185,15 @@ fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description
             pair.changes.added.push(added);
             continue;
         };
-        // A file's text says nothing of what it holds.
-        let is_untyped = is_file && matches!(column.type_, drover_connector_api::schema::Type::Text(_));
+        // A file's text, or its number of no declared size, says nothing of what the column must hold.
+        let is_untyped = is_file && matches!(column.type_, drover_connector_api::schema::Type::Text(_))
+            || table
+                .table
+                .schema
+                .field_with_name(&column.name)
+                .ok()
+                .and_then(drover_connector_api::untyped::values)
+                .is_some();
         let type_ = match compare(&column.type_, &other.type_, is_same_dialect) {
             _ if is_untyped => continue,
             Verdict::Holds if is_same_dialect && target.catalog.outgrows(column, other) => column.type_.clone(),
