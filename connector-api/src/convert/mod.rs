@@ -54,7 +54,7 @@ pub use calendar::{civil_from_days, days_from_civil};
 pub use cast::{Caster, can_cast, cast};
 pub use faults::{Faults, dirty_row};
 pub use json::{JsonPrinter, json_string, repeats_a_key};
-pub use number::Number;
+pub use number::{Number, POWERS_OF_TEN};
 pub use parser::Parser;
 pub use printer::{Printer, quote_item};
 pub use rules::{BytesFormat, Rules};

@@ -4,6 +4,16 @@ use std::cmp::Ordering;
 
 use arrow::datatypes::i256;
 
+/// All that fit.
+pub const POWERS_OF_TEN: [u64; 20] = {
+    let (mut powers, mut power) = ([1; 20], 1);
+    while power < powers.len() {
+        powers[power] = 10 * powers[power - 1];
+        power += 1;
+    }
+    powers
+};
+
 /// `whole.fraction` times ten to the `exponent`.
 #[derive(Clone, Copy, Debug)]
 pub struct Number<'a> {
@@ -53,7 +63,7 @@ impl<'a> Number<'a> {
         }
         let scaled = |digits: &[u8], power: usize| {
             let value = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-            i128::from(value) * i128::from(10_u64.pow(power as u32))
+            i128::from(value) * i128::from(POWERS_OF_TEN[power])
         };
         let size = scaled(self.whole, decimals) + scaled(self.fraction, zeros);
         Some(if self.negative { -size } else { size })

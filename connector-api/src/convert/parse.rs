@@ -3,7 +3,7 @@
 use arrow::datatypes::{Decimal128Type, Decimal256Type, DecimalType, TimeUnit, i256};
 
 use super::calendar::days_from_civil;
-use super::number::{Number, split_sign};
+use super::number::{Number, POWERS_OF_TEN, split_sign};
 use super::temporal::{DAY, Point};
 
 /// Takes `12.0` and `1e3` too, but nothing with a fraction.
@@ -45,9 +45,44 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
 /// The number times ten to the `scale`, rounded half away from zero. `None` if it has too many digits.
 #[inline]
 pub fn decimal(text: &[u8], precision: u8, scale: i8) -> Option<i128> {
-    let number = Number::scan(text)?;
-    let unscaled = number.small(scale).or_else(|| number.scaled(scale)?.0.to_i128())?;
+    let short = short_decimal(text).and_then(|(digits, decimals)| {
+        let zeros = usize::try_from(i16::from(scale) - i16::from(decimals)).ok()?;
+        Some(i128::from(digits) * i128::from(*POWERS_OF_TEN.get(zeros)?))
+    });
+    let unscaled = short.or_else(|| any_decimal(text, scale))?;
     Decimal128Type::is_valid_decimal_precision(unscaled, precision).then_some(unscaled)
+}
+
+fn any_decimal(text: &[u8], scale: i8) -> Option<i128> {
+    let number = Number::scan(text)?;
+    number.small(scale).or_else(|| number.scaled(scale)?.0.to_i128())
+}
+
+/// The usual form of a decimal, in one pass: `-12.50` gives -1250 and 2. `None` for any other, or a long one.
+#[inline]
+pub fn short_decimal(text: &[u8]) -> Option<(i64, u8)> {
+    let (negative, text) = split_sign(text);
+    if !(1..=18).contains(&text.len()) {
+        return None;
+    }
+    let (mut size, mut decimals) = (0, None);
+    for (place, &byte) in text.iter().enumerate() {
+        match digit(byte) {
+            Some(digit) => size = size * 10 + i64::from(digit),
+            None if byte == b'.' && decimals.is_none() && place > 0 => decimals = Some(text.len() - place - 1),
+            None => return None,
+        }
+    }
+    Some((if negative { -size } else { size }, decimals.unwrap_or(0) as u8))
+}
+
+/// The usual form of a date, `2024-02-29`, as days since 1970. `None` for any other.
+#[inline]
+pub(super) fn iso_date(text: &[u8]) -> Option<i32> {
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text else { return None };
+    let pair = |tens, ones| Some(digit(tens)? * 10 + digit(ones)?);
+    let year = Some(pair(y1, y2)? * 100 + pair(y3, y4)?).filter(|&year| year > 0)?;
+    days_from_civil(year.into(), pair(m1, m2)?, pair(d1, d2)?).map(|days| days as i32)
 }
 
 pub fn decimal256(text: &[u8], precision: u8, scale: i8) -> Option<i256> {

@@ -1,5 +1,7 @@
 //! Builds a column from the texts of its cells. All choices are made once, when the parser is made.
 
+mod fixed_width;
+
 use std::fmt::LowerExp;
 use std::sync::Arc;
 
@@ -10,15 +12,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_common::{Error, Result};
 
+use self::fixed_width::fixed_width;
 use super::number::Number;
-use super::temporal::{Temporal, array_of};
+use super::temporal::Temporal;
 use super::{BytesFormat, Reason, Rules, parse, refusal, type_name};
 
 pub struct Parser(Box<dyn Column>);
 
 impl Parser {
     pub fn new(data_type: &DataType, rules: &Rules) -> Result<Self> {
-        let name = type_name(data_type);
         Ok(Self(match data_type {
             DataType::Boolean => column(
                 BooleanBuilder::new(),
@@ -49,18 +51,14 @@ impl Parser {
             &DataType::Decimal256(precision, scale) => {
                 numbers::<Decimal256Type>(data_type, move |text| parse::decimal256(text, precision, scale))
             }
-            temporal if Temporal::covers(temporal) => {
-                let (temporal, rules) = (Temporal::new(data_type, rules)?, rules.clone());
-                column(
-                    Ticks(Int64Builder::new(), data_type.clone()),
-                    unless_empty(move |ticks: &mut Ticks, text| {
-                        let unreadable = || refusal(text, format!("is not a {name}{}", rules.expected_form()));
-                        let point = rules.read_point(text).ok_or_else(unreadable)?;
-                        ticks.0.append_value(temporal.ticks(point).map_err(|why| refusal(text, why))?);
-                        Ok(())
-                    }),
-                )
+            DataType::Date32 => {
+                let (ticks, is_iso) = (ticks(data_type, rules)?, rules.reads_iso_first());
+                fixed_width(data_type, move |text| match parse::iso_date(text) {
+                    Some(days) if is_iso => Ok(days),
+                    _ => ticks(text).map(|days| days as i32),
+                })
             }
+            temporal if Temporal::covers(temporal) => fixed_width(data_type, ticks(data_type, rules)?),
             DataType::Utf8 => column(StringBuilder::new(), |texts, text| {
                 texts.append_value(utf8(text)?);
                 Ok(())
@@ -87,7 +85,7 @@ impl Parser {
                 };
                 column(lists, unless_empty(Lists::push))
             }
-            _ => return Err(Error::user(format!("Drover cannot convert to the type {name}"))),
+            _ => return Err(Error::user(format!("Drover cannot convert to the type {}", type_name(data_type)))),
         }))
     }
 
@@ -135,8 +133,8 @@ trait Cells: Send + Sync + 'static {
 }
 
 macro_rules! cells {
-    ($($builder:ty $(where $t:ident)?),*) => {$(
-        impl$(<$t: ArrowPrimitiveType>)? Cells for $builder {
+    ($($builder:ty),*) => {$(
+        impl Cells for $builder {
             fn push_null(&mut self) {
                 self.append_null();
             }
@@ -146,7 +144,7 @@ macro_rules! cells {
         }
     )*};
 }
-cells!(BooleanBuilder, StringBuilder, BinaryBuilder, FixedSizeBinaryBuilder, PrimitiveBuilder<T> where T);
+cells!(BooleanBuilder, StringBuilder, BinaryBuilder, FixedSizeBinaryBuilder);
 
 fn column<C: Cells>(
     cells: C,
@@ -173,7 +171,7 @@ fn unless_empty<C: Cells>(
     push: impl Fn(&mut C, &[u8]) -> Result<(), Reason>,
 ) -> impl Fn(&mut C, &[u8]) -> Result<(), Reason> {
     move |cells, text| {
-        if text.iter().all(u8::is_ascii_whitespace) {
+        if is_blank(text) {
             cells.push_null();
             return Ok(());
         }
@@ -186,14 +184,29 @@ fn numbers<T: ArrowPrimitiveType>(
     parse: impl Fn(&[u8]) -> Option<T::Native> + Send + Sync + 'static,
 ) -> Box<dyn Column> {
     let name = type_name(data_type);
-    let push = move |values: &mut PrimitiveBuilder<T>, text: &[u8]| {
-        values.append_value(parse(text).ok_or_else(|| match parse::float64(text) {
-            Some(_) => refusal(text, format!("does not fit in {name}")),
-            None => refusal(text, "is not a number"),
-        })?);
-        Ok(())
-    };
-    column(PrimitiveBuilder::<T>::new().with_data_type(data_type.clone()), unless_empty(push))
+    fixed_width(data_type, move |text| parse(text).ok_or_else(|| refuse_number(text, &name)))
+}
+
+#[cold]
+fn refuse_number(text: &[u8], type_name: &str) -> Reason {
+    match parse::float64(text) {
+        Some(_) => refusal(text, format!("does not fit in {type_name}")),
+        None => refusal(text, "is not a number"),
+    }
+}
+
+/// Reads a text as the number that a temporal type stores.
+fn ticks(data_type: &DataType, rules: &Rules) -> Result<impl Fn(&[u8]) -> Result<i64, Reason> + use<>> {
+    let (temporal, name, rules) = (Temporal::new(data_type, rules)?, type_name(data_type), rules.clone());
+    Ok(move |text: &[u8]| {
+        let unreadable = || refusal(text, format!("is not a {name}{}", rules.expected_form()));
+        temporal.ticks(rules.read_point(text).ok_or_else(unreadable)?).map_err(|why| refusal(text, why))
+    })
+}
+
+#[inline]
+fn is_blank(text: &[u8]) -> bool {
+    text.iter().all(u8::is_ascii_whitespace)
 }
 
 /// A float holds a number if it gives it back when printed with as many digits.
@@ -230,18 +243,6 @@ fn push_bytes(values: &mut BinaryBuilder, text: &[u8], format: BytesFormat) -> R
         }
     }
     Ok(())
-}
-
-struct Ticks(Int64Builder, DataType);
-
-impl Cells for Ticks {
-    fn push_null(&mut self) {
-        self.0.append_null();
-    }
-
-    fn finish(&mut self) -> ArrayRef {
-        array_of(&self.0.finish(), &self.1)
-    }
 }
 
 struct Lists {

@@ -1,14 +1,37 @@
 //! Single values as text, in PostgreSQL's forms, appended to a buffer.
 
+mod digits;
+
+use std::ops::Range;
+
 use arrow::datatypes::TimeUnit;
 
 use super::calendar::civil_from_days;
-use super::number::Number;
+use super::number::{Number, POWERS_OF_TEN};
 use super::temporal::{DAY, Kind, Point};
 
+const BEFORE_CHRIST: &[u8] = b" BC";
+
 #[inline]
-pub fn int(value: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+pub fn int(value: impl itoa::Integer + TryInto<u64>, out: &mut Vec<u8>) {
+    match value.try_into() {
+        Ok(size) => digits::whole(size, out),
+        Err(_) => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+    }
+}
+
+/// One value of those that lie end to end in `values`.
+#[inline]
+pub fn span(values: &[u8], range: Range<usize>, out: &mut Vec<u8>) {
+    match values[range.start..].first_chunk::<32>() {
+        // A copy of a fixed size needs no call, and most values are shorter.
+        Some(chunk) if range.len() <= chunk.len() => {
+            let end = out.len() + range.len();
+            out.extend_from_slice(chunk);
+            out.truncate(end);
+        }
+        _ => out.extend_from_slice(&values[range]),
+    }
 }
 
 /// The shortest text that reads back as the same value: `0.1`, `1e+300`, `-0`, `NaN`, `-Infinity`.
@@ -46,6 +69,18 @@ fn float(shortest: &str, plain: bool, out: &mut Vec<u8>) {
 /// `unscaled` divided by ten to the `scale`, with that many decimals.
 #[inline]
 pub fn decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {
+    let (Ok(size), Ok(places @ 1..=8)) = (u64::try_from(unscaled.unsigned_abs()), usize::try_from(scale)) else {
+        return any_decimal(unscaled, scale, out);
+    };
+    if unscaled < 0 {
+        out.push(b'-');
+    }
+    digits::whole(size / POWERS_OF_TEN[places], out);
+    out.push(b'.');
+    digits::exactly(size % POWERS_OF_TEN[places], places, out);
+}
+
+fn any_decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = match i64::try_from(unscaled) {
         Ok(small) => buffer.format(small),
@@ -79,7 +114,9 @@ pub(super) fn scaled_digits(mut digits: &[u8], scale: i8, out: &mut Vec<u8>) {
 /// Days since 1970.
 #[inline]
 pub fn date(days: i32, out: &mut Vec<u8>) {
-    point(Point::from_ticks(i64::from(days) * DAY, TimeUnit::Second), Kind::Date, false, out);
+    if calendar_day(days.into(), out) < 1 {
+        out.extend_from_slice(BEFORE_CHRIST);
+    }
 }
 
 /// Microseconds since midnight. A span that is negative or longer than a day is printed as such.
@@ -104,15 +141,7 @@ pub(super) fn point(point: Point, kind: Kind, with_offset: bool, out: &mut Vec<u
         let borrow = u64::from(point.nanos > 0);
         return clock(point.seconds.unsigned_abs() - borrow, (1_000_000_000 - point.nanos) % 1_000_000_000, out);
     }
-    let (year, month, day) = civil_from_days(point.seconds.div_euclid(DAY));
-    let ([m1, m2], [d1, d2]) = (pair(month), pair(day));
-    if (1..10_000).contains(&year) {
-        let ([y1, y2], [y3, y4]) = (pair(year as u32 / 100), pair(year as u32 % 100));
-        out.extend_from_slice(&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2]);
-    } else {
-        padded(if year > 0 { year } else { 1 - year }.unsigned_abs(), 4, out);
-        out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
-    }
+    let year = calendar_day(point.seconds.div_euclid(DAY), out);
     if kind == Kind::DateTime {
         out.push(b' ');
         clock(point.seconds.rem_euclid(DAY).unsigned_abs(), point.nanos, out);
@@ -121,8 +150,23 @@ pub(super) fn point(point: Point, kind: Kind, with_offset: bool, out: &mut Vec<u
         }
     }
     if year < 1 {
-        out.extend_from_slice(b" BC");
+        out.extend_from_slice(BEFORE_CHRIST);
     }
+}
+
+/// Prints no era, and returns the year.
+#[inline(always)]
+fn calendar_day(days: i64, out: &mut Vec<u8>) -> i64 {
+    let (year, month, day) = civil_from_days(days);
+    let ([m1, m2], [d1, d2]) = (pair(month), pair(day));
+    if (1..10_000).contains(&year) {
+        let ([y1, y2], [y3, y4]) = (pair(year as u32 / 100), pair(year as u32 % 100));
+        out.extend_from_slice(&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2]);
+    } else {
+        padded(if year > 0 { year } else { 1 - year }.unsigned_abs(), 4, out);
+        out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
+    }
+    year
 }
 
 #[inline]

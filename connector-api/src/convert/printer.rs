@@ -21,6 +21,7 @@ pub struct Printer<'a> {
 
 const INTEGERS: Option<&[u8]> = Some(b"0123456789-");
 const DECIMALS: Option<&[u8]> = Some(b"0123456789-.");
+const TEMPORALS: Option<&[u8]> = Some(b"0123456789-:.+ BC");
 const FLOATS: Option<&[u8]> = Some(b"0123456789-.+eNaInfity");
 
 impl<'a> Printer<'a> {
@@ -59,7 +60,8 @@ impl<'a> Printer<'a> {
             }
             DataType::Utf8 => {
                 let texts = array.as_string::<i32>();
-                (always(|row, out| out.extend_from_slice(texts.value(row).as_bytes())), None)
+                let (bytes, ends) = (texts.value_data(), texts.value_offsets());
+                (always(|row, out| print::span(bytes, ends[row] as usize..ends[row + 1] as usize, out)), None)
             }
             DataType::FixedSizeBinary(16) => {
                 let values = array.as_fixed_size_binary();
@@ -116,11 +118,14 @@ fn each<'a, T: ArrowPrimitiveType>(
     always(move |row, out| print(values[row], out))
 }
 
-fn temporal_cells(array: &dyn Array, rules: &Rules) -> Result<(PrintCell<'static>, Option<&'static [u8]>)> {
+fn temporal_cells<'a>(array: &'a dyn Array, rules: &Rules) -> Result<(PrintCell<'a>, Option<&'static [u8]>)> {
+    if *array.data_type() == DataType::Date32 && rules.pattern(Kind::Date).is_none() {
+        return Ok((each::<Date32Type>(array, print::date), TEMPORALS));
+    }
     let (temporal, ticks, offsets) = (Temporal::new(array.data_type(), rules)?, ticks_of(array), rules.offsets);
     if rules.pattern(temporal.kind).is_none() {
         let cell = always(move |row, out| print::point(temporal.point(ticks[row]), temporal.kind, offsets, out));
-        return Ok((cell, Some(b"0123456789-:.+ BC")));
+        return Ok((cell, TEMPORALS));
     }
     let print = point_printer(temporal.kind, rules);
     Ok((Box::new(move |row, out| print(temporal.point(ticks[row]), out)), None))

@@ -137,6 +137,11 @@ impl Rules {
         })
     }
 
+    /// Whether `read_point` tries the ISO forms before any pattern.
+    pub(super) fn reads_iso_first(&self) -> bool {
+        self.extra.is_some() && [&self.datetime, &self.date, &self.time].iter().all(|given| given.is_none())
+    }
+
     /// The end of the message about a text that `read_point` refused.
     pub(super) fn expected_form(&self) -> String {
         match (&self.extra, &self.datetime) {

@@ -248,6 +248,25 @@ proptest! {
     }
 
     #[test]
+    fn a_short_decimal_is_printed_and_read_as_a_long_one_is(digits: i64, dropped in 0..64_u32, scale in 0..12_i8) {
+        let unscaled = i128::from(digits >> dropped);
+        let (mut text, mut expected) = (Vec::new(), Vec::new());
+        print::decimal(unscaled, scale, &mut text);
+        print::scaled_digits(unscaled.to_string().as_bytes(), scale, &mut expected);
+        prop_assert_eq!(&text, &expected);
+        for wanted in [-1, 0, 2, scale, 19, 30] {
+            // White space rules out the short way.
+            prop_assert_eq!(parse::decimal(&text, 38, wanted), parse::decimal(&[&text[..], b" "].concat(), 38, wanted));
+        }
+    }
+
+    #[test]
+    fn the_short_ways_take_only_what_the_long_ones_do(number in "[-+.0-9]{0,5}", date in "[0-2][0-9]{3}-[01][0-9]-[0-3][0-9]") {
+        prop_assert_eq!(parse::decimal(number.as_bytes(), 9, 3), parse::decimal(format!("{number} ").as_bytes(), 9, 3));
+        prop_assert_eq!(parse::iso_date(date.as_bytes()), parse::date(date.as_bytes()));
+    }
+
+    #[test]
     fn no_text_makes_a_parser_panic(text in r#"[-+0-9]{0,24}[-+0-9:./eTZ ,{}"\\BCé]{0,24}"#) {
         let types = [Int8, UInt64, Float32, Decimal128(38, 9), Decimal256(76, 0), Date32, TIME, instant_type("Europe/Paris"), DataType::new_list(Int32, true)];
         for (data_type, rules) in types.iter().flat_map(|data_type| [(data_type, Rules::default()), (data_type, pattern("yDHmsSZ"))]) {

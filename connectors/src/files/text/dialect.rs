@@ -298,25 +298,32 @@ fn is_space(byte: u8) -> bool {
     byte == b' ' || byte == b'\t'
 }
 
-/// Splits a line without quotes. Cells are too short for `memchr` to pay, so this looks at eight bytes at a time.
+/// Splits a line without quotes. Cells are too short for `memchr` to pay, so this finds the delimiters of 64 bytes at once.
 #[inline]
 fn split(text: &[u8], mut start: usize, end: usize, delimiter: u8, cells: &mut Vec<Cell>) {
-    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
-    let mut at = start;
-    let mut cut = |end| {
-        cells.push(Cell { start, end, quoted: false, escaped: false });
-        start = end + 1;
-    };
-    let (words, tail) = text[at..end].as_chunks::<8>();
-    for word in words {
-        let differences = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([delimiter; 8]);
-        let mut matches = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
-        while matches != 0 {
-            cut(at + matches.trailing_zeros() as usize / 8);
-            matches &= matches - 1;
-        }
-        at += 8;
+    for at in (start..end).step_by(64) {
+        let mut found = match text[at..].first_chunk() {
+            Some(block) => places_of(delimiter, block),
+            None => {
+                places_of(delimiter, &std::array::from_fn(|place| text.get(at + place).copied().unwrap_or_default()))
+            }
+        };
+        found &= u64::MAX >> 64usize.saturating_sub(end - at);
+        cells.extend((0..found.count_ones()).map(|_| {
+            let end = at + found.trailing_zeros() as usize;
+            found &= found - 1;
+            Cell { start: std::mem::replace(&mut start, end + 1), end, quoted: false, escaped: false }
+        }));
     }
-    tail.iter().enumerate().filter(|(_, byte)| **byte == delimiter).for_each(|(offset, _)| cut(at + offset));
-    cut(end);
+    cells.push(Cell { start, end, quoted: false, escaped: false });
+}
+
+/// A bit for each byte of the block that is `sign`, the first byte's being the lowest.
+#[inline]
+fn places_of(sign: u8, block: &[u8; 64]) -> u64 {
+    // Multiplying by this moves the lowest bits of eight bytes into the highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let is_sign: [u8; 64] = std::array::from_fn(|place| u8::from(block[place] == sign));
+    let words = is_sign.as_chunks().0.iter().rev();
+    words.fold(0, |bits, word| (bits << 8) | (u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56))
 }

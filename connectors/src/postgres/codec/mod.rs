@@ -1,6 +1,7 @@
 //! The data of a COPY: its framing, and its values to and from Arrow.
 
 mod buffers;
+mod cells;
 mod decode;
 mod encode;
 mod framing;

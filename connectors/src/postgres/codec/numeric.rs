@@ -1,6 +1,6 @@
 //! The binary form of `numeric`: a header, and digits in base 10,000.
 
-use drover_connector_api::convert::Number;
+use drover_connector_api::convert::{Number, POWERS_OF_TEN, parse};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
@@ -39,14 +39,30 @@ impl<'a> Numeric<'a> {
         if self.sign > NEGATIVE || self.scale > scale as usize {
             return None;
         }
+        let size = self.short_size(scale).or_else(|| self.any_size(scale))?;
+        Some(if self.sign == NEGATIVE { -size } else { size })
+    }
+
+    /// Most numbers have at most four groups, which need no check for overflow.
+    #[inline]
+    fn short_size(&self, scale: i8) -> Option<i128> {
+        if self.groups.len() > 4 {
+            return None;
+        }
+        let digits = self.groups.iter().fold(0, |sum, group| sum * 10_000 + u64::from(u16::from_be_bytes(*group)));
+        let zeros = 4 * (self.weight + 1 - self.groups.len() as i32) + i32::from(scale);
+        let factor = *POWERS_OF_TEN.get(zeros.unsigned_abs() as usize)?;
+        Some(if zeros < 0 { (digits / factor).into() } else { i128::from(digits) * i128::from(factor) })
+    }
+
+    fn any_size(&self, scale: i8) -> Option<i128> {
         let (whole_groups, spare_digits) = (i32::from(scale) / 4, scale as u32 % 4);
         let mut size = 0u128;
         for power in (-whole_groups..=self.weight).rev() {
             size = size.checked_mul(10_000)?.checked_add(self.group(power).into())?;
         }
         let last = self.group(-whole_groups - 1) / 10u16.pow(4 - spare_digits);
-        let size = i128::try_from(size.checked_mul(10u16.pow(spare_digits).into())?.checked_add(last.into())?).ok()?;
-        Some(if self.sign == NEGATIVE { -size } else { size })
+        i128::try_from(size.checked_mul(10u16.pow(spare_digits).into())?.checked_add(last.into())?).ok()
     }
 
     pub fn print(&self, out: &mut Vec<u8>) {
@@ -68,7 +84,14 @@ impl<'a> Numeric<'a> {
 }
 
 /// Appends the binary form of a number's text, with the decimals that the text shows.
+#[inline]
 pub fn write(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let Some((unscaled, scale)) = parse::short_decimal(text) else { return write_any_text(text, out) };
+    write_decimal(unscaled.into(), scale, out);
+    Some(())
+}
+
+fn write_any_text(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let mut header = |fields| write_header(fields, out);
     let Some(number) = Number::scan(text) else {
         let sign = match text.trim_ascii().to_ascii_lowercase().as_slice() {
@@ -102,6 +125,26 @@ pub fn write(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 /// Appends the binary form of `unscaled` divided by ten to the `scale`.
 #[inline]
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
+    // Zeros fill the last group of decimals.
+    let decimal_groups = scale.div_ceil(4);
+    let padding = POWERS_OF_TEN[4 * usize::from(decimal_groups) - usize::from(scale)];
+    let padded = u64::try_from(unscaled.unsigned_abs()).ok().and_then(|size| size.checked_mul(padding));
+    let Some(size) = padded.filter(|size| (1..POWERS_OF_TEN[16]).contains(size)) else {
+        return write_any_decimal(unscaled, scale, out);
+    };
+    // The four groups lie in one word, whose zeros at either end are dropped without a loop.
+    let pair = |digits: u64| ((digits / 10_000) << 16) | (digits % 10_000);
+    let groups = (pair(size / POWERS_OF_TEN[8]) << 32) | pair(size % POWERS_OF_TEN[8]);
+    let (leading, trailing) = (groups.leading_zeros() / 16, groups.trailing_zeros() / 16);
+    let (count, weight) = (4 - leading - trailing, 3 - leading as i16 - i16::from(decimal_groups));
+    let sign = if unscaled < 0 { NEGATIVE } else { POSITIVE };
+    write_header([count as u16, weight.cast_unsigned(), sign, scale.into()], out);
+    let end = out.len() + 2 * count as usize;
+    out.extend_from_slice(&(groups << (16 * leading)).to_be_bytes());
+    out.truncate(end);
+}
+
+fn write_any_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
     const FOUR_GROUPS: u128 = 10u128.pow(16);
     // The lowest group holds the decimals that fill no group, and is padded with zeros.
     let (size, unit) = (unscaled.unsigned_abs(), 10u16.pow(u32::from(scale) % 4));
@@ -149,11 +192,15 @@ mod tests {
         #[test]
         fn a_decimal_is_written_as_its_text_is(digits in any::<i128>(), dropped in 0..128u32, zeros in 0..12u32, scale in 0..=38u8) {
             let unscaled = (digits >> dropped).saturating_mul(10i128.pow(zeros));
-            let [mut text, mut by_text, mut direct] = [const { Vec::new() }; 3];
+            let [mut text, mut expected, mut by_text, mut direct] = [const { Vec::new() }; 4];
             drover_connector_api::convert::print::decimal(unscaled, scale as i8, &mut text);
+            write_any_text(&text, &mut expected).unwrap();
             write(&text, &mut by_text).unwrap();
             write_decimal(unscaled, scale, &mut direct);
-            prop_assert_eq!(direct, by_text);
+            prop_assert_eq!([&direct, &by_text], [&expected; 2]);
+            let read = Numeric::read(&direct).unwrap();
+            prop_assert_eq!(read.unscaled(scale as i8), Some(unscaled).filter(|unscaled| *unscaled != i128::MIN));
+            prop_assert_eq!(read.unscaled(scale as i8 + 5).map(i128::unsigned_abs), read.any_size(scale as i8 + 5).map(i128::unsigned_abs));
         }
     }
 }
