@@ -7,6 +7,7 @@ mod dolphindb;
 mod files;
 mod follow;
 mod follow_mariadb;
+mod interfaces;
 mod json_lines;
 mod lake;
 mod mariadb;
@@ -47,6 +48,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("overwrite", refresh::overwrite),
     ("overwrite-mariadb", refresh::overwrite_mariadb),
     ("mirror", refresh::mirror),
+    ("interfaces", interfaces::features),
     ("one-row", postgres::one_row),
     ("transformers", transformers::with_and_without),
     ("dolphindb", dolphindb::against_the_makers_client),

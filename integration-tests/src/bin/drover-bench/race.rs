@@ -104,11 +104,7 @@ impl<'a> Race<'a> {
         println!("|---|--:|--:|--:|--:|--:|");
         let mut first = None;
         for ((name, _), runs) in self.tools.iter().zip(runs) {
-            let median = |of: fn(&Cost) -> f64| {
-                let mut values: Vec<f64> = runs.iter().map(of).collect();
-                values.sort_by(f64::total_cmp);
-                values[values.len() / 2]
-            };
+            let median = |of: fn(&Cost) -> f64| median(runs.iter().map(of));
             let (wall, cpu, peak) =
                 (median(|cost| cost.wall_seconds), median(|cost| cost.cpu_seconds), median(|cost| cost.peak_megabytes));
             let (servers, multiple) = (median(|cost| cost.servers_cpu_seconds), wall / *first.get_or_insert(wall));
@@ -116,6 +112,12 @@ impl<'a> Race<'a> {
             println!("| {name} | {wall:.digits$} | {cpu:.2} | {servers:.2} | {peak:.0} | {multiple:.2} |");
         }
     }
+}
+
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// Runs a command under GNU time, which counts its children too.
