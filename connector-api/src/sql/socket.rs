@@ -2,7 +2,7 @@
 //!
 //! Servers send 8 or 16 KB at a time. Waking for each piece costs both sides more than the copying does.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -18,6 +18,8 @@ use crate::sql::Host;
 
 /// Shorter replies are never held up.
 const LONG_REPLY: usize = 96 * 1024;
+/// A read has to zero the room that it offers, so it offers no more.
+const LARGEST_READ: usize = 1024 * 1024;
 const LONGEST_WAIT: Duration = Duration::from_millis(3);
 
 /// A socket, with or without TLS.
@@ -39,7 +41,7 @@ pub struct Socket {
 }
 
 /// The runtime wakes its thread for every packet on a socket that it watches, even if no task waits for one. So the
-/// socket is taken out of the runtime while a reply gathers.
+/// socket is taken out of the runtime during a long reply, and put back only when a read finds nothing.
 enum Tcp {
     Watched(TcpStream),
     Unwatched(std::net::TcpStream),
@@ -54,6 +56,16 @@ impl Tcp {
             other => other,
         };
         Ok(())
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if let Self::Unwatched(tcp) = self {
+            match tcp.read(buffer.initialize_unfilled_to(buffer.remaining().min(LARGEST_READ))) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return Poll::Ready(read.map(|bytes| buffer.advance(bytes))),
+            }
+        }
+        self.watched()?.poll_read(cx, buffer)
     }
 
     fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {
@@ -100,7 +112,6 @@ impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.follow_runtime()?;
         if let Some(due) = self.next_read.take().filter(|due| *due > Instant::now() && !self.is_write_pending) {
-            self.tcp.unwatch()?;
             self.timer = Some(Box::pin(sleep_until(due.into())));
         }
         if let Some(timer) = &mut self.timer {
@@ -108,15 +119,19 @@ impl AsyncRead for Socket {
             self.timer = None;
         }
         let before = buffer.filled().len();
-        ready!(self.tcp.watched()?.poll_read(cx, buffer))?;
+        ready!(self.tcp.poll_read(cx, buffer))?;
         let read = buffer.filled().len() - before;
         let now = Instant::now();
         let (started, bytes) = self.reply.get_or_insert((now, 0));
         *bytes = bytes.saturating_add(read);
-        if *bytes > LONG_REPLY && buffer.remaining() > 0 {
+        let is_long = *bytes > LONG_REPLY;
+        if is_long && buffer.remaining() > 0 && read < LARGEST_READ {
             // The socket is empty. At its rate so far, it takes this long to fill the buffer.
             let filling = (now - *started).mul_f64(buffer.capacity() as f64 / *bytes as f64);
             self.next_read = Some(now + filling.min(LONGEST_WAIT));
+        }
+        if is_long && !self.is_write_pending {
+            self.tcp.unwatch()?;
         }
         Poll::Ready(Ok(()))
     }
@@ -143,8 +158,9 @@ impl AsyncWrite for Socket {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.tcp.watched()?.poll_flush(cx)
+    /// Nothing is buffered here.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
