@@ -133,10 +133,6 @@ pub enum Work {
 }
 
 impl Work {
-    pub fn as_split(&self) -> Option<&Split> {
-        if let Self::Split(split) = self { Some(split) } else { None }
-    }
-
     pub fn as_step(&self) -> Option<&Step> {
         if let Self::Step(step) = self { Some(step) } else { None }
     }

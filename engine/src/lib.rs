@@ -18,6 +18,7 @@ mod new_table;
 mod plugin_names;
 mod recheck;
 pub mod refresh;
+mod rounding;
 mod route;
 mod shards;
 mod snapshot_guard;

@@ -118,10 +118,7 @@ impl Flow<'_> {
             let batch = self.transform(&source, batch)?;
             self.throttle(rows, bytes).await?;
             if batch.rows() > 0 {
-                if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
-                    self.is_hidden = false;
-                    self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
-                }
+                self.ask_in_advance(writer).await?;
                 self.task.wait.during(writer.write(batch, &mut self.rejects)).await?;
             }
             self.spend(|counts| &mut counts.target_micros);
@@ -151,10 +148,7 @@ impl Flow<'_> {
             self.count_table(std::mem::replace(&mut last, split))?;
             self.pump(reader, writer).await?;
         }
-        if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
-            self.is_hidden = false;
-            self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
-        }
+        self.ask_in_advance(writer).await?;
         if self.is_hidden {
             // What `prepare` leaves may outlive its session, and an attempt that was settled already is not settled again.
             self.task.confirm_lease().await?;
@@ -177,6 +171,15 @@ impl Flow<'_> {
                 files.withdraw(self.task.attempt.number);
             }
             granted?;
+        }
+        Ok(())
+    }
+
+    /// A writer that cannot hide its rows needs permission before the first.
+    async fn ask_in_advance(&mut self, writer: &mut dyn Writer) -> Result<()> {
+        if let Some(receipt) = writer.receipt_in_advance().filter(|_| self.is_hidden) {
+            self.is_hidden = false;
+            self.task.ask_to_commit(receipt, Counts::default(), &[]).await?;
         }
         Ok(())
     }

@@ -3,15 +3,23 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, FieldRef};
 use drover_common::{Error, ErrorKind, Result};
-use drover_connector_api::Rejects;
 use drover_connector_api::changes::{
     Applier, Cascading, Cell, ChangedRows, ChangedTable, LoggedTable, Row, RowBuilder, TableChanges, TableId, Updates,
 };
+use drover_connector_api::database::{Access, Probe};
+use drover_connector_api::schema::{Column, Type};
+use drover_connector_api::{Reader, Rejects, sizing};
+use tokio::sync::OnceCell;
 
 use super::compaction::{Compactor, RowShape, UpdateKind};
 use crate::mask::{self, Hasher, Masks};
 use crate::migrate::Ends;
+use crate::rounding::{self, Scales};
+
+/// Every target has a decimal type with so many.
+const DECIMALS_KEPT_EVERYWHERE: i8 = 30;
 
 #[derive(Default)]
 pub struct Tables {
@@ -29,6 +37,9 @@ struct Table {
     masks: Masks,
     hasher: Option<Hasher>,
     pending: Option<Compactor>,
+    /// Set if the target is another system, whose types were chosen to suit the rows of the first copy.
+    other_system: Option<Access>,
+    scales: OnceCell<Scales>,
 }
 
 impl Tables {
@@ -56,7 +67,9 @@ impl Tables {
         let key = shape.key.iter().map(|place| names[*place].clone()).collect();
         let target = ChangedTable { sql: ends.target_table(table), key };
         let (masks, hasher) = (ends.masks.of_columns(table, columns.iter()), ends.masks.hasher.clone());
-        self.known.insert(id, Table { logged, target, names, shape, masks, hasher, pending: None });
+        let other_system = ends.target_database().filter(|_| !ends.is_within_one_system()).cloned();
+        let (pending, scales) = (None, OnceCell::new());
+        self.known.insert(id, Table { logged, target, names, shape, masks, hasher, pending, other_system, scales });
         Ok(())
     }
 
@@ -143,7 +156,40 @@ impl Table {
         let reader = self.logged.decoder.reader(places, rows).await?;
         // A mask depends on nothing but the value, so a masked key finds the row that the copy wrote.
         let masks = mask::resolve(&self.masks, &reader.layout().schema, &self.logged.table.schema.key)?;
-        Ok(Some(ChangedRows { columns, count, reader: mask::apply(reader, masks, self.hasher.as_ref())? }))
+        let reader = self.refuse_rounding(mask::apply(reader, masks, self.hasher.as_ref())?).await?;
+        Ok(Some(ChangedRows { columns, count, reader }))
+    }
+
+    /// A later number may have more decimals than any that the first copy saw.
+    async fn refuse_rounding(&self, reader: Box<dyn Reader>) -> Result<Box<dyn Reader>> {
+        let schema = reader.layout().schema;
+        let at_risk: Vec<&String> =
+            schema.fields().iter().filter(|field| may_be_rounded(field)).map(|field| field.name()).collect();
+        let Some(target) = self.other_system.as_ref().filter(|_| !at_risk.is_empty()) else { return Ok(reader) };
+        let mut scales = self.scales.get_or_try_init(|| self.target_scales(target)).await?.clone();
+        scales.retain(|name, _| at_risk.contains(&name));
+        Ok(rounding::guard(reader, &scales))
+    }
+
+    async fn target_scales(&self, target: &Access) -> Result<Scales> {
+        let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
+        let theirs = catalog.describe(&mut Probe::new(&mut target.session(&[])?, 0), &self.target.sql).await?.columns;
+        let scale = |(logged, name): (&Column, &String)| match theirs
+            .iter()
+            .find(|column| target.database.is_same_column(&column.name, name))?
+            .type_
+        {
+            Type::Decimal(Some((_, scale))) => Some((logged.name.clone(), scale)),
+            _ => None,
+        };
+        Ok(self.logged.table.schema.columns.iter().zip(&self.names).filter_map(scale).collect())
+    }
+}
+
+fn may_be_rounded(field: &FieldRef) -> bool {
+    match *field.data_type() {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => scale > DECIMALS_KEPT_EVERYWHERE,
+        _ => sizing::is_unsized(field),
     }
 }
 

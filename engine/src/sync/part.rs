@@ -10,9 +10,9 @@ use drover_proto::TableCounts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::numbers::Scales;
 use crate::mask::Masks;
 use crate::refresh::Comparing;
+use crate::rounding::Scales;
 
 /// One table, or some of its rows. A split's spec is a list of these.
 #[derive(Serialize, Deserialize)]

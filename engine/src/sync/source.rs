@@ -14,7 +14,7 @@ use drover_connector_api::{
 use super::ends::Origin;
 use super::part::{Part, Rows, Selection};
 use super::reading::{selection, source_of};
-use super::{Shared, SyncJob, numbers};
+use super::{Shared, SyncJob};
 use crate::incremental::Incremental;
 use crate::mask;
 use crate::snapshot_guard::guarded;
@@ -142,7 +142,7 @@ impl SourceSession for Session {
         let reader = reader.map_err(|error| if has_masks { mask::without_values(error) } else { error })?;
         let Some((columns, scales)) = kept else { return mask::apply(reader, masks, hasher.as_ref()) };
         let masked = mask::apply(Projected::wrap(reader, &columns)?, masks, hasher.as_ref())?;
-        Ok(numbers::guard(masked, &scales))
+        Ok(crate::rounding::guard(masked, &scales))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullBufferBuilder, StringArray};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{ArrayRef, StringArray};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::datatypes::Fields;
 use drover_common::{Error, Result};
+use drover_connector_api::convert::print;
 use drover_connector_api::{BatchLimit, DirtyRow};
 use encoding_rs::Encoding;
 
@@ -39,16 +40,16 @@ pub struct Column {
     place: usize,
     text: Vec<u8>,
     ends: Vec<i32>,
-    nulls: NullBufferBuilder,
+    is_valid: Vec<bool>,
 }
 
 impl Column {
     pub fn new(place: usize) -> Self {
-        Self { place, text: Vec::new(), ends: vec![0], nulls: NullBufferBuilder::new(0) }
+        Self { place, text: Vec::new(), ends: vec![0], is_valid: Vec::new() }
     }
 
     fn push_null(&mut self) {
-        self.nulls.append(false);
+        self.is_valid.push(false);
         self.ends.push(self.text.len() as i32);
     }
 
@@ -59,7 +60,10 @@ impl Column {
             (Vec::with_capacity(likely(self.text.len())), Vec::with_capacity(likely(self.ends.len())));
         ends.push(0);
         let (text, ends) = (std::mem::replace(&mut self.text, text), std::mem::replace(&mut self.ends, ends));
-        let array = StringArray::try_new(OffsetBuffer::new(ends.into()), text.into(), self.nulls.finish());
+        let is_valid = &self.is_valid;
+        let nulls = is_valid.contains(&false).then(|| BooleanBuffer::collect_bool(is_valid.len(), |row| is_valid[row]));
+        self.is_valid.clear();
+        let array = StringArray::try_new(OffsetBuffer::new(ends.into()), text.into(), nulls.map(Into::into));
         Ok(Arc::new(array.map_err(Error::internal)?))
     }
 }
@@ -144,20 +148,15 @@ impl TextDecoder {
             let cell = &cells[column.place];
             let raw = Dialect::raw(text, cell, self.trim);
             trimmed += u64::from(raw.len() != cell.end - cell.start);
-            let is_null = !cell.quoted && self.null.as_deref() == Some(raw);
+            let is_null =
+                !cell.quoted && self.null.as_ref().is_some_and(|null| null.len() == raw.len() && null.iter().eq(raw));
             match (is_null, cell.escaped) {
                 (true, _) => {}
                 (false, true) => dialect.unescape(raw, &mut column.text),
-                (false, false) => match text[cell.start..].first_chunk::<32>() {
-                    // A copy of a fixed size needs no call, and most cells are shorter.
-                    Some(chunk) if raw.len() <= chunk.len() && !self.trim => {
-                        column.text.extend_from_slice(chunk);
-                        column.text.truncate(column.text.len() - chunk.len() + raw.len());
-                    }
-                    _ => column.text.extend_from_slice(raw),
-                },
+                (false, false) if self.trim => column.text.extend_from_slice(raw),
+                (false, false) => print::span(text, cell.start..cell.end, &mut column.text),
             }
-            column.nulls.append(!is_null);
+            column.is_valid.push(!is_null);
             // A batch ends soon after its limit, and a record is far shorter than 2 GB.
             column.ends.push(column.text.len() as i32);
         }

@@ -199,6 +199,13 @@ impl Encoder {
                     (cast(&input.wanted, &self.rules)?, field.clone().with_data_type(input.wanted.clone()));
                 convert::cast(&field, &lists, &DataType::Utf8, &self.rules.exact_in_zone(), faults)?
             }
+            Kind::Other
+                if input.wanted.is_list() && texts.is_some() && convert::source_type(&field) == Some("json") =>
+            {
+                let lists = cast(&input.wanted, &self.rules)?;
+                let field = Field::new(&input.name, input.wanted.clone(), true);
+                convert::cast(&field, &lists, &DataType::Utf8, &self.rules.exact_in_zone(), faults)?
+            }
             Kind::Other => cast(&DataType::Utf8, &self.rules.exact_in_zone())?,
             _ => cast(&input.wanted, &self.rules)?,
         };

@@ -116,7 +116,7 @@ async fn start(site: &Site, connection: &mut Connection, migration: &Migration<'
     if !matches!(migration.destination, Destination::SameSystem(_)) {
         tables::name_for_target(&mut survey.tables, &inventory.tables);
     }
-    inventory.notes.push(format!("the source keeps its log in the slot {slot} until --cutover or --release"));
+    inventory.notes.push(format!("the first copy made the slot {slot} in the source; --cutover or --release drops it"));
     let spec = Spec::new(&Start { slot: slot.clone(), tables: survey.tables, objects })?;
     Ok(LogStart { inventory, spec, position: Position::at(lsn, timeline).text()? })
 }

@@ -136,7 +136,7 @@ async fn start(site: &Site, connection: &mut Connection, migration: &Migration<'
     let copied_before = sequence_number(&mut whole).await?;
     tables.values_mut().for_each(|table| table.copied_before = copied_before);
     tables::name_for_target(&mut tables, &inventory.tables);
-    inventory.notes.push(format!("the source keeps its log in the slot {slot} until --cutover or --release"));
+    inventory.notes.push(format!("the first copy made the slot {slot} in the source; --cutover or --release drops it"));
     inventory.notes.push(
         "openGauss does not log what follows DDL or ANALYZE in a transaction, so each has all tables copied again"
             .to_owned(),

@@ -124,3 +124,23 @@ fn a_cutover_that_cannot_see_the_targets_schema_advises_only_what_works() {
     assert!(!stopped.stderr.contains("--cutover again"), "{}", stopped.stderr);
     run(&user, &source, &target, "--release").succeeded();
 }
+
+#[test]
+fn a_number_with_more_decimals_than_the_first_copy_saw_is_not_rounded() {
+    let (source, target, user) = (logical(Release::V15).database(), Flavor::MariaDb.with(""), Drover::default());
+    let catch_up = || run(&user, &source, &mysql::url(&target), "--catch-up");
+    source.sql(
+        "create table pay (id int primary key, x numeric, fine numeric(38, 37)); insert into pay values (1, 1.25)",
+    );
+    catch_up().succeeded();
+    source.sql("insert into pay values (2, 2.500, 0.5)");
+    catch_up().succeeded();
+    source.sql("insert into pay values (3, 1.255)");
+    catch_up().failed_with(&["1.255 would be rounded", "The position is kept"]);
+    target.sql("alter table pay modify x decimal(38, 3)");
+    catch_up().succeeded();
+    assert_eq!(target.sql("select group_concat(x order by id) from pay"), "1.250,2.500,1.255");
+    source.sql("update pay set fine = 1e-37 where id = 1");
+    catch_up().failed_with(&["would be rounded to 30 decimals"]);
+    run(&user, &source, &mysql::url(&target), "--release").succeeded();
+}
