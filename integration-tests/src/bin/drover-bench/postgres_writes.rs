@@ -19,20 +19,24 @@ pub fn upserts(bench: &Bench) {
     target.sql("alter table pref_test add primary key (id)");
     let mut race = race_into(bench, &shape.title("Upserts into a table with a primary key"), &shape, &target);
     race.drover_run("insert", copy_job(&shape, &target, json!({}), json!({})));
-    for (mode, present, filter) in [
-        ("update", "no row", "false"),
-        ("update", "one row in ten", "id % 10 = 0"),
-        ("update", "every row", "true"),
-        ("ignore", "every row", "true"),
+    for (mode, present, filter, stale) in [
+        ("update", "no row", "false", "false"),
+        ("update", "one stale row in ten", "id % 10 = 0", "true"),
+        ("update", "every row, stale,", "true", "true"),
+        ("update", "every row, unchanged,", "true", "false"),
+        ("ignore", "every row", "true", "false"),
     ] {
+        let target = &target;
         let fill = job(
             shape.source.reader(shape.table, json!({"where": filter})),
             target.writer(shape.table, json!({})),
             json!({}),
         );
-        let (upsert, drover) = (copy_job(&shape, &target, json!({"writeMode": mode}), json!({})), &bench.drover);
+        let (upsert, drover) = (copy_job(&shape, target, json!({"writeMode": mode}), json!({})), &bench.drover);
         race.add(&format!("{mode}, {present} there already"), move || {
             drover.run(&fill).succeeded();
+            target.sql(&format!("update pref_test set a_bigint = a_bigint + 1 where {stale}"));
+            ["vacuum pref_test", "checkpoint"].into_iter().for_each(|sql| drop(target.sql(sql)));
             measure(&drover.command(&["run", drover.save(&upsert)]))
         });
     }
