@@ -1,7 +1,6 @@
 //! Finds the columns whose text a writer would round to the decimals of its target's column.
 
 use drover_connector_api::schema::Type;
-use drover_connector_api::untyped;
 
 use super::reading::ReadTable;
 use super::survey::Pair;
@@ -11,8 +10,7 @@ use crate::rounding::Scales;
 pub fn scales(table: &ReadTable, pair: &Pair) -> Scales {
     let scale = |(read, written): (&String, &String)| {
         let theirs = &pair.found.as_ref()?.schema.column(written)?.type_;
-        let is_untyped = table.table.schema.field_with_name(read).ok().and_then(untyped::values).is_some();
-        let is_text = is_untyped || matches!(table.schema().column(read)?.type_, Type::Text(_));
+        let is_text = table.is_untyped(read) || matches!(table.schema().column(read)?.type_, Type::Text(_));
         let scale = match theirs {
             Type::Decimal(size) if is_text => size.map_or(u32::MAX, |(_, scale)| scale),
             // A writer refuses a fraction there.

@@ -10,7 +10,7 @@ use drover_connector_api::database::tables::{Description, ListedTable};
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, TableSchema, Type};
 use drover_connector_api::sql::{Input, ReaderKeys, Relation, trim_end};
-use drover_connector_api::{Source, Table};
+use drover_connector_api::{Source, Table, untyped};
 
 use super::Shared;
 use super::choice::{Choice, table_sql};
@@ -32,6 +32,11 @@ pub struct ReadTable {
 impl ReadTable {
     pub fn schema(&self) -> &TableSchema {
         &self.description.schema
+    }
+
+    /// Whether the column is of a file that declares no type for it, such as the numbers of JSON Lines.
+    pub fn is_untyped(&self, column: &str) -> bool {
+        self.table.schema.field_with_name(column).ok().and_then(untyped::values).is_some()
     }
 
     /// What reads these of its columns, from a database.

@@ -6,7 +6,7 @@ use drover_common::job::sync::Mode;
 use drover_common::{Error, Result};
 use drover_connector_api::database::tables::{Changes, Description, ListedTable};
 use drover_connector_api::database::{Access, Probe};
-use drover_connector_api::schema::{Column, decimals};
+use drover_connector_api::schema::{Column, Type, decimals};
 use drover_connector_api::sql::Syntax;
 
 use super::Shared;
@@ -186,14 +186,7 @@ fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description
             continue;
         };
         // A file's text, or its number of no declared size, says nothing of what the column must hold.
-        let is_untyped = is_file && matches!(column.type_, drover_connector_api::schema::Type::Text(_))
-            || table
-                .table
-                .schema
-                .field_with_name(&column.name)
-                .ok()
-                .and_then(drover_connector_api::untyped::values)
-                .is_some();
+        let is_untyped = is_file && (matches!(column.type_, Type::Text(_)) || table.is_untyped(&column.name));
         let type_ = match compare(&column.type_, &other.type_, is_same_dialect) {
             _ if is_untyped => continue,
             Verdict::Holds if is_same_dialect && target.catalog.outgrows(column, other) => column.type_.clone(),
