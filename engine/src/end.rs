@@ -80,14 +80,3 @@ impl<'a> WriterEnd<'a> {
         Self { plugin, connector, context, database }
     }
 }
-
-/// A `writeMode` such as `update (a, b)`, as its verb and the columns that it lists.
-pub fn split_write_mode(text: &str) -> (&str, Vec<&str>) {
-    let (verb, listed) = text.split_once('(').unwrap_or((text, ""));
-    (verb.trim(), listed_names(listed.trim().trim_end_matches(')')).collect())
-}
-
-/// The names between the commas.
-pub fn listed_names(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|name| !name.is_empty())
-}

@@ -45,7 +45,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// FrontEnd ends and back ends spell their fields differently.
+    /// Front ends and back ends spell their fields differently.
     fn text(&self, spellings: &[&str]) -> &str {
         spellings.iter().find_map(|key| self.body[key].as_str()).unwrap_or_default()
     }

@@ -162,10 +162,13 @@ impl Table {
 
     /// A later number may have more decimals than any that the first copy saw.
     async fn refuse_rounding(&self, reader: Box<dyn Reader>) -> Result<Box<dyn Reader>> {
+        let Some(target) = &self.other_system else { return Ok(reader) };
         let schema = reader.layout().schema;
         let at_risk: Vec<&String> =
             schema.fields().iter().filter(|field| may_be_rounded(field)).map(|field| field.name()).collect();
-        let Some(target) = self.other_system.as_ref().filter(|_| !at_risk.is_empty()) else { return Ok(reader) };
+        if at_risk.is_empty() {
+            return Ok(reader);
+        }
         let mut scales = self.scales.get_or_try_init(|| self.target_scales(target)).await?.clone();
         scales.retain(|name, _| at_risk.contains(&name));
         Ok(rounding::guard(reader, &scales))

@@ -3,8 +3,7 @@
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::Database;
 use drover_connector_api::migration::SchemaTarget;
-
-use crate::end::{listed_names, split_write_mode};
+use drover_connector_api::sql::split_write_mode;
 
 pub struct Merging {
     /// Whether rows are matched with those that the table has.
@@ -25,14 +24,11 @@ impl Merging {
         let verbs = format!("{verb} {}", params.text("conflictMode").unwrap_or_default()).to_lowercase();
         let needs_key = ["update", "upsert", "replace", "ignore", "mirror"].iter().any(|word| verbs.contains(word));
         let names_in = |key: &str| -> Vec<String> {
-            params
-                .texts(key)
-                .iter()
-                .flat_map(|list| listed_names(list))
-                .map(|name| database.column_name(name))
-                .collect()
+            let lists = params.texts(key);
+            let names = lists.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|name| !name.is_empty());
+            names.map(|name| database.column_name(name)).collect()
         };
-        let key = match &listed[..] {
+        let key = match &listed.collect::<Vec<_>>()[..] {
             _ if !needs_key => Vec::new(),
             [] => names_in("uniqueIndexColumn"),
             listed => listed.iter().map(|name| database.column_name(name)).collect(),

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use drover_common::job::{Findings, Plugin, Verify};
 use drover_common::{Error, Job, Params, Result};
+use drover_connector_api::sql::split_write_mode;
 use drover_connector_api::{Connector, Connectors};
 
 use super::Mode;
 use super::ends::Refresh;
 use super::job::Shared;
 use crate::assembly::Parts;
-use crate::end::{self, ReaderEnd, WriterEnd, split_write_mode};
+use crate::end::{self, ReaderEnd, WriterEnd};
 use crate::transform::Transformers;
 
 /// What a job's text asks for.
@@ -53,7 +54,7 @@ impl Refreshing {
         // MongoDB's is an object.
         let text = writer.value("writeMode").and_then(|mode| mode.as_str()).unwrap_or_default();
         let (verb, key) = split_write_mode(text);
-        let mode = match verb.to_lowercase().as_str() {
+        let mode = match verb.as_str() {
             "overwrite" => Mode::Overwrite,
             "mirror" => Mode::Mirror,
             _ if deletes => Mode::Deletes,
@@ -66,12 +67,13 @@ impl Refreshing {
         }
         for key in ["conflictMode", "updateColumn"] {
             if mode != Mode::Deletes && writer.value(key).is_some() {
-                writer.refuse(key, format!("has no meaning with the writeMode {verb}"));
+                let as_written: String = text.trim_start().chars().take(verb.len()).collect();
+                writer.refuse(key, format!("has no meaning with the writeMode {as_written}"));
             }
         }
         Some(Self {
             mode,
-            key: key.into_iter().map(str::to_owned).collect(),
+            key: key.map(str::to_owned).collect(),
             allow_shrink: writer.flag("allowShrink").unwrap_or(false),
             place: writer.place("writeMode"),
         })

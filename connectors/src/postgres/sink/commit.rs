@@ -46,11 +46,11 @@ impl Ticket {
     }
 
     pub fn receipt(&self) -> Result<Receipt> {
-        serde_json::to_string(self).map(Receipt).map_err(Error::internal)
+        Receipt::new(self)
     }
 
     pub fn read(receipt: &Receipt) -> Result<Self> {
-        serde_json::from_str(&receipt.0).map_err(|error| Error::internal(format!("unreadable receipt: {error}")))
+        receipt.decode()
     }
 }
 
