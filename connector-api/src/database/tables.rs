@@ -29,6 +29,11 @@ pub trait TableCatalog: Send + Sync {
         false
     }
 
+    /// Whether a column can be widened to a decimal of this precision and scale, or to one without a size.
+    fn has_decimal(&self, size: Option<(u32, u32)>) -> bool {
+        matches!(size, Some((..=38, _)))
+    }
+
     /// The statements that make the changes, and keep all else that the table has. `table` is SQL.
     async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>>;
 

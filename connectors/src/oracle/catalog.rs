@@ -121,6 +121,10 @@ impl TableCatalog for OracleSql {
         Ok(descriptions)
     }
 
+    fn has_decimal(&self, _: Option<(u32, u32)>) -> bool {
+        true
+    }
+
     async fn alter_statements(&self, _: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
         new_table::alter_statements(table, changes)
     }

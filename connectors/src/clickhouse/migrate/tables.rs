@@ -48,6 +48,10 @@ impl TableCatalog for ClickHouse {
         tables.iter().map(describe).collect()
     }
 
+    fn has_decimal(&self, size: Option<(u32, u32)>) -> bool {
+        matches!(size, Some((..=76, _)))
+    }
+
     async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
         let added = changes.added.iter().map(|column| ddl::add_column(table, column, changes.dialect));
         let added = added.collect::<Result<Vec<_>>>()?;

@@ -101,6 +101,10 @@ impl TableCatalog for Mysql {
         Ok(())
     }
 
+    fn has_decimal(&self, size: Option<(u32, u32)>) -> bool {
+        matches!(size, Some((..=65, ..=30)))
+    }
+
     fn outgrows(&self, source: &Column, target: &Column) -> bool {
         let (source, target) = (source.declared.as_str(), target.declared.as_str());
         if target.starts_with("enum(") || target.starts_with("set(") {

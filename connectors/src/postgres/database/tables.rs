@@ -107,6 +107,10 @@ impl TableCatalog for Dialect {
         tables.iter().map(described).collect()
     }
 
+    fn has_decimal(&self, _: Option<(u32, u32)>) -> bool {
+        true
+    }
+
     async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
         let mut session = target.session(&[])?;
         let probe = &mut Probe::new(&mut session, 0);
