@@ -112,7 +112,7 @@ impl Route {
         let (mut session, mut notes) = (access.session(&[])?, Vec::new());
         for ((connection, tables), written) in expected {
             let least = if has_every_row { written } else { 1 };
-            let name = bundle_label(&tables[0], tables.len());
+            let name = bundle_label(&tables);
             match count_up_to(access, &mut Probe::new(&mut session, connection), &tables, least + 1).await {
                 Ok(found) if found < least => {
                     return Err(Error::user(format!(

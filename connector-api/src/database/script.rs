@@ -30,6 +30,9 @@ pub struct Script {
 }
 
 impl Script {
+    /// For one script. Each may take a few of the server's locks until its transaction ends.
+    pub const MOST_TABLES: usize = 50;
+
     pub fn new(statements: Vec<String>) -> Self {
         Self { statements, ..Self::default() }
     }

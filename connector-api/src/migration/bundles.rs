@@ -3,6 +3,8 @@
 /// A bundle holds up to so many tables, or bytes.
 const BUNDLE_TABLES: usize = 25;
 pub const BUNDLE_BYTES: u64 = 4 << 20;
+/// The readers' planners split no smaller table.
+pub const SPLIT_BYTES: u64 = 2 * BUNDLE_BYTES;
 
 /// Groups items, largest first, so that each group is worth a task.
 pub fn bundles<T>(mut items: Vec<T>, bytes: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
@@ -22,6 +24,11 @@ pub fn bundles<T>(mut items: Vec<T>, bytes: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
 }
 
 /// For a group of tables that share a task.
-pub fn bundle_label(first: &str, count: usize) -> String {
-    if count == 1 { first.to_owned() } else { format!("{first} and {} more", count - 1) }
+pub fn bundle_label<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    const MOST_NAMED: usize = 5;
+    let names: Vec<&str> = names.into_iter().map(String::as_str).collect();
+    match names.len() {
+        ..=MOST_NAMED => names.join(", "),
+        count => format!("{} and {} other tables", names[..MOST_NAMED - 1].join(", "), count + 1 - MOST_NAMED),
+    }
 }

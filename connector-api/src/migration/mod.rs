@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use drover_common::Result;
 use drover_common::work::{Split, Stage};
 
-pub use self::bundles::{BUNDLE_BYTES, bundle_label, bundles};
+pub use self::bundles::{BUNDLE_BYTES, SPLIT_BYTES, bundle_label, bundles};
 pub use self::listing::list_tables;
 pub use self::notes::{Losses, not_carried_over, notes_on};
 pub use self::patterns::Patterns;

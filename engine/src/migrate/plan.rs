@@ -3,7 +3,9 @@
 use drover_common::Result;
 use drover_common::job::Verify;
 use drover_common::work::{Spec, Split, Stage, StageKind, Work};
-use drover_connector_api::migration::{BUNDLE_BYTES, Conversion, Inventory, SourceTable, bundle_label, bundles};
+use drover_connector_api::migration::{
+    BUNDLE_BYTES, Conversion, Inventory, SPLIT_BYTES, SourceTable, bundle_label, bundles,
+};
 use drover_connector_api::sql::{NamedTarget, Size};
 use drover_connector_api::{Plan, PlanRequest};
 use serde::{Deserialize, Serialize};
@@ -11,9 +13,6 @@ use serde::{Deserialize, Serialize};
 use super::ends::{Ends, MigrationTarget, conversions};
 use crate::mask::Masks;
 use crate::verify;
-
-/// The readers' planners split no smaller table.
-const SPLIT_BYTES: u64 = 2 * BUNDLE_BYTES;
 
 /// One table, or a range of one. A split's spec is a list of these.
 #[derive(Serialize, Deserialize)]
@@ -170,7 +169,7 @@ impl Ends {
         let bytes =
             |table: &&SourceTable| table.size.bytes + if is_bundled && !table.is_unlogged { 0 } else { BUNDLE_BYTES };
         for (place, bundle) in bundles(small.to_vec(), bytes).iter().enumerate() {
-            let label = bundle_label(&bundle[0].name, bundle.len());
+            let label = bundle_label(bundle.iter().map(|table| &table.name));
             let rows = bundle.iter().map(|table| table.size.rows).sum();
             plan.splits.push(self.split(large.len() + place, label, rows, bundle, None)?);
         }

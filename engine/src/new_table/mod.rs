@@ -23,9 +23,6 @@ use self::merging::Merging;
 use crate::end::{ReaderEnd, WriterEnd, WrittenDatabase, read_quietly};
 use crate::transform::Transformers;
 
-/// Each may take a few of the server's locks until its transaction ends.
-const TABLES_PER_STEP: usize = 50;
-
 /// A sink whose first stage makes the missing tables.
 struct Creating {
     sink: Box<dyn Sink>,
@@ -137,7 +134,7 @@ impl Creating {
             (probe.table, rest) = (group[0], later);
             let statements = self.schema_target.create_statements(&mut probe, tables).await?;
             let script = |statements: &[String]| Script { connection: group[0], ..Script::new(statements.to_vec()) };
-            scripts.extend(statements.chunks(TABLES_PER_STEP).map(script));
+            scripts.extend(statements.chunks(Script::MOST_TABLES).map(script));
         }
         for script in &scripts {
             self.schema_target

@@ -8,9 +8,6 @@ use drover_connector_api::staging::{Setup, Staged, StagedTable};
 
 use super::sink::RefreshStep;
 
-/// Each may take a few of the server's locks until its transaction ends.
-const TABLES_PER_STEP: usize = 50;
-
 /// A table whose server has said how to stage it.
 pub struct PreparedTable {
     pub connection: usize,
@@ -49,7 +46,7 @@ pub fn around_splits(tables: &[&PreparedTable]) -> Result<(Vec<Stage>, Vec<Stage
             .step(label("refreshing", tables))
     };
     let before =
-        [(StageKind::Prepare, bundled("staging", TABLES_PER_STEP, RefreshStep::Build, |setup| &setup.create)?)];
+        [(StageKind::Prepare, bundled("staging", Script::MOST_TABLES, RefreshStep::Build, |setup| &setup.create)?)];
     let after = [
         (StageKind::Staging, tables.iter().flat_map(|one| &one.comparisons).cloned().collect()),
         (StageKind::Staging, indexes),
@@ -60,7 +57,10 @@ pub fn around_splits(tables: &[&PreparedTable]) -> Result<(Vec<Stage>, Vec<Stage
             bundled("the foreign keys of", usize::MAX, RefreshStep::Build, |setup| &setup.foreign_keys)?,
         ),
         (StageKind::Swap, servers().map(apply).collect::<Result<_>>()?),
-        (StageKind::Cleanup, bundled("cleaning up after", TABLES_PER_STEP, RefreshStep::Drop, |setup| &setup.drop)?),
+        (
+            StageKind::Cleanup,
+            bundled("cleaning up after", Script::MOST_TABLES, RefreshStep::Drop, |setup| &setup.drop)?,
+        ),
     ];
     Ok((stages(before), stages(after)))
 }
@@ -80,5 +80,5 @@ fn script(
 }
 
 fn label(what: &str, tables: &[&PreparedTable]) -> String {
-    format!("{what} {}", bundle_label(&tables[0].table.name, tables.len()))
+    format!("{what} {}", bundle_label(tables.iter().map(|one| &one.table.name)))
 }

@@ -13,8 +13,6 @@ use super::ends::{Origin, TargetDatabase};
 use super::reading::ReadTable;
 use super::survey::{Pair, with_rows};
 
-/// Each may take a few of the server's locks until its transaction ends.
-const TABLES_PER_STEP: usize = 50;
 /// More are only counted in the report.
 const MOST_NAMED: usize = 24;
 
@@ -80,7 +78,7 @@ impl Shared {
 
         let create_schema = |name: &String| format!("CREATE SCHEMA {}", access.database.quote(name));
         let schemas: Vec<String> = self.names().await?.new_schemas.iter().map(create_schema).collect();
-        for statements in creations.chunks(TABLES_PER_STEP) {
+        for statements in creations.chunks(Script::MOST_TABLES) {
             let script = Script::new([&schemas[..], statements].concat());
             schema_target.rehearse(access, &script).await.map_err(|error| error.context("making a table"))?;
         }
@@ -96,7 +94,7 @@ impl Shared {
         let stages: [Option<Stage>; 3] = [
             Script::stage(StageKind::Prepare, alterations.into_iter().map(alter))?,
             Script::stage(StageKind::Prepare, [Script::new(schemas)])?,
-            Script::stage(StageKind::CreateTable, creations.chunks(TABLES_PER_STEP).map(create))?,
+            Script::stage(StageKind::CreateTable, creations.chunks(Script::MOST_TABLES).map(create))?,
         ];
         found.before.extend(stages.into_iter().flatten());
         Ok(())

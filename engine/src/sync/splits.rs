@@ -2,7 +2,7 @@
 
 use drover_common::work::{Spec, Split};
 use drover_common::{Error, Result};
-use drover_connector_api::migration::{BUNDLE_BYTES, SourceTable, bundle_label};
+use drover_connector_api::migration::{SPLIT_BYTES, SourceTable, bundle_label};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{Moment, Plan, PlanRequest, Query, sizing};
 
@@ -14,9 +14,6 @@ use super::sink::merges_on;
 use super::survey::Pair;
 use super::{Shared, numbers};
 use crate::refresh;
-
-/// The readers' planners split no smaller table.
-const SPLIT_BYTES: u64 = 2 * BUNDLE_BYTES;
 
 /// A table, its target, and the table that its rows are loaded into if that is another.
 #[derive(Clone, Copy)]
@@ -86,7 +83,8 @@ impl Shared {
             |one: &Move| self.part(*one, Rows::of(one.table.selection(source, &one.pair.read).query(), guard.take()));
         let spec = Spec::new(&moves.iter().map(part).collect::<Vec<_>>())?;
         let estimated_rows = moves.iter().filter_map(|one| one.table.description.size).map(|size| size.rows).sum();
-        Ok(Split { table: 0, label: bundle_label(&moves[0].table.choice.name, moves.len()), estimated_rows, spec })
+        let label = bundle_label(moves.iter().map(|one| &one.table.choice.name));
+        Ok(Split { table: 0, label, estimated_rows, spec })
     }
 
     pub fn mirrored(&self, one: Move, ranges: &[refresh::MirroredRange]) -> Result<Vec<Split>> {

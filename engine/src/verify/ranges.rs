@@ -98,7 +98,7 @@ impl Comparisons {
     pub fn finish(self) -> Result<Vec<Comparison>> {
         let together = |bundle: Vec<(u64, (String, Range))>| {
             let (labels, ranges): (Vec<_>, Vec<_>) = bundle.into_iter().map(|(_, table)| table).unzip();
-            comparison(bundle_label(&labels[0], labels.len()), &ranges)
+            comparison(bundle_label(&labels), &ranges)
         };
         let tables = bundles(self.whole_tables, |(weight, _)| *weight).into_iter().map(together);
         tables.chain(self.ranges.into_iter().map(|(label, range)| comparison(label, &[range]))).collect()
