@@ -84,7 +84,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Watch(job) => client::watch(job).await,
         Command::Cancel(job) => client::cancel(job).await,
         Command::Resume { job, wait, assume } => client::resume(job, wait, assume).await,
-        Command::Dirty(job) if local::dirty_rows::print(&job.id)? => Ok(ExitCode::SUCCESS),
+        Command::Dirty(job) if local::dirty_rows::print(&job.id).await? => Ok(ExitCode::SUCCESS),
         Command::Dirty(job) => client::dirty(job).await,
         Command::Schema => {
             output::print(format!("{:#}", drover_engine::job_schema::job_schema(drover_connectors::ALL)))

@@ -81,7 +81,11 @@ fn summary(job: &Job) -> String {
     }];
     let mut add = |label: &str, text: &str| lines.push(format!("  {label:<8} {}", text.replace('\n', "\n           ")));
     if splits.total > 0 {
-        let mut rows = format!("{} read, {} written", HumanCount(counts.rows_read), HumanCount(counts.rows_written));
+        // Of a split that did not finish, only the dirty rows are counted. So nothing tells how many were read.
+        let is_cut_short = job.state().has_ended() && splits.done < splits.total;
+        let read = if is_cut_short { String::new() } else { format!("{} read, ", HumanCount(counts.rows_read)) };
+        let by = if is_cut_short { " by the splits that finished" } else { "" };
+        let mut rows = format!("{read}{} written{by}", HumanCount(counts.rows_written));
         let others = [("dirty", &counts.rows_dirty), ("filtered", &counts.rows_filtered)];
         let tallies = counts.tallies.iter().map(|(name, count)| (name.as_str(), count));
         for (name, count) in others.into_iter().chain(tallies).filter(|(_, count)| **count > 0) {
@@ -93,7 +97,7 @@ fn summary(job: &Job) -> String {
         add("rows", &rows);
         let per_second = |amount: u64| (amount as f64 / seconds.max(0.001)) as u64;
         // A follower's time is not that of its copy.
-        if job.following.is_none() {
+        if job.following.is_none() && !is_cut_short {
             let (rows, bytes) = (HumanCount(per_second(counts.rows_read)), HumanBytes(per_second(counts.bytes)));
             add("speed", &format!("{rows} rows/s, {bytes}/s"));
         }

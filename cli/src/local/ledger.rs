@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_common::footprint::Footprint;
+use drover_common::work::JobId;
 use drover_common::{Error, Result, state};
 use drover_coordinator::IdleStore;
 use drover_coordinator::scheduler::{History, Policy};
@@ -23,6 +24,7 @@ const SUMMARY: &str = "json";
 const LOCK_POLL: Duration = Duration::from_millis(2);
 /// A file holds the runs of one job, of which only the latest matter to others.
 const MOST_SUMMARIZED_RUNS: usize = 50;
+const MOST_NAMED_RUNS: usize = 200;
 
 /// All state files. While it lives, no other process opens one.
 pub struct Ledger {
@@ -40,6 +42,8 @@ pub struct StateFile {
 pub struct Summary {
     pub history: History,
     pub holder: Option<Holder>,
+    /// Those of its latest runs, of which `history` has only some.
+    pub run_ids: Vec<JobId>,
 }
 
 /// A process that runs a job on a state file. The summary's history does not have that run yet.
@@ -87,6 +91,10 @@ impl Ledger {
         history
     }
 
+    pub fn has_run(&self, id: &str) -> bool {
+        self.files.iter().flat_map(|file| &file.summary.run_ids).any(|run| run.0 == id)
+    }
+
     pub fn get(&self, path: &Path) -> Option<&StateFile> {
         self.files.iter().find(|file| file.path == path)
     }
@@ -127,7 +135,7 @@ impl StateFile {
 
     /// Whether it holds runs of this job, or may.
     pub fn is_of(&self, footprint: &Footprint, fingerprint: &str) -> bool {
-        let Summary { history, holder } = &self.summary;
+        let Summary { history, holder, .. } = &self.summary;
         match holder {
             Some(holder) => holder.footprint.is_same(footprint),
             None if history.runs.is_empty() => self.name().starts_with(fingerprint),
@@ -148,12 +156,13 @@ impl StateFile {
 pub async fn summarize(store: &LocalStore) -> Result<Summary> {
     let mut history = IdleStore::load(store).await?.history();
     history.runs.sort_by_key(|run| std::cmp::Reverse(run.last_active()));
+    let run_ids = history.runs.iter().take(MOST_NAMED_RUNS).map(|run| run.id.clone()).collect();
     let mut seen = std::collections::BTreeSet::new();
     history.runs.retain(|run| {
         seen.insert((run.fingerprint.clone(), run.has_written, run.must_start_over, run.erased_at.is_some()))
     });
     history.runs.truncate(MOST_SUMMARIZED_RUNS);
-    let summary = Summary { history, holder: None };
+    let summary = Summary { history, holder: None, run_ids };
     summary.save(store.path())?;
     Ok(summary)
 }
@@ -220,7 +229,7 @@ fn remove_expired(folder: &Path, watermarks: &[PathBuf]) -> Result<()> {
 
 /// The summary of a run that was killed does not say, until it is made again.
 fn may_hold_position(state_file: &Path) -> bool {
-    Summary::read(state_file).is_some_and(|Summary { history, holder }| {
+    Summary::read(state_file).is_some_and(|Summary { history, holder, .. }| {
         holder.is_some() || history.unfinished().any(|run| run.holds_position)
     })
 }

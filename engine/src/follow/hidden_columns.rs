@@ -59,7 +59,8 @@ impl Follower {
             if models.is_empty() || models.iter().any(|model| resembles(columns(), model)) {
                 return Err(Error::user(format!(
                     "it may be {owner} under a new name, or a copy of it, and has no mask for {column}, which is hidden \
-                     there. Use --release, and migrate again with --overwrite and masks that suit the new schema"
+                     there. {}",
+                    self.ends.masks.way_to_start_over()
                 )));
             }
         }

@@ -19,6 +19,8 @@ pub struct MigrationMasks {
     /// Those that name a table come last, and so count most.
     rules: Vec<Rule>,
     pub hasher: Option<Hasher>,
+    /// They are those of a sync file's followed tables.
+    pub are_of_sync_file: bool,
 }
 
 #[derive(Clone)]
@@ -63,7 +65,19 @@ impl MigrationMasks {
         };
         let mut rules: Vec<Rule> = Mask::read_all(params).into_iter().filter_map(rule).collect();
         rules.sort_by_key(|rule| rule.table.is_some());
-        Self { hasher: Hasher::read(params, rules.iter().any(|rule| rule.mask == Mask::Hash)), rules }
+        let hasher = Hasher::read(params, rules.iter().any(|rule| rule.mask == Mask::Hash));
+        Self { hasher, rules, are_of_sync_file: false }
+    }
+
+    /// What the user does to follow with other masks.
+    pub fn way_to_start_over(&self) -> &'static str {
+        match self.are_of_sync_file {
+            true => {
+                "Run the file with `follow: release`, drop its followed tables in the target, and run it again with \
+                 masks that suit the new schema"
+            }
+            false => "Use --release, and migrate again with --overwrite and masks that suit the new schema",
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -123,11 +137,8 @@ impl MigrationMasks {
             | AlterationKind::DroppedColumn(name) => rule.takes(table) && names_column(&rule.column, name),
         };
         self.rules.iter().find(is_upset).map_or(Ok(()), |rule| {
-            Err(Error::user(format!(
-                "the mask of {} may no longer hide what it did. Use --release, and migrate again with --overwrite and \
-                 masks that suit the new schema",
-                rule.written
-            )))
+            let advice = self.way_to_start_over();
+            Err(Error::user(format!("the mask of {} may no longer hide what it did. {advice}", rule.written)))
         })
     }
 
@@ -152,8 +163,9 @@ impl MigrationMasks {
                 {
                     return Err(Error::user(format!(
                         "the mask of {written} misses the rows that {} has in {child}. Mask {column} of {child} too, or \
-                         of all tables. If they are followed already, use --release first, and then --overwrite",
+                         of all tables. If they are followed already: {}",
                         parent.name,
+                        self.way_to_start_over(),
                         child = table.name
                     )));
                 }

@@ -75,7 +75,8 @@ pub(crate) fn assemble(job: &Job, connectors: Connectors, context: &Context, fin
     let (goal, mut follower) = (Goal::read(&reader).filter(|_| verify != Verify::Only), None);
     let reshaping = Reshaping::read(&writer);
     let reshaping = if goal.is_some() { reshaping.for_following()? } else { reshaping };
-    let masks = MigrationMasks::read(&reader);
+    let mut masks = MigrationMasks::read(&reader);
+    masks.are_of_sync_file = job.reader.key == drover_common::job::sync::SIDES[0];
     let division = Division::read(&reader)?;
     let is_plain = goal.is_none() && !reshaping.is_asked_for() && masks.is_empty();
     let source: Box<dyn Source> = match (source.connector.schema_source, source.connector.table_list, target) {

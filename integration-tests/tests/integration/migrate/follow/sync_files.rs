@@ -194,7 +194,7 @@ fn a_masked_column_or_table_that_is_renamed_stops_the_job_for_good() {
         pair.sync("run", MASKED, &[]).succeeded();
         pair.write(&[rename]);
         pair.target.sql(rename);
-        pair.sync("run", MASKED, &[]).failed_with(&["may no longer hide"]);
+        pair.sync("run", MASKED, &[]).failed_with(&["may no longer hide", "`follow: release`"]);
         assert!(!contents(&pair.target).contains("secret"), "{rename}");
     }
 }
