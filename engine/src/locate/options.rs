@@ -10,6 +10,8 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
 
+use crate::refresh;
+
 /// What the connectors resolve, so that its spelling does not matter.
 const RESOLVED: &str = "connection datasource jdbcUrl table querySql where session include exclude incremental path \
     fileName defaultFS endpoint host port dbPath dbpath tableName tablename address dbName collectionName syncTables";
@@ -32,7 +34,7 @@ pub fn of(job: &Job) -> BTreeMap<String, String> {
                 // How long a job follows may change from run to run.
                 "follow" => (value == "release").to_string(),
                 // Such a run's splits are for staging tables.
-                "writeMode" if is_staged(&plain(value)) => plain(value),
+                "writeMode" if refresh::Mode::of_write_mode(&plain(value)).is_some() => plain(value),
                 _ if (is_in(RESOLVED) || is_in(FREE)) && !lists_columns => continue,
                 _ => plain(value),
             };
@@ -44,10 +46,6 @@ pub fn of(job: &Job) -> BTreeMap<String, String> {
     let transformers = job.transformers.iter().map(|step| plain(&step.parameter.clone().into()) + &step.name);
     options.insert("its transformers".to_owned(), digest(transformers));
     options
-}
-
-fn is_staged(write_mode: &str) -> bool {
-    ["overwrite", "mirror"].iter().any(|mode| write_mode.trim().to_lowercase().starts_with(mode))
 }
 
 /// A value as text, without the freedoms of its spelling.

@@ -54,12 +54,7 @@ impl Refreshing {
         // MongoDB's is an object.
         let text = writer.value("writeMode").and_then(|mode| mode.as_str()).unwrap_or_default();
         let (verb, key) = split_write_mode(text);
-        let mode = match verb.as_str() {
-            "overwrite" => Mode::Overwrite,
-            "mirror" => Mode::Mirror,
-            _ if deletes => Mode::Deletes,
-            _ => return None,
-        };
+        let mode = Mode::of_write_mode(text).or(deletes.then_some(Mode::Deletes))?;
         if mode != Mode::Deletes && incremental.is_some() {
             let problem = "an incremental run reads only new rows, and this would remove all others; use update, \
                            with incremental.deletes";

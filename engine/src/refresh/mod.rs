@@ -15,7 +15,7 @@ use drover_common::work::Stage;
 use drover_common::{Error, Result};
 use drover_connector_api::Sink;
 use drover_connector_api::database::Access;
-use drover_connector_api::sql::NamedTarget;
+use drover_connector_api::sql::{NamedTarget, split_write_mode};
 use drover_connector_api::staging::Staging;
 
 pub use self::comparing::Comparing;
@@ -29,6 +29,17 @@ pub enum Mode {
     Mirror,
     /// Only deletes the rows whose keys the source lacks.
     Deletes,
+}
+
+impl Mode {
+    /// `None` for a `writeMode` that writes straight to the target.
+    pub(crate) fn of_write_mode(text: &str) -> Option<Self> {
+        match split_write_mode(text).0.as_str() {
+            "overwrite" => Some(Self::Overwrite),
+            "mirror" => Some(Self::Mirror),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

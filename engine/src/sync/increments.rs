@@ -14,7 +14,7 @@ use super::reading::ReadTable;
 use super::survey::Pair;
 use super::{Shared, SyncJob};
 use crate::Checked;
-use crate::incremental::{Incremental, Position, TableRun, Watermark, is_name};
+use crate::incremental::{Incremental, TableRun, Watermark, is_name};
 use crate::mask::Hasher;
 
 /// Without a stated name, a watermark is found by what it tracks, and this is only what a new one is called.
@@ -99,24 +99,26 @@ impl Shared {
             parts.map(|part| digest([part.to_string()]))
         };
         let now = digests(|hasher, longest| format!("{} {}", hasher.check_value(), Hasher::text_length(longest)));
-        // Earlier releases stored a sample hash, against which a guess of the secret is quickly tested.
-        let spellings = [&now, &digests(|hasher, longest| hasher.text("sample", longest))];
-        let is_alike = |stored: &Position, parts: usize| {
-            spellings.iter().any(|spelling| stored.copied_as.starts_with(&spelling[..parts].join(".")))
-        };
-        let (is_same_place, is_same_key, is_same) =
-            (|stored| is_alike(stored, 1), |stored| is_alike(stored, 2), |stored| is_alike(stored, 3));
-
         let (stored, mut notes) = (watermark.tables.get(&choice.name), Vec::new());
-        let copied_here = stored.filter(|stored| stored.highest.is_some() && is_same_place(*stored));
-        if let Some(stored) = copied_here.filter(|stored| !is_same(*stored)) {
+        let alike_parts = |digests: &[String; 3]| {
+            let parts = stored.into_iter().flat_map(|stored| stored.copied_as.split('.')).zip(digests);
+            parts.take_while(|(stored, digest)| stored == digest).count()
+        };
+        let mut alike = alike_parts(&now);
+        if stored.is_some() && alike < now.len() {
+            // Earlier releases stored a sample hash, against which a guess of the secret is quickly tested.
+            alike = alike.max(alike_parts(&digests(|hasher, longest| hasher.text("sample", longest))));
+        }
+        let (is_same_place, is_same_key, is_same) = (alike >= 1, alike >= 2, alike == 3);
+
+        if stored.is_some_and(|stored| stored.highest.is_some()) && is_same_place && !is_same {
             if self.receiver.database().is_none() && !target_merges && !is_empty {
                 return Err(Error::user(format!(
                     "its filter or masks have changed, and reading it again would put its rows into {target} twice. \
                      Give it another folder with `to`"
                 )));
             }
-            if has_rows && !is_same_key(stored) {
+            if has_rows && !is_same_key {
                 return Err(Error::user(format!(
                     "the masks of its key, or their secret, have changed, so its rows would come twice. Empty {target}"
                 )));
@@ -124,7 +126,7 @@ impl Shared {
         }
         let has_start = watermark.start.is_some() || choice.options.incremental.contains_key("start");
         let why_anew = stored.and_then(|stored| match () {
-            () if !is_same(stored) => Some("its columns, masks, filter or target have changed"),
+            () if !is_same => Some("its columns, masks, filter or target have changed"),
             () if is_empty && stored.highest.is_some() => Some("its target is empty"),
             () => None,
         });
