@@ -1,6 +1,6 @@
 //! Which run wrote each table of a sync file last. Its footprint says how that table's rows are hashed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use drover_common::footprint::{Footprint, MASK_SECRET};
 use drover_common::location::Likeness;
@@ -56,15 +56,15 @@ impl History {
 }
 
 impl Scheduler {
-    /// The places among a job's targets, each with the columns that its last writer hashed otherwise.
-    pub fn rehashed_columns(&self, id: &JobId) -> Vec<(usize, BTreeSet<String>)> {
+    /// The places of a job's targets whose last writer is known, each with the columns that it hashed otherwise.
+    pub fn rehashed_columns(&self, id: &JobId) -> BTreeMap<usize, BTreeSet<String>> {
         let footprint = self.jobs.get(id).and_then(|job| job.footprint.as_deref());
-        let Some(own) = footprint.filter(|own| own.hashed.is_some()) else { return Vec::new() };
+        let Some(own) = footprint.filter(|own| own.hashed.is_some()) else { return BTreeMap::new() };
         let history = self.history();
         if !history.runs.iter().any(Run::has_hashed) && !own.options.contains_key(MASK_SECRET) {
-            return Vec::new();
+            return BTreeMap::new();
         }
-        let (last, mut rehashed) = (history.last_writes(), Vec::new());
+        let (last, mut rehashed) = (history.last_writes(), BTreeMap::new());
         for (place, location) in own.targets.iter().enumerate() {
             // A server that was moved or upgraded still has its rows.
             let may_be_it =
@@ -72,8 +72,7 @@ impl Scheduler {
             let Some(write) = last.get(&location.path[..]).and_then(|writes| writes.iter().find(may_be_it)) else {
                 continue;
             };
-            let columns = write.footprint.rehashed_columns(write.target, own, place);
-            rehashed.extend((!columns.is_empty()).then_some((place, columns)));
+            rehashed.insert(place, write.footprint.rehashed_columns(write.target, own, place));
         }
         rehashed
     }

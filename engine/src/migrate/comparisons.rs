@@ -53,7 +53,8 @@ impl Ends {
             sums: checksum.map(|checksum| (checksum.sums)(&typed)),
             inputs: None,
         };
-        let mut whole = Range { table: table.name.clone(), key, ..Range::default() };
+        let cast = (0..columns.len()).filter(|place| columns[*place].has_replaced_values).collect();
+        let mut whole = Range { table: table.name.clone(), key, is_exact: true, cast, ..Range::default() };
         if let MigrationTarget::Folders(folders) = &self.target {
             whole.target.push(Rows::Files(folders.files_of(&table.name)));
         }

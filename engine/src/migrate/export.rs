@@ -55,7 +55,7 @@ impl Export {
         let target = vec![Rows::Files(self.folders.files_of(&table.name))];
         verify::comparison(
             table.name.clone(),
-            &[Range { table: table.name.clone(), source, target, ..Range::default() }],
+            &[Range { table: table.name.clone(), source, target, is_exact: true, ..Range::default() }],
         )
     }
 }

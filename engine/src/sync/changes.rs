@@ -4,14 +4,14 @@ use drover_common::job::sync::Mode;
 use drover_common::work::{Stage, StageKind};
 use drover_common::{Error, Result};
 use drover_connector_api::database::{Access, Probe, Script};
-use drover_connector_api::migration::{NewTable, notes_on};
+use drover_connector_api::migration::{NewTable, bundle_label, notes_on};
 use drover_connector_api::schema::{Column, TableSchema, Type, decimals};
 use drover_connector_api::{Table, Target, infer};
 
 use super::Shared;
 use super::ends::{Origin, TargetDatabase};
 use super::reading::ReadTable;
-use super::survey::{Pair, with_rows};
+use super::survey::{Pair, refuse_filled_orphans};
 
 /// More are only counted in the report.
 const MOST_NAMED: usize = 24;
@@ -90,11 +90,15 @@ impl Shared {
         });
         // A table's lock is held until its script ends, and so while the next table waits for its own.
         let alter = |statements: Vec<String>| Script::new([target.catalog.alter_preamble(), statements].concat());
-        let create = |statements: &[String]| Script::new(statements.to_vec());
+        let create = |(statements, names): (&[String], &[String])| {
+            Script::new(statements.to_vec()).step(format!("creating {}", bundle_label(names)))
+        };
+        let creations = creations.chunks(Script::MOST_TABLES).zip(names.chunks(Script::MOST_TABLES));
+        let creations = creations.map(create).collect::<Result<Vec<_>>>()?;
         let stages: [Option<Stage>; 3] = [
             Script::stage(StageKind::Prepare, alterations.into_iter().map(alter))?,
             Script::stage(StageKind::Prepare, [Script::new(schemas)])?,
-            Script::stage(StageKind::CreateTable, creations.chunks(Script::MOST_TABLES).map(create))?,
+            (!creations.is_empty()).then(|| Stage::of_steps(StageKind::Create, creations)),
         ];
         found.before.extend(stages.into_iter().flatten());
         Ok(())
@@ -107,21 +111,11 @@ impl Shared {
         if catalog.and_then(|catalog| catalog.collection_sink()).is_none() {
             return Ok(());
         }
-        let (mut refusals, mut relations) = (Vec::new(), Vec::new());
-        for (table, pair) in pairs.iter().filter(|(table, _)| needs_key(table) && table.choice.listed.is_some()) {
-            for Column { name, .. } in &pair.orphans {
-                relations.push(format!("{} WHERE {} IS NOT NULL", pair.target.address, target.database.quote(name)));
-                let problem = format!(
-                    "{}.{name} has values, but no document has that field now. If they are stale, set them to NULL. \
-                     If they are the target's own, list the column in exclude",
-                    pair.target.shown
-                );
-                refusals.push(Error::user(problem).context(&table.choice.place));
-            }
-        }
-        let syntax = target.database.syntax();
-        let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), syntax, &relations).await?;
-        Error::join(places.into_iter().map(|place| refusals[place].clone()))
+        let merged: Vec<_> =
+            pairs.iter().copied().filter(|(table, _)| needs_key(table) && table.choice.listed.is_some()).collect();
+        let problem = ", but no document has that field now. If they are stale, set them to NULL. If they are the \
+                       target's own, list the column in exclude";
+        refuse_filled_orphans(target, &merged, problem).await
     }
 
     /// Only its key's columns refuse NULL, so that it takes whatever the source comes to hold.

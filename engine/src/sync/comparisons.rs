@@ -11,12 +11,10 @@ use drover_connector_api::migration::notes_on;
 use drover_connector_api::schema::Column;
 
 use super::Shared;
-use super::part::{self, Part};
 use super::reading::ReadTable;
 use super::splits::Move;
 use super::survey::Pair;
 use crate::verify::cutting::{Cutting, KeyColumn};
-use crate::verify::hashes::Clock;
 use crate::verify::{Comparisons, Pairing, Range, Rows, SideQuery};
 
 impl Shared {
@@ -50,19 +48,8 @@ impl Shared {
             }
             let one = Move { table, pair, staging: None };
             let mut pairing = self.pairing(one, target, habits, checksum);
-            match source {
-                _ if pairing.source.is_some() => {}
-                Some(source) => {
-                    let rows = part::Rows::of(table.selection(source, &pair.read).query(), self.guard(&[one])?);
-                    pairing.whole.source.push(Rows::Split(self.part(one, rows).as_split()?));
-                }
-                None => {
-                    for split in self.file_splits(one, request, &mut Vec::new()).await? {
-                        for part in split.spec.decode::<Vec<Part>>()? {
-                            pairing.whole.source.push(Rows::Split(part.as_split()?));
-                        }
-                    }
-                }
+            if pairing.source.is_none() {
+                pairing.whole.source.extend(self.all_rows(one, request).await?.into_iter().map(Rows::Split));
             }
             let bytes = table.description.size.map_or(u64::from(u32::MAX), |size| size.bytes);
             comparisons.add(pairing.ranges(&mut probe, request.channels).await?, bytes);
@@ -106,13 +93,12 @@ impl Shared {
         let indexed = if table.choice.options.key.is_empty() { key.len() } else { 0 };
         let cutting =
             source.and_then(|source| Cutting::new((source, &key_of(&ours)), (target, &key_of(&theirs)), indexed));
-        let clocks = theirs.iter().enumerate().filter_map(|(at, column)| Clock::of(at, &column.type_, habits));
         let sql = format!("SELECT {} FROM {}", target.database.quote_all(&pair.written), pair.target.address);
         Pairing {
             whole: Range {
                 table: pair.target.shown.clone(),
                 key,
-                clocks: clocks.collect(),
+                is_exact: true,
                 empty_is_null: habits.empty_is_null,
                 ..Range::default()
             },

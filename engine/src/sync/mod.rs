@@ -23,6 +23,7 @@ mod sink;
 mod source;
 mod splits;
 mod survey;
+mod twins;
 mod validation;
 mod widening;
 

@@ -25,6 +25,8 @@ pub struct Part {
     pub rows: Rows,
     #[serde(default, skip_serializing_if = "Masks::is_empty")]
     pub masks: Masks,
+    #[serde(default, skip_serializing_if = "Scales::is_empty")]
+    pub scales: Scales,
     pub into: NamedTarget,
     /// See `WriterKeys::merges_on`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,7 +53,8 @@ pub enum Rows {
     File {
         split: Split,
         columns: Vec<String>,
-        #[serde(default)]
+        /// Where earlier releases stored the part's.
+        #[serde(default, skip_serializing_if = "Scales::is_empty")]
         scales: Scales,
     },
 }

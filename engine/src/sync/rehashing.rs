@@ -1,10 +1,12 @@
 //! A merge finds a row by its key. If the key's hashes have changed, it finds none, or another's.
 //!
 //! A job's footprint says which columns it hashes. The scheduler holds that against the job that wrote each table last.
+//! Where it knows of none, `twins` looks at the rows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drover_common::footprint::Hashes;
+use drover_common::job::Verify;
 use drover_common::job::sync::{Mask, Mode};
 use drover_common::{Error, Result};
 use drover_connector_api::database::Probe;
@@ -13,26 +15,40 @@ use drover_connector_api::schema::Type;
 use super::Shared;
 use super::ends::Receiver;
 use super::reading::ReadTable;
+use super::splits::Move;
 use super::survey::{Pair, with_rows};
 use crate::Route;
 use crate::mask::Hasher;
 
 impl Route {
-    /// `rehashed` has places among the job's targets, each with the columns that its last writer hashed otherwise.
-    pub async fn refuse_rehashed_keys(&self, rehashed: &[(usize, BTreeSet<String>)]) -> Result<()> {
-        let Some(sync) = self.sync.as_ref().filter(|_| !rehashed.is_empty()) else { return Ok(()) };
-        let (pairs, mut problems) = (sync.0.pairs().await?, Vec::new());
-        for (place, columns) in rehashed {
-            let Some(&(table, pair)) = pairs.get(*place) else { continue };
-            if let Some(column) =
-                merging_key(table, pair).into_iter().find(|name| columns.contains(&name.to_lowercase()))
-                && sync.0.has_rows_to_merge(pair).await?
-            {
+    /// `rehashed` has the places of the job's targets whose last writer is known, each with the columns that it hashed
+    /// otherwise.
+    pub async fn refuse_rehashed_keys(&self, rehashed: &BTreeMap<usize, BTreeSet<String>>) -> Result<()> {
+        let writes = !self.settings.dry_run && self.settings.verify != Verify::Only;
+        let Some(sync) = self.sync.as_ref().filter(|_| writes) else { return Ok(()) };
+        let mut problems = Vec::new();
+        for (place, (table, pair)) in sync.0.pairs().await?.into_iter().enumerate() {
+            let (key, known, target) = (merging_key(table, pair), rehashed.get(&place), &pair.target.shown);
+            let is_suspect = |name: &&&String| match known {
+                Some(columns) => columns.contains(&name.to_lowercase()),
+                None => table.masks.contains_key(**name),
+            };
+            let Some(column) = key.iter().find(is_suspect) else { continue };
+            let (has_changed, doubt) = match (known, sync.0.receiver.database()) {
+                (Some(_), _) => (sync.0.has_rows_to_merge(pair).await?, ""),
+                (None, Some(database)) => {
+                    let found = sync.finds_twins(&database.access, Move { table, pair, staging: None }, &key).await;
+                    let doubt = ". No run here wrote it, but it has the source's values under other keys. If those \
+                                 are other rows, run it once with the mode append";
+                    (found.map_err(|error| error.context(format!("comparing the hashed keys of {target}")))?, doubt)
+                }
+                (None, None) => continue,
+            };
+            if has_changed {
                 let problem = format!(
                     "the masks of its key ({column}), or their secret, have changed since {target} was last written, so \
                      its rows would come twice or replace the wrong ones. Change that back, or empty {target}, or run \
-                     it once with the mode overwrite",
-                    target = pair.target.shown
+                     it once with the mode overwrite{doubt}"
                 );
                 problems.push(Error::user(problem).context(&table.choice.place));
             }

@@ -16,8 +16,8 @@ use super::part::{Part, Rows, Selection};
 use super::reading::{selection, source_of};
 use super::{Shared, SyncJob};
 use crate::incremental::Incremental;
-use crate::mask;
 use crate::snapshot_guard::guarded;
+use crate::{mask, rounding};
 
 #[async_trait]
 impl Source for SyncJob {
@@ -134,15 +134,18 @@ impl Session {
 #[async_trait]
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
-        let Part { source, rows, masks, .. } = split.spec.decode()?;
-        let (hasher, has_masks) = (self.job.hasher.clone(), !masks.is_empty());
-        let kept =
-            if let Rows::File { columns, scales, .. } = &rows { Some((columns.clone(), scales.clone())) } else { None };
+        let Part { source, rows, masks, mut scales, .. } = split.spec.decode()?;
+        let (hasher, has_masks, mut kept) = (self.job.hasher.clone(), !masks.is_empty(), None);
+        if let Rows::File { columns, scales: earlier, .. } = &rows {
+            kept = Some(columns.clone());
+            scales.extend(earlier.clone());
+        }
         let reader = self.read(&source, rows).await;
-        let reader = reader.map_err(|error| if has_masks { mask::without_values(error) } else { error })?;
-        let Some((columns, scales)) = kept else { return mask::apply(reader, masks, hasher.as_ref()) };
-        let masked = mask::apply(Projected::wrap(reader, &columns)?, masks, hasher.as_ref())?;
-        Ok(crate::rounding::guard(masked, &scales))
+        let mut reader = reader.map_err(|error| if has_masks { mask::without_values(error) } else { error })?;
+        if let Some(columns) = kept {
+            reader = Projected::wrap(reader, &columns)?;
+        }
+        Ok(rounding::guard(mask::apply(reader, masks, hasher.as_ref())?, &scales))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {

@@ -14,6 +14,7 @@ use super::sink::merges_on;
 use super::survey::Pair;
 use super::{Shared, numbers};
 use crate::refresh;
+use crate::rounding::Scales;
 
 /// A table, its target, and the table that its rows are loaded into if that is another.
 #[derive(Clone, Copy)]
@@ -59,6 +60,7 @@ impl Shared {
             mode: table.choice.mode(),
             rows,
             masks,
+            scales: database.map(|database| numbers::scales(table, pair, database)).unwrap_or_default(),
             into,
             merges_on: merges_on(table, pair).filter(|_| database.is_some()),
             mirror: None,
@@ -123,7 +125,17 @@ impl Shared {
         self.wrap(one, planned.splits, |split| Rows::Planned { selection: selection.clone(), split })
     }
 
-    pub async fn file_splits(
+    /// The parts that give all of a table's rows as its target gets them.
+    pub async fn all_rows(&self, one: Move<'_>, request: &PlanRequest<'_>) -> Result<Vec<Split>> {
+        let splits = match &self.origin {
+            Origin::Database(_) => vec![self.whole(&[one])?],
+            Origin::Files(_) => self.file_splits(one, request, &mut Vec::new()).await?,
+        };
+        let parts = splits.iter().map(|split| split.spec.decode()).collect::<Result<Vec<Vec<Part>>>>()?;
+        parts.iter().flatten().map(Part::as_split).collect()
+    }
+
+    async fn file_splits(
         &self,
         one: Move<'_>,
         request: &PlanRequest<'_>,
@@ -132,11 +144,10 @@ impl Shared {
         let Origin::Files(source) = &self.origin else { return Err(Error::internal("files in a database")) };
         let planned = source.plan(&PlanRequest { tables: &source.check().await?, ..*request }).await?;
         notes.extend(planned.notes);
-        let scales = numbers::scales(one.table, one.pair);
         self.wrap(one, planned.splits, |split| Rows::File {
             split,
             columns: one.pair.read.clone(),
-            scales: scales.clone(),
+            scales: Scales::new(),
         })
     }
 

@@ -109,23 +109,26 @@ pub async fn with_rows(probe: &mut Probe<'_>, syntax: Syntax, relations: &[Strin
     Ok(places)
 }
 
-/// Refuses to overwrite values that only the target has, such as those of a column that the source has dropped.
-pub async fn refuse_to_erase(target: &Access, pairs: &[(&ReadTable, &Pair)]) -> Result<()> {
-    let overwritten = pairs.iter().filter(|(table, _)| table.choice.mode() == Mode::Overwrite);
+/// Refuses each column that only the target has, if it has values. `problem` completes a sentence that says so.
+pub async fn refuse_filled_orphans(target: &Access, pairs: &[(&ReadTable, &Pair)], problem: &str) -> Result<()> {
     let (mut refusals, mut relations) = (Vec::new(), Vec::new());
-    for (table, pair) in overwritten {
-        for Column { name, .. } in &pair.orphans {
-            relations.push(format!("{} WHERE {} IS NOT NULL", pair.target.address, target.database.quote(name)));
-            let problem = format!(
-                "{}.{name} has values that an overwrite would erase, since the source has no such column. Drop or \
-                 rename it in the target, or list it in exclude to let its values go",
-                pair.target.shown
-            );
-            refusals.push(Error::user(problem).context(&table.choice.place));
+    for (table, Pair { target: TargetName { address, shown, .. }, orphans, .. }) in pairs {
+        for Column { name, .. } in orphans {
+            relations.push(format!("{address} WHERE {} IS NOT NULL", target.database.quote(name)));
+            refusals.push(Error::user(format!("{shown}.{name} has values{problem}")).context(&table.choice.place));
         }
     }
     let places = with_rows(&mut Probe::new(&mut target.session(&[])?, 0), target.database.syntax(), &relations).await?;
     Error::join(places.into_iter().map(|place| refusals[place].clone()))
+}
+
+/// Refuses to overwrite values that only the target has, such as those of a column that the source has dropped.
+pub async fn refuse_to_erase(target: &Access, pairs: &[(&ReadTable, &Pair)]) -> Result<()> {
+    let overwritten: Vec<_> =
+        pairs.iter().copied().filter(|(table, _)| table.choice.mode() == Mode::Overwrite).collect();
+    let problem = " that an overwrite would erase, since the source has no such column. Drop or rename it in the \
+                   target, or list it in exclude to let its values go";
+    refuse_filled_orphans(target, &overwritten, problem).await
 }
 
 /// Rows are matched by the target's key. A narrower one would merge rows that the source tells apart, and a wider one
@@ -191,6 +194,8 @@ fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description
             _ if is_untyped => continue,
             Verdict::Holds if is_same_dialect && target.catalog.outgrows(column, other) => column.type_.clone(),
             Verdict::Holds => continue,
+            // A value that does not fit then makes a dirty row.
+            Verdict::WidenTo(Type::Decimal(size)) if !target.catalog.has_decimal(size) => continue,
             Verdict::WidenTo(type_) => type_,
             Verdict::Loses => {
                 let given = table.table.schema.field_with_name(&column.name).map(crate::inspection::type_of);

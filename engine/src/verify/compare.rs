@@ -143,8 +143,10 @@ impl Sides<'_> {
         let first = open(*target, first).await?;
         let layout = first.layout();
         let clock = |place| range.clocks.iter().find(|clock| clock.column == place).copied();
+        let is_exact = |place| range.is_exact && !range.cast.contains(&place);
         let fields = layout.schema.fields().iter().enumerate();
-        let columns: Vec<Column> = fields.map(|(place, field)| Column::new(field, clock(place), habits)).collect();
+        let columns: Vec<Column> =
+            fields.map(|(place, field)| Column::new(field, clock(place), habits).exact_if(is_exact(place))).collect();
         let mut sources = expand_inputs(verifier, &range.source);
         let first_rows = sources.next().transpose()?;
         let first_source = match &first_rows {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, UInt8Type};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, TimeUnit, UInt8Type};
 use drover_common::Result;
 use drover_connector_api::batch::{KEEPS_VALUE_TYPES, ValueType};
 use drover_connector_api::convert::{self, Faults, Number, Printer, Rules};
@@ -12,6 +12,8 @@ use drover_connector_api::database::Habits;
 use drover_connector_api::schema::Type;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use crate::rounding;
 
 pub const NULL: u64 = 0x6e75_6c6c_9e37_79b9;
 /// Deeper JSON is compared as it is written.
@@ -74,6 +76,7 @@ pub struct Column {
     habits: Habits,
     /// Its entry for [`KEEPS_VALUE_TYPES`], if it has one.
     keeps_value_types: Option<bool>,
+    is_exact: bool,
 }
 
 impl Column {
@@ -94,7 +97,12 @@ impl Column {
             _ => |text| of_bytes(text.as_bytes()),
         };
         let keeps_value_types = target.metadata().get(KEEPS_VALUE_TYPES).map(|entry| entry == "true");
-        Self { data_type: target.data_type().clone(), of_text, clock, habits, keeps_value_types }
+        Self { data_type: target.data_type().clone(), of_text, clock, habits, keeps_value_types, is_exact: false }
+    }
+
+    /// If `is_exact`, takes a value that was rounded for another value.
+    pub fn exact_if(self, is_exact: bool) -> Self {
+        Self { is_exact, ..self }
     }
 
     /// Takes every other spelling of a value for another value, which is quicker.
@@ -140,6 +148,11 @@ impl Column {
         if let Some(texts) = array.as_string_opt::<i32>().filter(|_| self.habits.empty_is_null) {
             hashes.iter_mut().zip(texts).filter(|(_, text)| *text == Some("")).for_each(|(hash, _)| *hash = NULL);
         }
+        if self.is_exact {
+            for (row, decimals) in rounded_cells(field, given, &self.data_type)? {
+                hashes[row] = mix(hashes[row], decimals);
+            }
+        }
         // Such as `infinity`, which both sides have as text.
         if !faults.is_empty() {
             let printer = Printer::new(field, given, &Rules::exact())?;
@@ -181,6 +194,44 @@ impl Column {
             }
         })
     }
+}
+
+/// `None` unless the type has a fixed number of them.
+fn decimals_of(data_type: &DataType) -> Option<u32> {
+    match data_type {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => u32::try_from(*scale).ok(),
+        DataType::Timestamp(unit, _) | DataType::Time64(unit) => Some(match unit {
+            TimeUnit::Second => 0,
+            TimeUnit::Millisecond => 3,
+            TimeUnit::Microsecond => 6,
+            TimeUnit::Nanosecond => 9,
+        }),
+        _ => None,
+    }
+}
+
+/// The rows that a cast to `wanted` rounds, each with a hash of its decimals. The target's own may be among them, as a
+/// time with seven decimals travels as text in a column of microseconds.
+fn rounded_cells(field: &Field, given: &ArrayRef, wanted: &DataType) -> Result<Vec<(usize, u64)>> {
+    let mut cells = Vec::new();
+    match (given.data_type(), wanted, decimals_of(wanted)) {
+        (DataType::List(item), DataType::List(wanted), _) => {
+            let lists = given.as_list::<i32>();
+            for (place, decimals) in rounded_cells(item, lists.values(), wanted.data_type())? {
+                let row = lists.value_offsets().partition_point(|start| *start as usize <= place).checked_sub(1);
+                cells.extend(row.filter(|row| *row < lists.len() && lists.is_valid(*row)).map(|row| (row, decimals)));
+            }
+        }
+        (own, _, Some(kept)) if !own.is_integer() && decimals_of(own).is_none_or(|own| own > kept) => {
+            rounding::each_text(field, given, |row, text| {
+                if rounding::needs_more_decimals(text, kept) {
+                    cells.push((row, of_bytes(rounding::fraction(text))));
+                }
+            })?;
+        }
+        _ => {}
+    }
+    Ok(cells)
 }
 
 fn printed(printer: &Printer, row: usize, text: &mut Vec<u8>) -> u64 {

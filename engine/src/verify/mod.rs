@@ -44,8 +44,12 @@ pub(crate) struct Range {
     pub places: Vec<usize>,
     /// Places among the target's columns. Without a key, a row is known by all its values.
     pub key: Vec<usize>,
-    /// Target columns that keep less than microseconds.
+    /// Target columns that keep less than microseconds, in a job that may round.
     pub clocks: Vec<hashes::Clock>,
+    /// Whether the job promises not to round, so that a rounded value is a difference.
+    pub is_exact: bool,
+    /// The places of the target's columns that may round even so, since the user chose their types.
+    pub cast: Vec<usize>,
     /// Whether the target has no empty text, but stores NULL for it.
     pub empty_is_null: bool,
 }

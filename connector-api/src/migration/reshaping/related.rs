@@ -35,9 +35,11 @@ pub fn unify(tables: &mut [SourceTable], cast: &HashSet<Place>) -> Result<()> {
         let widest = deciding.iter().try_fold(deciding[0].type_.clone(), |type_, column| wider(&type_, &column.type_));
         let type_ = counter.filter(|_| widest != Some(Type::Text(None))).map(|column| column.type_.clone()).or(widest);
         let Column { ignores_case, ignores_accents, .. } = *deciding[0];
+        let is_cast = !chosen.is_empty();
         for (table, column) in group {
             let column = &mut tables[table].schema.columns[column];
             if let Some(type_) = type_.as_ref().filter(|type_| !(is_text(type_) && is_text(&column.type_))) {
+                column.has_replaced_values |= is_cast && column.type_ != *type_;
                 retype(column, type_);
             }
             if is_text(&column.type_) {

@@ -144,7 +144,7 @@ fn a_new_column_keeps_a_seventh_decimal_and_the_report_says_how() {
             "2024-01-31 08:00:00.1234567|08:00:00.0000001|timestamp without time zone"
         );
     }
-    let told = format!("{:?}", copy("own").succeeded());
+    let told = format!("{:?}", copy("own").failed_with(&["changed in own: (1), column at"]));
     assert!(told.contains("rounded to the decimals of the target's column: own.at"), "{told}");
     assert_eq!(target.sql("select at, clock from own"), "2024-01-31 08:00:00.123457|08:00:00.0000001");
 }

@@ -9,7 +9,9 @@ mod masks;
 mod modes;
 mod passwords;
 mod reports;
+mod rounding;
 mod text;
+mod twins;
 
 use std::process::Command;
 
