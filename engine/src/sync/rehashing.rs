@@ -31,7 +31,7 @@ impl Route {
             let (key, known, target) = (merging_key(table, pair), rehashed.get(&place), &pair.target.shown);
             let is_suspect = |name: &&&String| match known {
                 Some(columns) => columns.contains(&name.to_lowercase()),
-                None => table.masks.contains_key(**name),
+                None => table.masks.get(**name) == Some(&Mask::Hash),
             };
             let Some(column) = key.iter().find(is_suspect) else { continue };
             let (has_changed, doubt) = match (known, sync.0.receiver.database()) {
