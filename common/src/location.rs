@@ -18,6 +18,7 @@ pub struct Server {
     pub instance: Option<String>,
     /// What it shares with its standbys and with copies of its files, through restarts and failovers.
     pub lineage: Option<String>,
+    /// It shows what is written to another server of its lineage, as a node of a cluster does too.
     pub is_standby: bool,
 }
 

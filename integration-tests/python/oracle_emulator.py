@@ -42,6 +42,11 @@ MISSING_FROM_DICTIONARY = {
     "t.avg_row_len": "CAST(NULL AS NUMBER)",
 }
 
+# What a server says of itself. A session can be another's, by `set_config('drover.server_host', 'second', false)`.
+IDENTITY = {"SERVER_HOST": "'first'", "DBID": "md5(current_database())", "DATABASE_ROLE": "'PRIMARY'"}
+OPTIONS = """(SELECT 'Real Application Clusters' AS parameter,
+    coalesce(current_setting('drover.rac', true), 'FALSE') AS value) options"""
+
 # What PostgreSQL would take, though Oracle does not.
 NOT_ORACLES = re.compile(r" LIMIT \d|\) AS drover\b")
 
@@ -74,6 +79,11 @@ def adapted(sql: str) -> str:
     sql = re.sub(r"FROM ((?:\w+\.)?(?!plain)(\w+)) AS OF SCN (\d+)", AS_OF_SCN, sql)
     for column, value in MISSING_FROM_DICTIONARY.items():
         sql = sql.replace(column, value)
+    for name, usual in IDENTITY.items():
+        sql = sql.replace(
+            f"SYS_CONTEXT('USERENV', '{name}')", f"coalesce(current_setting('drover.{name}', true), {usual})"
+        )
+    sql = sql.replace("v$option", OPTIONS)
     if NOT_ORACLES.search(sql):
         raise BackendError("SQL command not properly ended", ora_code=933)
     return sql

@@ -56,6 +56,8 @@ pub struct Resolved {
     pub triggers: Vec<String>,
     /// The role, if row security makes the rows depend on it.
     pub secured_for: Option<String>,
+    /// Where a server does not say which it is: what stands for [`Server::instance`] in the place of each of these tables.
+    pub instances: Vec<(Vec<String>, String)>,
 }
 
 impl Name {
@@ -74,6 +76,8 @@ pub struct Answers {
     pub database: Vec<String>,
     connection: usize,
     names: BTreeMap<Name, Resolved>,
+    /// See [`Resolved::instances`].
+    servers: BTreeMap<Vec<String>, Arc<Server>>,
 }
 
 impl Answers {
@@ -83,14 +87,21 @@ impl Answers {
         if resolved.len() != names.len() {
             return Err(Error::internal("some names were not resolved"));
         }
-        Ok(Self { server: server.into(), database, connection, names: names.into_iter().zip(resolved).collect() })
+        let known_by = |(path, instance): &(Vec<String>, String)| {
+            (path.clone(), Arc::new(Server { instance: Some(instance.clone()), ..server.clone() }))
+        };
+        let servers = resolved.iter().flat_map(|resolved| &resolved.instances).map(known_by).collect();
+        let names = names.into_iter().zip(resolved).collect();
+        Ok(Self { server: server.into(), database, connection, names, servers })
     }
 
     /// Asks the same server for those of `names` that are new.
     pub async fn ask_further(&mut self, resolver: &dyn Resolver, mut names: BTreeSet<Name>) -> Result<()> {
         names.retain(|name| !self.names.contains_key(name));
         if !names.is_empty() {
-            self.names.extend(Self::ask(resolver, self.connection, names).await?.names);
+            let further = Self::ask(resolver, self.connection, names).await?;
+            self.names.extend(further.names);
+            self.servers.extend(further.servers);
         }
         Ok(())
     }
@@ -100,7 +111,7 @@ impl Answers {
     }
 
     pub fn at(&self, path: &[String]) -> Location {
-        Location { server: self.server.clone(), path: path.to_vec() }
+        Location { server: self.servers.get(path).unwrap_or(&self.server).clone(), path: path.to_vec() }
     }
 
     pub fn all_at<'a>(&self, paths: impl IntoIterator<Item = &'a Vec<String>>) -> Vec<Location> {

@@ -1,9 +1,9 @@
 //! Where a cluster's front ends take SQL and loads, and a session for SQL.
 
-use drover_common::{Error, Result, location};
+use drover_common::{Error, Result};
 use drover_connector_api::FileAccess;
 use drover_connector_api::sql::tls::{Check, TlsOptions};
-use drover_connector_api::sql::{Host, JdbcUrl, Login, Name, NameKind, Resolution, Resolved, first_reachable};
+use drover_connector_api::sql::{Host, JdbcUrl, Login, first_reachable};
 use url::Url;
 
 use super::{System, split_name};
@@ -78,19 +78,5 @@ impl Address {
         let (database, table) = split_name(written);
         let nameless = || Error::user("no database is named; put it in the URL or in selectedDatabase");
         Ok((database.or_else(|| self.sql.database.clone()).ok_or_else(nameless)?, table))
-    }
-
-    pub fn resolve(&self, names: &[Name]) -> Resolution {
-        let own = self.sql.database.clone().unwrap_or_default();
-        let resolved = |name: &Name| {
-            let (database, last) = split_name(&name.written);
-            let path = match name.kind {
-                NameKind::Schema => vec![last],
-                NameKind::Table | NameKind::Routine => vec![database.unwrap_or_else(|| own.clone()), last],
-            };
-            Resolved { path, ..Resolved::default() }
-        };
-        let names = names.iter().map(resolved).collect();
-        Resolution { server: location::Server::at(&self.sql.hosts), database: vec![own], names }
     }
 }

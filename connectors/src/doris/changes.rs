@@ -97,6 +97,7 @@ impl LoadApplier {
                 found.key().join(", ")
             )));
         }
+        found.refuse_sequence("Make it again without one")?;
         self.tables.insert(table.sql.clone(), found.clone());
         Ok(found)
     }

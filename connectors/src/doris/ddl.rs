@@ -207,6 +207,9 @@ fn check_kept(found: &Definition, table: &TableSchema, key: &[String], is_follow
             key.join(", ")
         )));
     }
+    if is_followed {
+        found.refuse_sequence("Drop it, or make it again without one")?;
+    }
     match found.columns.iter().find(|column| is_followed && !column.is_key && !column.is_nullable) {
         Some(column) => Err(Error::user(format!(
             "{}.{} is NOT NULL in the target, but a deleted row is loaded as its key alone; make it nullable",

@@ -7,11 +7,13 @@ use drover_connector_api::database::TextRow;
 use drover_connector_api::database::tables::cells;
 use drover_connector_api::schema::{self, TableSchema, Type};
 
-use super::{System, literal};
+use super::{System, literal, quote};
 use crate::mysql::wire::Client;
 
 /// The longest `VARCHAR` of Doris, and the `STRING` of StarRocks.
 pub const LONGEST_VARCHAR: u32 = 65_533;
+/// How the names of the properties begin that give a table of Doris a sequence column.
+const SEQUENCE_PROPERTIES: [&str; 2] = ["\"function_column.sequence_", "\"sequence_mapping."];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -109,6 +111,9 @@ pub struct Definition {
     pub columns: Vec<Column>,
     /// Rows with one key are summed, or combined in another way.
     pub is_aggregate: bool,
+    /// Of the rows with one key it keeps that with the highest value in some column, and not the last. Only
+    /// [`Self::read`] finds this out.
+    pub has_sequence: bool,
 }
 
 impl Definition {
@@ -136,12 +141,30 @@ impl Definition {
                 });
             }
         }
-        Self { system, database, name, columns, is_aggregate }
+        Self { system, database, name, columns, is_aggregate, has_sequence: false }
     }
 
     pub async fn read(system: System, client: &mut Client, (database, name): (String, String)) -> Result<Self> {
         let rows = client.query(&Self::query(Some(&database), &name)).await?.rows;
-        Ok(Self::from_rows(system, database, name, &rows))
+        let mut table = Self::from_rows(system, database, name, &rows);
+        if system == System::Doris && !table.key().is_empty() {
+            let shown =
+                client.query(&format!("SHOW CREATE TABLE {}.{}", quote(&table.database), quote(&table.name))).await?;
+            let has_property = |sql: String| SEQUENCE_PROPERTIES.iter().any(|start| sql.contains(start));
+            table.has_sequence = shown.into_values().any(has_property);
+        }
+        Ok(table)
+    }
+
+    /// For a job whose rows must replace those with their key.
+    pub fn refuse_sequence(&self, advice: &str) -> Result<()> {
+        match self.has_sequence {
+            true => Err(Error::user(format!(
+                "{} has a sequence column, and would keep its old row where the new one has a lower value there. {advice}",
+                self.name
+            ))),
+            false => Ok(()),
+        }
     }
 
     pub fn existing(self) -> Result<Self> {

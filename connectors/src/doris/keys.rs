@@ -54,6 +54,11 @@ impl LoadOptions {
         Self { label_prefix, headers }
     }
 
+    /// Whether the job asks that a sequence column choose among the rows with one key.
+    pub fn names_sequence(&self) -> bool {
+        self.headers.iter().any(|(name, _)| name == "function_column.sequence_col")
+    }
+
     /// Whether a load leaves the columns that it does not list as they are.
     pub fn is_partial(&self) -> bool {
         let is_partial = |name: &str| ["partial_columns", "partial_update"].contains(&name);

@@ -12,6 +12,7 @@ mod encode;
 mod front;
 mod keys;
 mod load;
+mod locate;
 mod read;
 mod rows;
 mod sink;

@@ -11,9 +11,9 @@ use drover_connector_api::sql::{
 };
 use drover_connector_api::{Context, Plan, PlanRequest, Query, Reader, Reads, Snapshot, Source, SourceSession, Table};
 
-use super::System;
 use super::address::Address;
 use super::rows::Rows;
+use super::{System, locate};
 use crate::mysql::wire::Client;
 
 /// A query gives NULL for each value of these types.
@@ -32,6 +32,12 @@ pub fn source(system: System, params: &Params, context: &Context) -> Result<Box<
 
 pub fn source_of(keys: ReaderKeys<Address>) -> Box<dyn Source> {
     Box::new(QuerySource(Arc::new(keys)))
+}
+
+async fn connect(keys: &ReaderKeys<Address>, connection: usize) -> Result<Client> {
+    let addresses = &keys.connections[connection];
+    let reached = first_reachable(&addresses.value, |address| address.connect(&keys.login)).await;
+    reached.map_err(|error| error.context(&addresses.place))
 }
 
 impl QuerySource {
@@ -73,7 +79,7 @@ impl Resolver for QuerySource {
     }
 
     async fn resolve(&self, connection: usize, names: &[Name]) -> Result<Resolution> {
-        Ok(self.address(connection)?.resolve(names))
+        locate::resolve(self.address(connection)?, connect(&self.0, connection).await?, names).await
     }
 }
 
@@ -126,14 +132,11 @@ impl SourceSession for Session {
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {
-        let (keys, connection) = (&*self.keys, self.keys.inputs[table].connection);
-        let (addresses, home) = (&keys.connections[connection], &mut self.kept[connection]);
+        let connection = self.keys.inputs[table].connection;
+        let home = &mut self.kept[connection];
         let client = match home.take() {
             Some(client) => client,
-            None => {
-                let reached = first_reachable(&addresses.value, |address| address.connect(&keys.login)).await;
-                reached.map_err(|error| error.context(&addresses.place))?
-            }
+            None => connect(&self.keys, connection).await?,
         };
         Ok(Box::new(Rows::open(client, home, &query.sql()).await?))
     }

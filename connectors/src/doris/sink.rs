@@ -23,7 +23,7 @@ use super::encode::Encoder;
 use super::front::FrontEnd;
 use super::keys::LoadOptions;
 use super::load::Load;
-use super::{System, steps};
+use super::{System, locate, steps};
 use crate::mysql::wire::Client;
 
 struct LoadSink(Arc<Shared>);
@@ -102,6 +102,9 @@ impl Shared {
             Some(key) if !key.is_empty() && !table.has_key(key) => {
                 Err(Error::user(format!("{name} replaces rows by its key ({own}), and not by ({})", key.join(", "))))
             }
+            Some(_) if !self.options.names_sequence() => table.refuse_sequence(
+                "If you want that, use the mode append, or name the column in loadProps as function_column.sequence_col",
+            ),
             _ => Ok(()),
         }
     }
@@ -140,6 +143,8 @@ impl Shared {
         found.merges_rows &= !key.is_empty();
         if table.is_aggregate {
             found.notes.push(format!("{name} is an aggregate table, which combines the rows that have one key"));
+        } else if table.has_sequence {
+            found.notes.push(format!("of the rows with one key ({key}), {name} keeps that with the highest sequence"));
         } else if !key.is_empty() && self.keys.merges_on.is_none() {
             found.notes.push(format!("in {name}, a row replaces the whole of any other with its key ({key})"));
         }
@@ -160,7 +165,7 @@ impl Resolver for Shared {
     }
 
     async fn resolve(&self, _: usize, names: &[Name]) -> Result<Resolution> {
-        Ok(self.address.resolve(names))
+        locate::resolve(&self.address, self.connect().await?, names).await
     }
 }
 

@@ -9,6 +9,7 @@ use drover_connector_api::database::{Database, Probe};
 use drover_connector_api::sql::{Name, NameKind, Resolution, Resolved, Resolver, Syntax, name_parts, reached};
 
 use super::abilities::OracleSql;
+use super::connection::has_code;
 use super::names::{self, Stored};
 use super::{Oracle, PROGRAM};
 
@@ -18,6 +19,12 @@ const BEHIND_VIEWS: &str = "SELECT owner, name, referenced_owner, referenced_nam
 /// Tells one database from others under any of its addresses. Its name alone is often another host's too.
 const INSTANCE: &str = "SELECT SYS_CONTEXT('USERENV', 'SERVER_HOST'), SYS_CONTEXT('USERENV', 'DB_UNIQUE_NAME'), \
     SYS_CONTEXT('USERENV', 'CON_NAME') FROM dual";
+/// The nodes of a RAC and the standbys of a database report other hosts, but its id. Any account may read `v$option`.
+const LINEAGE: &str = "SELECT SYS_CONTEXT('USERENV', 'DBID'), SYS_CONTEXT('USERENV', 'CON_NAME'), \
+    SYS_CONTEXT('USERENV', 'DATABASE_ROLE'), (SELECT value FROM v$option WHERE parameter = 'Real Application Clusters') \
+    FROM dual";
+/// Oracle's manual does not list `DBID`, so a release may lack it.
+const UNKNOWN_PARAMETER: u32 = 2003;
 
 #[async_trait]
 impl Resolver for Oracle {
@@ -45,7 +52,14 @@ impl Resolver for Oracle {
         let addresses =
             self.keys.connections[connection].value.iter().filter_map(|address| address.0.split('?').next());
         let instance = probe.rows(INSTANCE.to_owned()).await?.first().map(|row| cells::<3>(row).join("/"));
-        let server = location::Server { instance, ..location::Server::at(addresses) };
+        let [id, container, role, is_rac] = match probe.rows(LINEAGE.to_owned()).await {
+            Err(error) if has_code(&error, UNKNOWN_PARAMETER) => Default::default(),
+            rows => rows?.first().map(cells::<4>).unwrap_or_default(),
+        };
+        let lineage = (!id.is_empty()).then(|| format!("{id}/{container}"));
+        // A snapshot standby takes no changes until it is converted back.
+        let is_standby = is_rac == "TRUE" || role == "PHYSICAL STANDBY";
+        let server = location::Server { instance, lineage, is_standby, ..location::Server::at(addresses) };
         Ok(Resolution { server, database: Vec::new(), names: names.iter().map(resolved).collect() })
     }
 }

@@ -15,7 +15,8 @@ BEFORE_BRACKETS = {"from", "where", "and", "or", "not", "in", "select", "count",
 VARIABLES = {"query_timeout", "sql_select_limit", "time_zone"}
 INFORMATION_SCHEMA = """
     attach ':memory:' as information_schema;
-    create table information_schema.tables (table_schema, table_name, table_type);
+    create table information_schema.tables (table_schema, table_name, table_type, create_time);
+    create table information_schema.views (table_schema, table_name, view_definition);
     create table information_schema.columns (table_schema, table_name, column_name, ordinal_position, column_type,
         is_nullable, column_key, generation_expression);
 """
@@ -57,6 +58,11 @@ class Cluster:
 
         if statement(r"SELECT\b.*"):
             return self.select(database, sql)
+        if match := statement(rf"SHOW PARTITIONS FROM {TABLE} ORDER BY PartitionId LIMIT 1"):
+            return [("PartitionId", "varchar")], [(self.table(full_name(database, match[1])).partition,)]
+        if match := statement(rf"SHOW CREATE TABLE {TABLE}"):
+            shown = f"CREATE TABLE {match[1]} (…) {self.table(full_name(database, match[1])).layout}"
+            return [("Table", "varchar"), ("Create Table", "varchar")], [(match[1], shown)]
         if match := statement(r"SET (\w+) = (?:\d+|'[\w/+:]+')"):
             require(match[1] in VARIABLES, f"Unknown system variable '{match[1]}'")
         elif match := statement(r"CREATE DATABASE (\w+)"):
@@ -67,6 +73,11 @@ class Cluster:
             require(match[1] or name not in self.tables, f"Table '{name}' already exists")
             if name not in self.tables:
                 self.create(name, table)
+        elif match := statement(r"CREATE VIEW (\w+) AS (SELECT .*) FROM (\w+)"):
+            # It is listed, with the full name of its table, but cannot be read.
+            query = f"{match[2]} FROM {'`internal`.' * self.is_doris}`{database}`.`{match[3]}`"
+            self.store.execute("insert into information_schema.tables values (?, ?, 'VIEW', null)", [database, match[1]])
+            self.store.execute("insert into information_schema.views values (?, ?, ?)", [database, match[1], query])
         elif match := statement(rf"ALTER TABLE {TABLE} ADD COLUMN (.*)"):
             name, [column] = full_name(database, match[1]), parse_columns(match[2], self.is_doris)
             self.table(name).columns.append(column)
@@ -97,7 +108,7 @@ class Cluster:
                 f"delete from information_schema.{view} where (table_schema, table_name) = (?, ?)", place
             )
         if table := self.tables.get(name):
-            self.store.execute("insert into information_schema.tables values (?, ?, 'BASE TABLE')", place)
+            self.store.execute("insert into information_schema.tables values (?, ?, 'BASE TABLE', ?)", [*place, table.made])
             for position, column in enumerate(table.columns, 1):
                 nullable, key = "YES" if column.is_nullable else "NO", table.model if column.name in table.key else ""
                 row = [*place, column.name, position, column.shown(self.is_doris), nullable, key]

@@ -1,6 +1,7 @@
 """Table definitions, with the rules by which the servers refuse one, and what they make of a loaded value."""
 
 import json
+import random
 import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -15,11 +16,11 @@ COLUMN = re.compile(rf"({NAME}) (\w+)(?:\(([\d, ]+)\))?( NOT NULL| NULL)?(?: DEF
 LAYOUT = re.compile(
     r"(?:(?P<model>UNIQUE|PRIMARY|DUPLICATE) KEY \((?P<key>[^)]+)\) )?"
     r"DISTRIBUTED BY (?:HASH \((?P<hashed>[^)]+)\)|RANDOM)(?: BUCKETS (?P<buckets>\d+|AUTO))?"
-    r'(?: PROPERTIES \((?P<properties>"\w+" = "\w+"(?:, "\w+" = "\w+")*)\))?',
+    r'(?: PROPERTIES \((?P<properties>"[\w.]+" = "\w+"(?:, "[\w.]+" = "\w+")*)\))?',
     re.I,
 )
 KEYLESS = "enable_duplicate_without_keys_by_default"
-DORIS_PROPERTIES = {"replication_num", "enable_unique_key_merge_on_write", KEYLESS}
+DORIS_PROPERTIES = {"replication_num", "enable_unique_key_merge_on_write", "function_column.sequence_col", KEYLESS}
 
 
 class Refusal(Exception):
@@ -87,8 +88,12 @@ class Column:
 @dataclass
 class Table:
     columns: list[Column]
-    model: str = "DUP"
-    key: list[str] = field(default_factory=list)
+    model: str
+    key: list[str]
+    # What follows its columns in the statement that made it.
+    layout: str
+    made: str = field(default_factory=lambda: f"{datetime.now():%F %T}")
+    partition: int = field(default_factory=lambda: random.randrange(10_000, 2**40))
 
     def is_keyed(self) -> bool:
         return self.model != "DUP"
@@ -115,7 +120,7 @@ def parse_table(listed: str, layout_text: str, is_doris: bool) -> Table:
     if not layout:
         raise Refusal(f"Syntax error near {layout_text}")
     model, key, hashed = (layout["model"] or "DUP").upper()[:3], names(layout["key"]), names(layout["hashed"])
-    properties = dict(re.findall(r'"(\w+)" = "(\w+)"', layout["properties"] or ""))
+    properties = dict(re.findall(r'"([\w.]+)" = "(\w+)"', layout["properties"] or ""))
     require(set(properties) <= (DORIS_PROPERTIES if is_doris else {"replication_num"}), "Unknown properties")
     require(properties.get("replication_num") == "1", "replication num should be less than the number of backends")
     require(is_doris or layout["buckets"] != "AUTO", "Unexpected input 'AUTO'")
@@ -127,4 +132,4 @@ def parse_table(listed: str, layout_text: str, is_doris: bool) -> Table:
         require(column.kind not in ("float", "double", "string", "json"), f"{column.kind} can not be a key column")
         require(model != "PRI" or not column.is_nullable, "primary key column cannot be nullable")
         require(model != "PRI" or column.kind not in ("decimal", "char"), "primary key column type not supported")
-    return Table(columns, model, key)
+    return Table(columns, model, key, layout_text)

@@ -1,5 +1,6 @@
 //! `oraclereader`, with PostgreSQL as the target that shows what was read.
 
+mod clusters;
 mod writing;
 
 use std::collections::BTreeSet;

@@ -82,3 +82,14 @@ fn a_table_without_a_primary_key_is_refused() {
     let pair = Pair::with(System::Doris, "create table t (v text); alter table t replica identity full");
     pair.run("--catch-up").failed_with(&["t has no primary key"]);
 }
+
+#[test]
+fn a_table_with_a_sequence_column_is_not_followed_into() {
+    let pair = Pair::with(System::Doris, "create table t (id int primary key, n int); insert into t values (1, 1)");
+    pair.target.sql(
+        "CREATE TABLE t (id int NOT NULL, n int) UNIQUE KEY (id) DISTRIBUTED BY HASH (id) BUCKETS 1 \
+         PROPERTIES (\"replication_num\" = \"1\", \"function_column.sequence_col\" = \"n\")",
+    );
+    Finished::from(pair.command("--catch-up").output().unwrap()).failed_with(&["has a sequence column"]);
+    assert_eq!(rows(&pair.target, "t"), "");
+}

@@ -3,6 +3,7 @@
 mod faults;
 mod features;
 mod following;
+mod hazards;
 mod values;
 
 use drover_integration_tests::conformance::{Fixture, Row};
