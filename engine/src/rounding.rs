@@ -7,6 +7,7 @@ use arrow::datatypes::Field;
 use async_trait::async_trait;
 use drover_common::Result;
 use drover_connector_api::convert::{Faults, Number, Printer, Rules};
+use drover_connector_api::schema::decimals;
 use drover_connector_api::{Batch, Layout, ReadRequest, Reader};
 
 const ZEROS_DROPPED: &str = "values that lost leading zeros, since their column in the target holds numbers";
@@ -37,17 +38,8 @@ pub fn needs_more_decimals(text: &[u8], scale: u32) -> bool {
             let (digits, first_power) = number.significant();
             digits.len() > 0 && digits.len() as i64 - 1 - first_power > i64::from(scale)
         }
-        None => fraction(text).len() > scale as usize && text.contains(&b':'),
+        None => decimals::fraction(text).len() > scale as usize && text.contains(&b':'),
     }
-}
-
-/// The digits after the seconds of a time or the point of a number, without the zeros at their end.
-pub fn fraction(text: &[u8]) -> &[u8] {
-    // A date may have points too.
-    let clock = &text[text.iter().position(|byte| *byte == b':').unwrap_or(0)..];
-    let rest = clock.iter().position(|byte| *byte == b'.').map_or(&[][..], |point| &clock[point + 1..]);
-    let digits = &rest[..rest.iter().take_while(|byte| byte.is_ascii_digit()).count()];
-    &digits[..digits.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1)]
 }
 
 /// Gives `take` the row and the text of each cell that has one.
@@ -82,6 +74,9 @@ impl Reader for Guarded<'_> {
         let (mut faults, mut padded) = (Faults::default(), 0);
         for &(place, scale) in &self.scales {
             let field = batch.schema_ref().field(place);
+            if field.data_type().is_temporal() && decimals::most_in(batch.column(place)) <= scale {
+                continue;
+            }
             each_text(field, batch.column(place), |row, text| {
                 padded += u64::from(matches!(text, [b'0', b'0'..=b'9', ..]) && Number::scan(text).is_some());
                 if scale < u32::MAX && needs_more_decimals(text, scale) {

@@ -143,6 +143,19 @@ def meanings() -> None:
     parquet.write_table(pa.table(second), "drift/2.parquet")
 
 
+def times() -> None:
+    nanoseconds = pa.timestamp("ns")
+    fine, coarse = pa.array([10**9, 10**9 + 123], nanoseconds), pa.array([10**9 + 1000, 2 * 10**9], nanoseconds)
+    table = pa.table({"id": [1, 2], "fine": fine, "coarse": coarse})
+    parquet.write_table(table, "nanos.parquet")
+    parquet.write_table(table, "int96.parquet", use_deprecated_int96_timestamps=True)
+    orc.write_table(table, "nanos.orc")
+    orc.write_table(pa.table({"moments": pa.ListArray.from_arrays([0, 2], fine)}), "list.orc")
+    os.mkdir("mixed")
+    parquet.write_table(table[:1], "mixed/1.parquet", coerce_timestamps="us")
+    parquet.write_table(table[1:], "mixed/2.parquet", use_deprecated_int96_timestamps=True)
+
+
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
-    {"bombs": bombs, "meanings": meanings}[sys.argv[1]]()
+    {"bombs": bombs, "meanings": meanings, "times": times}[sys.argv[1]]()

@@ -5,9 +5,18 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 
 use super::nested;
+use crate::schema::decimals;
 
 /// A column that holds every value of two others.
 pub fn widened(known: &FieldRef, new: &Field) -> FieldRef {
+    let wide = with_common_type(known, new);
+    match decimals::mark(known).max(decimals::mark(new)) {
+        Some(count) if *wide.data_type() != DataType::Utf8 => Arc::new(decimals::marked(Field::clone(&wide), count)),
+        _ => wide,
+    }
+}
+
+fn with_common_type(known: &FieldRef, new: &Field) -> FieldRef {
     let are_numbers = super::holds_numbers(known) && super::holds_numbers(new);
     if known.data_type() == new.data_type() || new.data_type().is_null() {
         return known.clone();

@@ -44,6 +44,8 @@ pub struct Column {
     pub is_retyped: bool,
     /// Some of its values may arrive as others, as a zero date arrives as NULL.
     pub has_replaced_values: bool,
+    /// The source's type has more decimals than `type_`, but no row had them when it was asked. A later one that does is dirty.
+    pub is_cut_to_microseconds: bool,
     /// What a cast does to each value as it is read, if the target's own conversion is not enough.
     pub conversion: Option<Conversion>,
     pub is_unsigned: bool,

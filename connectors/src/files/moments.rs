@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::Date32Type;
+use arrow::datatypes::{DataType, Date32Type, Field};
 use drover_common::{Error, Result};
 use drover_connector_api::convert::{self, Zone, days_from_civil};
+use drover_connector_api::schema::decimals;
 
 pub const DAY: i64 = 86_400;
 pub const JULIAN_DAY_OF_1970: i64 = 2_440_588;
@@ -85,6 +86,13 @@ pub fn gregorian_dates(dates: &ArrayRef) -> Result<ArrayRef> {
 
 pub fn out_of_range() -> Error {
     Error::user("the file holds a time that lies beyond the year 294,000; it is damaged")
+}
+
+/// For a column whose timestamps come from [`timestamps`], or from text, and so may have nanoseconds.
+pub fn with_nanoseconds(field: Field) -> Field {
+    let is_timestamp = |leaf: &&DataType| matches!(leaf, DataType::Timestamp(..));
+    let has_any = convert::nested::leaf_types(field.data_type()).iter().any(is_timestamp);
+    if has_any { decimals::marked(field, decimals::NANOSECONDS) } else { field }
 }
 
 /// A column of timestamps, from each row's seconds since 1970 and nanoseconds.

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::declared::hive_type;
 use super::format::Decoded;
-use super::{limits, nanoseconds};
+use super::{limits, moments, nanoseconds};
 
 /// How a job names a column of its files.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,7 +111,10 @@ impl Selection {
             };
             let name = pick.name.as_ref().unwrap_or(stored.name());
             if data_type != stored.data_type() || matches!(pick.origin, Origin::Constant(_)) {
-                return convert::with_json_text(convert::plain_field(name, data_type.clone()));
+                return moments::with_nanoseconds(convert::with_json_text(convert::plain_field(
+                    name,
+                    data_type.clone(),
+                )));
             }
             let mut field = stored.clone().with_name(name);
             if pick.name.is_some() {

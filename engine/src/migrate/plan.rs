@@ -6,12 +6,14 @@ use drover_common::work::{Spec, Split, Stage, StageKind, Work};
 use drover_connector_api::migration::{
     BUNDLE_BYTES, Conversion, Inventory, SPLIT_BYTES, SourceTable, bundle_label, bundles,
 };
+use drover_connector_api::schema::decimals::MICROSECONDS;
 use drover_connector_api::sql::{NamedTarget, Size};
 use drover_connector_api::{Plan, PlanRequest};
 use serde::{Deserialize, Serialize};
 
 use super::ends::{Ends, MigrationTarget, conversions};
 use crate::mask::Masks;
+use crate::rounding::Scales;
 use crate::verify;
 
 /// One table, or a range of one. A split's spec is a list of these.
@@ -31,6 +33,8 @@ pub struct Part {
     pub conversions: Vec<(usize, Conversion)>,
     #[serde(default, skip_serializing_if = "Masks::is_empty")]
     pub masks: Masks,
+    #[serde(default, skip_serializing_if = "Scales::is_empty")]
+    pub scales: Scales,
 }
 
 /// The tables that a split writes, as SQL for the target.
@@ -134,6 +138,9 @@ impl Ends {
             guard: table.guard.clone().or_else(|| guard.take()),
             conversions: conversions(self.written(table)),
             masks: self.masks.of_columns(table, self.written(table)),
+            scales: (self.written(table).filter(|column| column.is_cut_to_microseconds))
+                .map(|column| (column.name.clone(), MICROSECONDS))
+                .collect(),
         };
         let spec = Spec::new(&tables.iter().map(part).collect::<Vec<_>>())?;
         Ok(Split { table: place, label, estimated_rows: rows, spec })
@@ -147,7 +154,7 @@ impl Ends {
             return Ok(None);
         }
         let into = NamedTarget { table: self.loaded_table(table), columns: Vec::new() };
-        let spec = Spec::new(&Part { name: None, sql, into, guard: None, conversions, masks })?;
+        let spec = Spec::new(&Part { name: None, sql, into, guard: None, conversions, masks, scales: Scales::new() })?;
         Ok(Some(Split { table: 0, label: table.name.clone(), estimated_rows: table.size.rows, spec }))
     }
 

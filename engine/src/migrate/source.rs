@@ -11,6 +11,7 @@ use drover_connector_api::{Plan, PlanRequest, Query, Reader, Reads, Snapshot, So
 use super::ends::Ends;
 use super::plan::Part;
 use crate::mask::{self, Hasher};
+use crate::rounding;
 use crate::snapshot_guard::guarded;
 
 #[async_trait]
@@ -57,10 +58,10 @@ struct Session {
 #[async_trait]
 impl SourceSession for Session {
     async fn open<'a>(&'a mut self, split: &'a Split) -> Result<Box<dyn Reader + 'a>> {
-        let Part { sql, guard, conversions, masks, .. } = split.spec.decode()?;
+        let Part { sql, guard, conversions, masks, scales, .. } = split.spec.decode()?;
         let session = guarded(&mut self.queries, guard).await?;
         let reader = mask::apply(session.query(0, sql.into()).await?, masks, self.hasher.as_ref())?;
-        Ok(Converting::around(reader, conversions, self.rules.clone()))
+        Ok(Converting::around(rounding::guard(reader, &scales), conversions, self.rules.clone()))
     }
 
     async fn query<'a>(&'a mut self, table: usize, query: Query) -> Result<Box<dyn Reader + 'a>> {

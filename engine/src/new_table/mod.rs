@@ -8,7 +8,7 @@ mod widening;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{Field, FieldRef, Schema};
 use async_trait::async_trait;
 use drover_common::job::Findings;
 use drover_common::work::{Attempt, Outcome, Receipt, Stage, StageKind};
@@ -103,15 +103,13 @@ impl Creating {
                 read.schema = Arc::new(Schema::new(read.schema.fields().iter().map(renamed).collect::<Vec<_>>()));
             }
             let mut schema = define(&self.target, &self.merging, table, &read, &known, &self.edited)?;
-            if self.files.is_none() {
-                notes.extend(decimals::keep_all(&mut schema.columns, &read.schema, access.database, &table.name));
-            }
+            notes.extend(decimals::keep_all(&mut schema.columns, &read.schema, access.database, &table.name));
             missing.push((table.connection, NewTable { sql: access.database.table_sql(&table.name), schema }));
         }
         Ok(missing)
     }
 
-    /// One of `tables`, with the types that its values show, if it comes from a file that has none.
+    /// One of `tables`, with the types that its values show, if it comes from a file.
     async fn narrowed(&self, tables: &[Table], place: usize) -> Result<Table> {
         let Some(files) = &self.files else { return Ok(tables[place].clone()) };
         let (given, mut table) = (&tables[place].schema, infer::narrowed(&**files, tables).await?.swap_remove(place));
@@ -119,7 +117,8 @@ impl Creating {
         for &edited in &self.edited {
             fields[edited] = given.fields()[edited].clone();
         }
-        table.schema = Arc::new(Schema::new(fields));
+        let may_be_finer = |field: &Field| decimals::beyond_microseconds(field).is_some();
+        table.schema = Arc::new(infer::with_time_decimals(&**files, &Schema::new(fields), may_be_finer).await?);
         Ok(table)
     }
 

@@ -1,5 +1,6 @@
 //! The stages that make a target's missing tables, and add to and widen the others.
 
+use arrow::datatypes::{Field, SchemaRef};
 use drover_common::job::sync::Mode;
 use drover_common::work::{Stage, StageKind};
 use drover_common::{Error, Result};
@@ -8,10 +9,10 @@ use drover_connector_api::migration::{NewTable, bundle_label, notes_on};
 use drover_connector_api::schema::{Column, TableSchema, Type, decimals};
 use drover_connector_api::{Table, Target, infer};
 
-use super::Shared;
 use super::ends::{Origin, TargetDatabase};
 use super::reading::ReadTable;
 use super::survey::{Pair, refuse_filled_orphans};
+use super::{Shared, times};
 
 /// More are only counted in the report.
 const MOST_NAMED: usize = 24;
@@ -23,17 +24,6 @@ pub fn needs_key(table: &ReadTable) -> bool {
         Mode::Incremental => !table.schema().key.is_empty() || table.choice.options.deletes == Some(true),
         _ => false,
     }
-}
-
-/// The columns that the target has as times, though none of its types keeps all their decimals.
-fn rounded_times(target: &Access, table: &ReadTable, pair: &Pair) -> Vec<String> {
-    let rounded = |(read, written): (&String, &String)| {
-        let count = decimals::beyond_microseconds(table.table.schema.field_with_name(read).ok()?)?;
-        let theirs = &pair.found.as_ref()?.schema.column(written)?.type_;
-        let is_time = matches!(theirs, Type::Time(_) | Type::Duration(_) | Type::Timestamp(_) | Type::Instant(_));
-        (is_time && !target.database.keeps_time_decimals(count)).then(|| format!("{}.{written}", pair.target.shown))
-    };
-    pair.read.iter().zip(&pair.written).filter_map(rounded).collect()
 }
 
 impl Shared {
@@ -51,10 +41,8 @@ impl Shared {
             let at_table = |error: Error| error.context(&pair.target.shown).context(&table.choice.place);
             if pair.found.is_none() {
                 let mut schema = self.definition(table).await.map_err(at_table)?;
-                if !self.origin.is_files() {
-                    let (read, name) = (&table.table.schema, &pair.target.shown);
-                    found.notes.extend(decimals::keep_all(&mut schema.columns, read, access.database, name));
-                }
+                let read = self.with_time_decimals(table).await.map_err(at_table)?;
+                found.notes.extend(decimals::keep_all(&mut schema.columns, &read, access.database, &pair.target.shown));
                 let schema = access.database.with_usual_names(schema);
                 new_tables.push(NewTable { sql: pair.target.address.clone(), schema });
                 names.push(pair.target.shown.clone());
@@ -62,10 +50,12 @@ impl Shared {
                 let statements = target.catalog.alter_statements(access, &pair.target.address, &pair.changes);
                 alterations.push(statements.await.map_err(at_table)?);
             }
-            found.notes.extend(notes_on(
-                "rounded to the decimals of the target's column",
-                &rounded_times(access, table, pair),
-            ));
+            if !self.origin.is_files() {
+                let rounded = times::at_risk(access.database, table, pair).into_iter();
+                let rounded: Vec<String> =
+                    rounded.map(|(_, name, _)| format!("{}.{name}", pair.target.shown)).collect();
+                found.notes.extend(notes_on("rounded to the decimals of the target's column", &rounded));
+            }
             let orphans = pair.orphans.iter().map(|column| format!("{}.{}", pair.target.shown, column.name));
             found.notes.extend(notes_on("not in the source, and so NULL in new rows", &orphans.collect::<Vec<_>>()));
         }
@@ -116,6 +106,13 @@ impl Shared {
         let problem = ", but no document has that field now. If they are stale, set them to NULL. If they are the \
                        target's own, list the column in exclude";
         refuse_filled_orphans(target, &merged, problem).await
+    }
+
+    /// A file's values say how many decimals its times have.
+    async fn with_time_decimals(&self, table: &ReadTable) -> Result<SchemaRef> {
+        let Origin::Files(source) = &self.origin else { return Ok(table.table.schema.clone()) };
+        let may_be_finer = |field: &Field| decimals::beyond_microseconds(field).is_some();
+        Ok(infer::with_time_decimals(&**source, &table.table.schema, may_be_finer).await?.into())
     }
 
     /// Only its key's columns refuse NULL, so that it takes whatever the source comes to hold.

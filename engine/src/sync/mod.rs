@@ -23,6 +23,7 @@ mod sink;
 mod source;
 mod splits;
 mod survey;
+mod times;
 mod twins;
 mod validation;
 mod widening;

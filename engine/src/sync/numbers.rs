@@ -2,12 +2,11 @@
 
 use drover_connector_api::database::Database;
 use drover_connector_api::schema::Type;
+use drover_connector_api::schema::decimals::MICROSECONDS;
 
 use super::reading::ReadTable;
 use super::survey::Pair;
 use crate::rounding::Scales;
-
-const MICROSECONDS: u32 = 6;
 
 /// Those of a file's text, and of numbers for which the target has no column that is wide enough.
 pub fn scales(table: &ReadTable, pair: &Pair, target: &dyn Database) -> Scales {

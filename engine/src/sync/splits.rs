@@ -12,7 +12,7 @@ use super::part::{Part, Rows};
 use super::reading::ReadTable;
 use super::sink::merges_on;
 use super::survey::Pair;
-use super::{Shared, numbers};
+use super::{Shared, numbers, times};
 use crate::refresh;
 use crate::rounding::Scales;
 
@@ -54,13 +54,17 @@ impl Shared {
         };
         let mut masks = table.masks.clone();
         masks.retain(|name, _| pair.read.contains(name));
+        let mut scales = database.map(|database| numbers::scales(table, pair, database)).unwrap_or_default();
+        if let Some(database) = database.filter(|_| self.origin.is_files()) {
+            scales.extend(times::scales(database, table, pair));
+        }
         Part {
             source: table.choice.name.clone(),
             target: pair.target.shown.clone(),
             mode: table.choice.mode(),
             rows,
             masks,
-            scales: database.map(|database| numbers::scales(table, pair, database)).unwrap_or_default(),
+            scales,
             into,
             merges_on: merges_on(table, pair).filter(|_| database.is_some()),
             mirror: None,

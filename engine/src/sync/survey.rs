@@ -9,12 +9,12 @@ use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, Type, decimals};
 use drover_connector_api::sql::Syntax;
 
-use super::Shared;
 use super::changes::needs_key;
-use super::ends::TargetDatabase;
+use super::ends::{Origin, TargetDatabase};
 use super::naming::TargetName;
 use super::reading::{ReadTable, find_column};
 use super::widening::{Verdict, compare};
+use super::{Shared, times};
 use crate::mask::names_column;
 
 const QUESTIONS_PER_QUERY: usize = 100;
@@ -72,6 +72,9 @@ impl Shared {
             for (table, pair) in tables.iter().zip(&mut pairs).filter(|(_, pair)| pair.target.listed.is_some()) {
                 let found = found.next().ok_or_else(|| Error::internal("a table was not described"))?;
                 match_columns(target, table, &found, self.origin.is_files(), pair);
+                if let Origin::Files(files) = &self.origin {
+                    times::fit_changes(&**files, target.access.database, table, pair).await?;
+                }
                 pair.problems.extend(other_key(table, pair, &found).into_iter().chain(lost_mask(table, pair)));
                 pair.found = Some(found);
             }

@@ -9,7 +9,7 @@ use drover_common::Result;
 use drover_connector_api::batch::{KEEPS_VALUE_TYPES, ValueType};
 use drover_connector_api::convert::{self, Faults, Number, Printer, Rules};
 use drover_connector_api::database::Habits;
-use drover_connector_api::schema::Type;
+use drover_connector_api::schema::{Type, decimals};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -28,7 +28,7 @@ pub fn mix(state: u64, word: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-fn of_bytes(bytes: &[u8]) -> u64 {
+pub fn of_bytes(bytes: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(bytes);
     hasher.finish()
@@ -119,7 +119,7 @@ impl Column {
             None if both_tell => false,
             _ => return,
         };
-        let usual = match given.data_type() {
+        let usual = match if self.keeps_value_types == Some(false) { &self.data_type } else { given.data_type() } {
             DataType::UInt64 => ValueType::Text,
             DataType::Float32 | DataType::Float64 => ValueType::Float,
             DataType::Binary => ValueType::Bytes,
@@ -128,7 +128,7 @@ impl Column {
         };
         let types = types.map(|types| types.as_primitive::<UInt8Type>());
         for (row, hash) in hashes.iter_mut().enumerate().filter(|(_, hash)| **hash != NULL) {
-            let type_ = types.map_or(usual as u8, |types| types.value(row));
+            let type_ = types.filter(|types| types.is_valid(row)).map_or(usual as u8, |types| types.value(row));
             *hash = mix(*hash, if is_whole_type { type_.into() } else { (type_ == ValueType::Bytes as u8).into() });
         }
     }
@@ -225,7 +225,7 @@ fn rounded_cells(field: &Field, given: &ArrayRef, wanted: &DataType) -> Result<V
         (own, _, Some(kept)) if !own.is_integer() && decimals_of(own).is_none_or(|own| own > kept) => {
             rounding::each_text(field, given, |row, text| {
                 if rounding::needs_more_decimals(text, kept) {
-                    cells.push((row, of_bytes(rounding::fraction(text))));
+                    cells.push((row, of_bytes(decimals::fraction(text))));
                 }
             })?;
         }

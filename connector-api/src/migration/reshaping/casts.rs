@@ -92,6 +92,7 @@ impl Cast {
             column.has_replaced_values |= self.fallback.is_some() || column.type_ != *type_;
             column.is_nullable |= self.fallback == Some(None);
             column.conversion = self.conversion().filter(|conversion| conversion.replaces || is_for_files);
+            column.is_cut_to_microseconds = false;
             retype(column, type_);
             let kind = Kind::of(type_);
             if let (Some(DefaultValue::Text(text)), Some(conversion)) = (&column.default, self.conversion())

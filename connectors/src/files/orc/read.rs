@@ -54,6 +54,7 @@ impl ReadFormat for OrcIn {
         let all = schema.fields().iter().zip(tops);
         let all: Fields = all.map(|(field, &top)| types::meant(field, &footer.types, top as usize)).collect();
         let (places, fields) = project(&all, projection)?;
+        let fields: Fields = fields.iter().map(|field| moments::with_nanoseconds(Field::clone(field))).collect();
         let stored = places.iter().map(|&place| schema.field(place));
         let stored =
             stored.map(|field| Field::new(field.name(), types::with_whole_timestamps(field.data_type()), true));

@@ -20,8 +20,8 @@ use super::footer;
 use super::meaning::{Author, Meaning};
 use super::schema::with_int96_as_bytes;
 use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat, batch_rows, decoded, group_units, project};
-use crate::files::limits;
 use crate::files::store::{Input, read_error};
+use crate::files::{limits, moments};
 use crate::panics;
 
 /// A row group is cut no finer than this. Each slice looks over all its pages' headers, or even fetches it whole.
@@ -58,13 +58,19 @@ fn columns(file: &FileMetaData) -> Result<(Fields, Vec<Meaning>)> {
 /// `meanings` are those of the leaves of `fields`.
 fn meant(fields: &Fields, meanings: &[Meaning], author: &Author) -> Fields {
     let mut meanings = meanings.iter();
-    let mut change = |stored: &DataType| match meanings.next() {
-        Some(Meaning::Int96) => DataType::Timestamp(TimeUnit::Microsecond, author.int96_zone.clone()),
-        Some(Meaning::Duration(_)) => DataType::Utf8,
-        _ => stored.clone(),
+    let meant = |field: &FieldRef| {
+        let mut has_int96 = false;
+        let mut change = |stored: &DataType| match meanings.next() {
+            Some(Meaning::Int96) => {
+                has_int96 = true;
+                DataType::Timestamp(TimeUnit::Microsecond, author.int96_zone.clone())
+            }
+            Some(Meaning::Duration(_)) => DataType::Utf8,
+            _ => stored.clone(),
+        };
+        let field = convert::plain_field(field.name(), nested::map_leaf_types(field.data_type(), &mut change));
+        if has_int96 { moments::with_nanoseconds(field) } else { field }
     };
-    let meant =
-        |field: &FieldRef| convert::plain_field(field.name(), nested::map_leaf_types(field.data_type(), &mut change));
     fields.iter().map(meant).collect()
 }
 

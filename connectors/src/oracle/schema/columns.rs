@@ -5,14 +5,12 @@ use std::collections::HashMap;
 use drover_common::Result;
 use drover_connector_api::database::Database;
 use drover_connector_api::migration::{Losses, SourceTable};
+use drover_connector_api::schema::decimals::MICROSECONDS;
 use drover_connector_api::schema::{Column, Type};
 
 use super::Tables;
 use super::dictionary::Dictionary;
 use crate::oracle::abilities::OracleSql;
-
-/// The most decimals that a time has in other systems.
-const MICROSECONDS: u32 = 6;
 
 /// The names of the columns of each view, by its owner's name and its own.
 pub type OfViews = HashMap<(String, String), Vec<String>>;
@@ -93,12 +91,9 @@ async fn keep_nanoseconds(dictionary: &mut Dictionary<'_>, table: &mut SourceTab
         }
         *digits = MICROSECONDS;
         let is_finer = format!("SUBSTR(TO_CHAR({}, 'FF9'), 7) <> '000'", OracleSql.quote(&column.name));
-        if dictionary
-            .probe
-            .value(format!("SELECT 1 FROM {} WHERE {is_finer} AND ROWNUM <= 1", table.from))
-            .await?
-            .is_some()
-        {
+        let sql = format!("SELECT 1 FROM {} WHERE {is_finer} AND ROWNUM <= 1", table.from);
+        column.is_cut_to_microseconds = dictionary.probe.value(sql).await?.is_none();
+        if !column.is_cut_to_microseconds {
             (column.type_, column.is_retyped) = (Type::Text(None), true);
             losses.add("times with nanoseconds, which are copied as text", &table.schema.name, &column.name);
         }

@@ -30,7 +30,9 @@ pub async fn keep_seventh_decimals(probe: &mut Probe<'_>, tables: &mut Tables, l
                 continue;
             }
             let is_finer = format!("DATEPART(nanosecond, {}) % 1000 <> 0", quote::name(&own.name));
-            if !ask::<1>(probe, &format!("SELECT TOP 1 1 FROM {} WHERE {is_finer}", table.from)).await?.is_empty() {
+            column.is_cut_to_microseconds =
+                ask::<1>(probe, &format!("SELECT TOP 1 1 FROM {} WHERE {is_finer}", table.from)).await?.is_empty();
+            if !column.is_cut_to_microseconds {
                 (column.type_, column.is_retyped) = (Type::Text(None), true);
                 let what = "times with a seventh decimal, which are copied as text unless --cast rounds them";
                 losses.add(what, &table.schema.name, &column.name);

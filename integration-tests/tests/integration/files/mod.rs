@@ -15,6 +15,7 @@ mod protocol;
 mod s3;
 mod text_reader;
 mod text_writer;
+mod time_decimals;
 mod workbooks;
 
 use std::path::Path;

@@ -69,6 +69,21 @@ fn a_seventh_decimal_is_kept_as_text_unless_a_cast_rounds_it() {
 }
 
 #[test]
+fn a_seventh_decimal_that_is_written_after_its_column_was_planned_is_not_rounded() {
+    let source =
+        Database::with("create table t (v varchar(9), at datetime2); insert into t values ('long', '2024-01-31')");
+    let (target, user) = (postgres::Database::with(""), Drover::default());
+    let migrate = |flags: &[&str]| {
+        user.call(&[&["migrate", &source.url(), &target.url(), "--cast", "t.v=varchar(1)"], flags].concat())
+    };
+    migrate(&[]).failed_with(&["dirty"]);
+    source.sql("update t set v = 'x', at = '2024-01-31T08:00:00.1234567'");
+    migrate(&["--resume"]).failed_with(&["08:00:00.1234567 would be rounded"]);
+    migrate(&["--overwrite"]).succeeded();
+    assert_eq!(target.sql("select at from t"), "2024-01-31 08:00:00.1234567");
+}
+
+#[test]
 fn postgresql_is_migrated_to_sql_server_but_replaces_no_rows() {
     let source = postgres::Database::with(
         "create table users (id serial primary key, mail text unique, active bool default true); \
