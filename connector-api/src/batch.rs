@@ -11,8 +11,8 @@ pub const WITH_ZERO_DATES: &str = "arrow-zero-dates";
 pub const WITH_RAW_TEXT: &str = "arrow-raw-text";
 
 /// Arrow batches of a system in which each value has a type of its own. After their columns they have as many
-/// again, which hold each value's [`ValueType`] as a `UInt8`.
-pub const WITH_VALUE_TYPES: &str = "arrow-value-types";
+/// again, which hold each value's [`ValueType`] as a `UInt8`. They are passed on, and forgotten, as [`crate::originals`] are.
+pub const WITH_VALUE_TYPES: &str = "value-types-with-originals";
 /// In the metadata of a field of such a system: the column keeps the type of any value. The entry is `true` if the
 /// writer also chooses that type by the source's.
 pub const KEEPS_VALUE_TYPES: &str = "drover.keeps-value-types";

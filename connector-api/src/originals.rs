@@ -13,7 +13,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, new_null_array};
 use arrow::datatypes::{Field, Fields, Schema};
 use drover_common::{Error, Result};
 
@@ -22,7 +22,7 @@ pub fn are_in(encoding: &str) -> bool {
     encoding.ends_with("-with-originals")
 }
 
-/// Each of the originals is `Binary` or `Null`.
+/// Each of the originals is `Binary` or `Null`, unless they are [`crate::batch::WITH_VALUE_TYPES`].
 pub fn attach(batch: RecordBatch, originals: Vec<ArrayRef>) -> Result<RecordBatch> {
     if originals.is_empty() {
         return Ok(batch);
@@ -42,10 +42,20 @@ pub fn detach(batch: RecordBatch, width: usize) -> Result<(RecordBatch, Vec<Arra
     Ok((own, batch.columns()[width..].to_vec()))
 }
 
+/// Some of the batch's own columns, of which there are `width`, with their originals.
+pub fn project(batch: &RecordBatch, width: usize, places: &[usize]) -> Result<RecordBatch> {
+    let further = places.iter().map(|place| width + place).filter(|_| batch.num_columns() > width);
+    batch.project(&Vec::from_iter(places.iter().copied().chain(further))).map_err(Error::internal)
+}
+
 /// For a column that now has these values. A field that was absent stays so, unless it has been given a value.
 pub fn forget(originals: &mut [ArrayRef], column: usize, values: &dyn Array) {
-    let Some(old) = originals.get(column).and_then(|array| array.as_binary_opt::<i32>()) else { return };
+    let Some(array) = originals.get_mut(column) else { return };
+    let Some(old) = array.as_binary_opt::<i32>() else {
+        *array = new_null_array(array.data_type(), array.len());
+        return;
+    };
     let kept = |(row, original)| Option::filter(original, |bytes: &&[u8]| bytes.is_empty() && values.is_null(row));
     let new: BinaryArray = old.iter().enumerate().map(kept).collect();
-    originals[column] = Arc::new(new);
+    *array = Arc::new(new);
 }

@@ -7,6 +7,8 @@ use rusqlite::types::ValueRef;
 
 /// The name of this native encoding. It never leaves the process.
 pub const NATIVE: &str = "sqlite-values";
+/// For rows that are worked on as Arrow: see [`drover_connector_api::originals`]. Each value has one, and so has NULL.
+pub const WITH_ORIGINALS: &str = "sqlite-with-originals";
 
 const NULL: u8 = 0;
 const INTEGER: u8 = 1;

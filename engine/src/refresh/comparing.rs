@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
@@ -20,12 +20,12 @@ use drover_connector_api::rejects::{REPLACED, UNCHANGED};
 use drover_connector_api::sql::NamedTarget;
 use drover_connector_api::{
     Batch, BatchLimit, Layout, Prepared, Query, ReadRequest, Reader, Rejects, SinkSession, SourceSession, WriteRequest,
-    Writer,
+    Writer, originals,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::verify::hashes::{Clock, Column, mix};
+use crate::verify::hashes::{Clock, Column, mix, of_bytes};
 use crate::verify::shared_native;
 
 /// For the hashes and keys of one range of the target. A larger range is staged whole.
@@ -94,6 +94,8 @@ pub(super) struct ComparingWriter<'a> {
     /// `None` if the range is too large.
     held: Option<TargetRows>,
     columns: Vec<Column>,
+    /// How many columns the source gives.
+    source_width: usize,
     /// Of the compared columns.
     source_schema: SchemaRef,
     key_layout: Layout,
@@ -116,10 +118,15 @@ impl<'a> ComparingWriter<'a> {
         let mut reader = open(&mut *session, &comparing).await?;
         let theirs = reader.layout();
         let is_raw = shared_native(Some(request.layout), &comparing.places, &theirs) == Some(WITH_RAW_TEXT);
-        let is_comparable = |name: &&str| *name == WITH_ZERO_DATES || is_raw && *name == WITH_RAW_TEXT;
+        let is_comparable = |name: &&str| {
+            *name == WITH_ZERO_DATES
+                || is_raw && *name == WITH_RAW_TEXT
+                || originals::are_in(name) && theirs.native.contains(name)
+        };
         let native = request.layout.native.iter().copied().filter(is_comparable).collect();
         let layout = layout.insert(Layout { schema: request.layout.schema.clone(), native });
         let source_schema = Arc::new(layout.schema.project(&comparing.places).map_err(Error::internal)?);
+        let source_width = layout.schema.fields().len();
         let inner = sink.begin(WriteRequest { layout, ..request }).await?;
         let native = inner.native().into_iter().chain([WITH_ZERO_DATES]).find(|name| theirs.native.contains(name));
 
@@ -136,7 +143,7 @@ impl<'a> ComparingWriter<'a> {
                 rows.unmatched.insert(hash, rows.is_matched.len() as u32);
                 rows.is_matched.push(false);
             }
-            let keys = batch.project(&comparing.key).map_err(Error::internal)?;
+            let keys = originals::project(&batch, columns.len(), &comparing.key)?;
             bytes += keys.get_array_memory_size() + keys.num_rows() * BYTES_PER_HASH;
             rows.keys.push(keys);
             held = held.filter(|_| bytes <= MOST_HELD_BYTES);
@@ -155,6 +162,7 @@ impl<'a> ComparingWriter<'a> {
             target: TargetRange { session, comparing, native },
             held,
             columns,
+            source_width,
             source_schema,
             key_layout: Layout { schema: key_schema, native: native.into_iter().collect() },
             rules,
@@ -169,9 +177,8 @@ impl<'a> ComparingWriter<'a> {
             let mut reader = open(session, comparing).await?;
             while let Some(batch) = next_rows(reader.as_mut(), *native).await? {
                 count += batch.num_rows() as u64;
-                self.inner
-                    .write(Batch::Arrow(batch.project(&comparing.key).map_err(Error::internal)?), refused)
-                    .await?;
+                let keys = originals::project(&batch, self.columns.len(), &comparing.key)?;
+                self.inner.write(Batch::Arrow(keys), refused).await?;
             }
             return Ok(count);
         };
@@ -220,6 +227,12 @@ fn hashes(columns: &[Column], schema: &Schema, batch: &RecordBatch, rules: &Rule
     for ((column, field), array) in columns.iter().zip(schema.fields()).zip(batch.columns()) {
         rows.iter_mut().zip(column.hashes(field, array, rules)?).for_each(|(row, cell)| *row = mix(*row, cell));
     }
+    // They tell apart what a column shows alike, such as 1 and '1'.
+    for originals in batch.columns()[columns.len()..].iter().filter_map(|array| array.as_binary_opt::<i32>()) {
+        for (row, original) in rows.iter_mut().zip(originals) {
+            *row = mix(*row, of_bytes(original.unwrap_or_default()));
+        }
+    }
     Ok(rows)
 }
 
@@ -237,7 +250,7 @@ impl Writer for ComparingWriter<'_> {
         let (Batch::Arrow(rows), Some(held)) = (&batch, &mut self.held) else {
             return self.inner.write(batch, rejects).await;
         };
-        let compared = rows.project(&self.target.comparing.places).map_err(Error::internal)?;
+        let compared = originals::project(rows, self.source_width, &self.target.comparing.places)?;
         let mut differs = Vec::with_capacity(rows.num_rows());
         for hash in hashes(&self.columns, &self.source_schema, &compared, &self.rules)? {
             let matched = held.unmatched.remove(&hash);

@@ -3,9 +3,8 @@
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 use drover_common::{Error, Result};
-use drover_connector_api::batch::WITH_VALUE_TYPES;
 use drover_connector_api::convert::Rules;
-use drover_connector_api::{Batch, BatchLimit, ReadRequest, Reader, Rejects};
+use drover_connector_api::{Batch, BatchLimit, ReadRequest, Reader, Rejects, originals};
 
 use super::hashes::{Column, NULL, mix};
 use crate::transform::Transformers;
@@ -50,19 +49,13 @@ impl Hashing<'_> {
         }
         while let Some(batch) = reader.next(ReadRequest { native, limit: BatchLimit::default(), rejects }).await? {
             let Batch::Arrow(mut batch) = batch else { return Err(Error::internal("undecoded rows to compare")) };
-            let mut types = Vec::new();
-            if native == Some(WITH_VALUE_TYPES) {
-                let width = layout.schema.fields().len();
-                let places = (0..self.columns.len()).map(|at| self.places.get(at).copied().unwrap_or(at));
-                types.extend(places.map(|place| batch.column(width + place).clone()));
-                batch = batch.project(&Vec::from_iter(0..width)).map_err(Error::internal)?;
-            }
             if let Some(transformers) = self.transformers {
                 batch = transformers.apply(&layout.schema, batch, rejects)?;
             }
             if !self.places.is_empty() {
-                batch = batch.project(self.places).map_err(Error::internal)?;
+                batch = originals::project(&batch, layout.schema.fields().len(), self.places)?;
             }
+            let (batch, types) = originals::detach(batch, self.columns.len())?;
             take(self.hash(&schema, batch, &types)?)?;
             tokio::task::consume_budget().await;
         }

@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch,
-    StringBuilder, Time64MicrosecondArray, TimestampMicrosecondArray, UInt8Array,
+    ArrayRef, BinaryArray, BinaryBuilder, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
+    RecordBatch, StringBuilder, Time64MicrosecondArray, TimestampMicrosecondArray, UInt8Array,
 };
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{Field, Schema};
 use drover_common::{Error, Result};
-use drover_connector_api::Rejects;
-use drover_connector_api::batch::ValueType;
+use drover_connector_api::batch::{ValueType, WITH_VALUE_TYPES};
 use drover_connector_api::convert::refusal;
 use drover_connector_api::database::cursor::DAY;
+use drover_connector_api::{Rejects, originals};
 use rusqlite::types::ValueRef;
 
 use super::survey::exact_decimal;
@@ -20,12 +20,12 @@ use crate::sqlite::declared::Kind;
 use crate::sqlite::times::{Spelling, Time, is_infinity, time_of_day};
 use crate::sqlite::values::{self, Chunk, Values, as_real};
 
-/// `with_types` adds the columns of [`drover_connector_api::batch::WITH_VALUE_TYPES`].
+/// A `native` encoding adds the values' originals, or their types.
 pub fn batch(
     schema: &Schema,
     kinds: &[Kind],
     chunk: &Chunk,
-    with_types: bool,
+    native: Option<&str>,
     rejects: &mut Rejects,
 ) -> Result<RecordBatch> {
     let values: Vec<ValueRef> = Values(&chunk.bytes).collect();
@@ -40,16 +40,27 @@ pub fn batch(
         }
     }
     let array = |(kind, values): (&Kind, &Vec<ValueRef>)| typed(*kind, values).unwrap_or_else(|| text(*kind, values));
-    let mut arrays: Vec<ArrayRef> = kinds.iter().zip(&columns).map(array).collect();
+    let arrays: Vec<ArrayRef> = kinds.iter().zip(&columns).map(array).collect();
     let field = |(field, array): (&Arc<Field>, &ArrayRef)| (**field).clone().with_data_type(array.data_type().clone());
-    let mut fields: Vec<Field> = schema.fields().iter().zip(&arrays).map(field).collect();
-    for values in columns.iter().filter(|_| with_types) {
-        fields.push(Field::new("", DataType::UInt8, true));
-        arrays.push(Arc::new(
-            values.iter().map(|value| value_type(*value).map(|type_| type_ as u8)).collect::<UInt8Array>(),
-        ));
+    let fields: Vec<Field> = schema.fields().iter().zip(&arrays).map(field).collect();
+    let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).map_err(Error::internal)?;
+    let further =
+        |values: &Vec<ValueRef>| Some(if native? == WITH_VALUE_TYPES { types(values) } else { encoded(values) });
+    originals::attach(batch, columns.iter().filter_map(further).collect())
+}
+
+fn types(values: &[ValueRef]) -> ArrayRef {
+    Arc::new(values.iter().map(|value| value_type(*value).map(|type_| type_ as u8)).collect::<UInt8Array>())
+}
+
+fn encoded(values: &[ValueRef]) -> ArrayRef {
+    let (mut all, mut one) = (BinaryBuilder::with_capacity(values.len(), 0), Vec::new());
+    for value in values {
+        one.clear();
+        values::encode(*value, &mut one);
+        all.append_value(&one);
     }
-    RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).map_err(Error::internal)
+    Arc::new(all.finish())
 }
 
 fn value_type(value: ValueRef) -> Option<ValueType> {

@@ -17,7 +17,7 @@ use super::survey::Depth;
 use crate::sqlite::connection::Connection;
 use crate::sqlite::declared::{Affinity, Declared, Kind};
 use crate::sqlite::failure::Fallible;
-use crate::sqlite::values::{self, Chunk, NATIVE, Values};
+use crate::sqlite::values::{self, Chunk, NATIVE, Values, WITH_ORIGINALS};
 
 pub struct Rows<'a> {
     connection: &'a Connection,
@@ -106,7 +106,7 @@ fn read_chunk(rows: &mut rusqlite::Rows, width: usize) -> Fallible<Chunk> {
 #[async_trait]
 impl Reader for Rows<'_> {
     fn layout(&self) -> Layout {
-        Layout { schema: self.schema(), native: vec![NATIVE, WITH_VALUE_TYPES] }
+        Layout { schema: self.schema(), native: vec![NATIVE, WITH_ORIGINALS, WITH_VALUE_TYPES] }
     }
 
     async fn next(&mut self, request: ReadRequest<'_>) -> Result<Option<Batch>> {
@@ -119,9 +119,7 @@ impl Reader for Rows<'_> {
         let chunk = self.take(request.limit);
         Ok(Some(match request.native {
             Some(NATIVE) => Batch::Native { bytes: chunk.bytes, rows: chunk.rows },
-            other => {
-                Batch::Arrow(arrays::batch(&self.schema(), &self.kinds, &chunk, other.is_some(), request.rejects)?)
-            }
+            other => Batch::Arrow(arrays::batch(&self.schema(), &self.kinds, &chunk, other, request.rejects)?),
         }))
     }
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, TimeUnit};
 use drover_common::Result;
 use drover_connector_api::convert::{Faults, Number, Rules, cast, parse, refusal};
+use drover_connector_api::schema::decimals;
 use rusqlite::types::ValueRef;
 
 use crate::sqlite::declared::{Affinity, Declared, Kind};
+use crate::sqlite::values::Values;
 
 /// What a source's column is cast to.
 pub fn wanted_type(source: &Field, target: Declared) -> DataType {
@@ -28,8 +30,12 @@ pub fn wanted_type(source: &Field, target: Declared) -> DataType {
     }
 }
 
-/// Integers, floats, texts or blobs.
-pub struct Cells(ArrayRef);
+pub enum Cells {
+    /// Integers, floats, texts or blobs.
+    Plain(ArrayRef),
+    /// Each as another SQLite file held it.
+    Encoded(ArrayRef),
+}
 
 pub struct Conversion<'a> {
     pub rules: &'a Rules,
@@ -44,7 +50,7 @@ impl Conversion<'_> {
             let empty = texts.iter().enumerate().filter(|(_, text)| *text == Some(""));
             empty.for_each(|(row, _)| faults.add(row, source.name(), "an empty text is not a number"));
         }
-        Ok(Cells(match target.kind {
+        Ok(Cells::Plain(match target.kind {
             Some(kind) if kind.is_temporal() => self.times(source, array, &wanted, faults)?,
             Some(kind) if kind.is_exact_number() && wanted == DataType::Utf8 => {
                 let texts = cast(source, array, &wanted, self.rules, faults)?;
@@ -69,7 +75,13 @@ impl Conversion<'_> {
         let (field, times) = match is_alike {
             true => (source.clone(), array.clone()),
             false => {
-                (Field::new(source.name(), wanted.clone(), true), cast(source, array, wanted, self.rules, faults)?)
+                let exact = match wanted {
+                    _ if decimals::most_in(array) <= decimals::MICROSECONDS => wanted.clone(),
+                    DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+                    DataType::Time64(_) => DataType::Time64(TimeUnit::Nanosecond),
+                    date => date.clone(),
+                };
+                (Field::new(source.name(), exact.clone(), true), cast(source, array, &exact, self.rules, faults)?)
             }
         };
         let texts = cast(&field, &times, &DataType::Utf8, &Rules::exact(), faults)?;
@@ -97,12 +109,18 @@ fn numerals(source: &Field, texts: &StringArray, target: Declared, faults: &mut 
 
 impl Cells {
     pub fn value(&self, row: usize) -> ValueRef<'_> {
-        match self.0.data_type() {
-            _ if self.0.is_null(row) => ValueRef::Null,
-            DataType::Int64 => ValueRef::Integer(self.0.as_primitive::<Int64Type>().value(row)),
-            DataType::Float64 => ValueRef::Real(self.0.as_primitive::<Float64Type>().value(row)),
-            DataType::Binary => ValueRef::Blob(self.0.as_binary::<i32>().value(row)),
-            _ => ValueRef::Text(self.0.as_string::<i32>().value(row).as_bytes()),
+        let array = match self {
+            Self::Plain(array) => array,
+            Self::Encoded(array) => {
+                return Values(array.as_binary::<i32>().value(row)).next().unwrap_or(ValueRef::Null);
+            }
+        };
+        match array.data_type() {
+            _ if array.is_null(row) => ValueRef::Null,
+            DataType::Int64 => ValueRef::Integer(array.as_primitive::<Int64Type>().value(row)),
+            DataType::Float64 => ValueRef::Real(array.as_primitive::<Float64Type>().value(row)),
+            DataType::Binary => ValueRef::Blob(array.as_binary::<i32>().value(row)),
+            _ => ValueRef::Text(array.as_string::<i32>().value(row).as_bytes()),
         }
     }
 }

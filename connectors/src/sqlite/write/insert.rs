@@ -1,14 +1,14 @@
 //! Inserts a batch row by row, on its connection's thread, so that a row that is refused costs only itself.
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, RecordBatch};
 use drover_common::Error;
 use drover_connector_api::convert::{Faults, Reason, dirty_row};
-use drover_connector_api::{Batch, DirtyRow};
+use drover_connector_api::{Batch, DirtyRow, originals};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, Statement};
 
 use super::affinity::stored;
-use super::cells::Conversion;
+use super::cells::{Cells, Conversion};
 use super::table::Insertion;
 use crate::sqlite::failure::Fallible;
 use crate::sqlite::values::{self, Values};
@@ -35,7 +35,7 @@ pub fn insert(sqlite: &Connection, insertion: &Insertion, conversion: &Conversio
     let statement = sqlite.prepare(&insertion.sql)?;
     let mut inserter = Inserter { sqlite, insertion, statement, inserted: Inserted::default() };
     match batch {
-        Batch::Arrow(batch) => inserter.arrow_rows(&batch, conversion)?,
+        Batch::Arrow(batch) => inserter.arrow_rows(batch, conversion)?,
         Batch::Native { bytes, .. } => inserter.native_rows(&bytes)?,
     }
     Ok(inserter.inserted)
@@ -51,12 +51,17 @@ impl Inserter<'_> {
         Ok(())
     }
 
-    fn arrow_rows(&mut self, batch: &RecordBatch, conversion: &Conversion) -> Fallible<()> {
+    fn arrow_rows(&mut self, batch: RecordBatch, conversion: &Conversion) -> Fallible<()> {
         let (Insertion { source, columns, .. }, mut faults) = (self.insertion, Faults::default());
+        let (batch, originals) = &originals::detach(batch, source.fields().len())?;
         let mut cells = Vec::new();
-        for ((field, array), column) in source.fields().iter().zip(batch.columns()).zip(columns) {
+        for (place, (field, column)) in source.fields().iter().zip(columns).enumerate() {
             let faults = if column.is_generated { &mut Faults::default() } else { &mut faults };
-            cells.push(conversion.cells(field, array, column.declared, faults)?);
+            // A column that was changed has none.
+            cells.push(match originals.get(place).filter(|originals| originals.null_count() == 0) {
+                Some(originals) => Cells::Encoded(originals.clone()),
+                None => conversion.cells(field, batch.column(place), column.declared, faults)?,
+            });
         }
         self.inserted.dirty.extend(faults.iter().map(|(row, column, why)| dirty_row(batch, row, Some(column), why)));
         for row in (0..batch.num_rows()).filter(|row| !faults.contains(*row)) {

@@ -14,7 +14,7 @@ use super::table::{self, Insertion};
 use super::{Shared, insert, steps};
 use crate::sqlite::connection::Purpose;
 use crate::sqlite::read::{Depth, File};
-use crate::sqlite::values::NATIVE;
+use crate::sqlite::values::{NATIVE, WITH_ORIGINALS};
 
 pub struct Session(pub Arc<Shared>);
 
@@ -28,13 +28,17 @@ impl SinkSession for Session {
         // in the way of that, and the cache then grows.
         file.connection.call(|sqlite| Ok(sqlite.busy_timeout(Duration::ZERO)?)).await?;
         let insertion = insertion(sink, &mut file, &request).await?;
-        let native = request.layout.native.contains(&NATIVE).then_some(NATIVE);
+        let native = native(&request);
         Ok(Box::new(SplitWriter { sink: sink.clone(), connection, file, transaction, insertion, native, rows: 0 }))
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, _: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
         steps::run(&self.0.keys, attempt, step, gate).await
     }
+}
+
+fn native(request: &WriteRequest<'_>) -> Option<&'static str> {
+    [NATIVE, WITH_ORIGINALS].into_iter().find(|name| request.layout.native.contains(name))
 }
 
 async fn insertion(sink: &Shared, file: &mut File, request: &WriteRequest<'_>) -> Result<Arc<Insertion>> {
@@ -80,6 +84,7 @@ impl Writer for SplitWriter {
 
     async fn next_part(&mut self, request: WriteRequest<'_>, _: &mut Rejects) -> Result<()> {
         self.insertion = insertion(&self.sink, &mut self.file, &request).await?;
+        self.native = native(&request);
         Ok(())
     }
 

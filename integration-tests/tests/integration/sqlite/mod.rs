@@ -5,6 +5,7 @@ mod features;
 mod migrate;
 mod reading;
 mod refresh;
+mod value_types;
 mod verify;
 mod writing;
 
