@@ -30,6 +30,9 @@ pub struct Address {
     pub authority: Option<PathBuf>,
     pub name_in_certificate: Option<String>,
     pub is_read_only: bool,
+    /// A reader may copy masked values, and only the rows that a policy shows.
+    pub allows_masking: bool,
+    pub allows_row_security: bool,
     pub login_timeout: Duration,
     pub socket_timeout: Duration,
     pub lock_timeout: Duration,
@@ -91,6 +94,8 @@ impl Address {
             is_read_only: options
                 .text("applicationIntent")
                 .is_some_and(|intent| intent.eq_ignore_ascii_case("readonly")),
+            allows_masking: options.flag("allowMasking")? == Some(true),
+            allows_row_security: options.flag("allowRowSecurity")? == Some(true),
             login_timeout: time("loginTimeout", Duration::from_secs, USUAL_LOGIN_TIMEOUT)?,
             socket_timeout: time("socketTimeout", Duration::from_millis, USUAL_SOCKET_TIMEOUT)?,
             lock_timeout: time("lockTimeout", Duration::from_millis, USUAL_LOCK_TIMEOUT)?,

@@ -3,6 +3,7 @@
 mod address;
 mod browser;
 mod catalog;
+mod concealment;
 mod connection;
 mod cursors;
 mod dictionary;

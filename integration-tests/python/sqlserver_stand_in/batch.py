@@ -190,6 +190,17 @@ class Batch(Translator):
             case ["CREATE", "SCHEMA"]:
                 self.connection.remember_spellings([unquoted(tokens[2])])
                 return f"{self.sql(tokens)}; GRANT USAGE ON SCHEMA {self.sql(tokens[2:3])} TO PUBLIC"
+            # Masks and policies are listed in the catalog, but hide nothing.
+            case ["ALTER", "TABLE"] if "MASKED" in keywords:
+                table, column = (literal(self.sql(tokens[place : place + 1])) for place in (2, 5))
+                return f"INSERT INTO sys.masked_columns VALUES ({table}::regclass::int, {column}, 1)"
+            case ["GRANT", "UNMASK"]:
+                return f"INSERT INTO sys.unmasking VALUES ({literal(self.sql(tokens[3:]))})"
+            case ["CREATE", "FUNCTION"]:
+                return "SELECT"
+            case ["CREATE", "SECURITY"]:
+                table = literal(self.sql(tokens[keywords.index("ON") + 1 :]).replace(" ", ""))
+                return f"INSERT INTO sys.security_predicates VALUES (1, {table}::regclass::int, 0)"
             case ["TRUNCATE", _]:
                 return f"{self.sql(tokens)} RESTART IDENTITY"
             case ["GRANT" | "REVOKE", _]:

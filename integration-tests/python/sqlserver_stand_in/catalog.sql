@@ -14,6 +14,10 @@ CREATE TABLE types AS SELECT name, id AS system_type_id, id AS user_type_id FROM
     ('timestamp', 189), ('nvarchar', 231), ('nchar', 239), ('xml', 241)) AS known (name, id);
 CREATE TABLE extended_properties (class int, major_id int, minor_id int, name text, value text);
 CREATE TABLE synonyms (object_id int, base_object_name text);
+CREATE TABLE masked_columns (object_id int, name text, is_masked int);
+CREATE TABLE unmasking (grantee text);
+CREATE TABLE security_predicates (object_id int, target_object_id int, predicate_type int);
+CREATE TABLE security_policies AS SELECT 1 AS object_id, 1 AS is_enabled;
 CREATE TABLE sequences (
     object_id int, current_value bigint, increment bigint, minimum_value bigint, maximum_value bigint, is_cycling int);
 
@@ -37,7 +41,12 @@ CREATE FUNCTION object_id(text, text = '') RETURNS int STABLE RETURN to_regclass
     replace(replace(lower($1 COLLATE "default"), '"', '""'), ']]', chr(1)),
     '^(tempdb\.\.|\[?' || db_name() || '\]?\.)' COLLATE "default", ''), '[][]', '"', 'g'), chr(1), ']'))::int;
 CREATE FUNCTION has_perms_by_name(text, text, text) RETURNS int STABLE
-    RETURN has_table_privilege(object_id($1)::oid, CASE $3 WHEN 'ALTER' THEN 'TRUNCATE' ELSE $3 END)::int;
+    RETURN CASE $3
+        WHEN 'UNMASK' THEN current_setting('is_superuser') = 'on' OR current_user::text IN (SELECT grantee FROM unmasking)
+        ELSE has_table_privilege(object_id($1)::oid, CASE $3 WHEN 'ALTER' THEN 'TRUNCATE' ELSE $3 END) END::int;
+-- As for UNMASK before SQL Server 2022.
+CREATE FUNCTION has_perms_by_name(text, text, text, text, text) RETURNS int RETURN NULL::int;
+CREATE FUNCTION quotename(text) RETURNS text RETURN '[' || $1 || ']';
 CREATE FUNCTION identity_column(regclass) RETURNS text STABLE
     RETURN (SELECT attname FROM pg_attribute WHERE attrelid = $1 AND attidentity <> '');
 CREATE FUNCTION advance_identity(regclass) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$

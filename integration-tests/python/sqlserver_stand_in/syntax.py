@@ -88,7 +88,8 @@ def statement_end(tokens: Tokens, start: int) -> int:
     expected = {"INSERT": {"SELECT"}, "UPDATE": {"SET"}, "WITH": {"SELECT", "INSERT", "UPDATE", "DELETE"}}.get(
         verb, set()
     )
-    takes_all = verb in ("MERGE", "GRANT", "DENY", "REVOKE") or word(tokens, start + 1) == "VIEW" and verb == "CREATE"
+    has_body = verb == "CREATE" and word(tokens, start + 1) in ("VIEW", "FUNCTION")
+    takes_all = verb in ("MERGE", "GRANT", "DENY", "REVOKE") or has_body
     for place in range(start + 1, len(tokens)):
         before, here = word(tokens, place - 1), word(tokens, place)
         if here == ";":

@@ -31,6 +31,8 @@ impl SchemaSource for SqlServer {
             return Err(Error::user("the source has no table that the user may read and the patterns take"));
         }
         refuse_clashes(&tables)?;
+        let whole: Vec<&String> = tables.values().map(|(_, table)| &table.sql).collect();
+        migration.source.source_of(whole)?.check().await?;
 
         let mut inventory = Inventory::default();
         if !migration.shares_dialect {

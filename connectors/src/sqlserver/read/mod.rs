@@ -21,7 +21,7 @@ use self::rows::Rows;
 pub use self::rows::{UNDESCRIBED, WITH_OFFSETS};
 use super::address::Address;
 use super::connection::Connection;
-use super::{SYNTAX, locate};
+use super::{SYNTAX, concealment, locate};
 
 type Keys = ReaderKeys<Address>;
 
@@ -84,8 +84,14 @@ impl Source for SqlServerSource {
 
     async fn check(&self) -> Result<Vec<Table>> {
         let (mut session, mut tables) = (self.new_session(), Vec::new());
-        for input in &self.0.inputs {
-            tables.push(self.check_input(session.connection(input.connection).await?, input).await?);
+        for inputs in self.0.inputs.chunk_by(|one, next| one.connection == next.connection) {
+            let (place, mut queries) = (inputs[0].connection, Vec::new());
+            for input in inputs {
+                tables.push(self.check_input(session.connection(place).await?, input).await?);
+                queries.push(self.0.select(input, None));
+            }
+            let probe = &mut session.connection(place).await?.probe();
+            concealment::refuse(probe, &self.0.connections[place].value, &queries).await?;
         }
         Ok(tables)
     }

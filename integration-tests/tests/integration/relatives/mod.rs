@@ -4,7 +4,8 @@ mod oceanbase;
 
 use drover_integration_tests::drover::plugin;
 use drover_integration_tests::servers::mysql::{Flavor, PASSWORD, USER};
-use drover_integration_tests::servers::postgres;
+use drover_integration_tests::servers::oracle::Oracle;
+use drover_integration_tests::servers::{postgres, sqlserver};
 use drover_integration_tests::{Drover, Finished, job};
 use serde_json::{Value, json};
 
@@ -85,6 +86,32 @@ fn rdbms_plugins_pick_their_connector_by_the_url_with_all_its_abilities() {
 
     let other = target.writer("made", json!({"connection": [{"jdbcUrl": "jdbc:db2://127.0.0.1:1/x", "table": ["t"]}]}));
     copy(reader, named("rdbmswriter", other)).failed_with(&["jdbcUrl", "no JDBC driver", "postgresql"]);
+}
+
+#[test]
+fn an_upsert_by_rdbmswriter_that_failed_is_resumed_and_repeated_in_oracle_and_sql_server() {
+    const COLUMNS: &str = "id numeric(9) primary key, note varchar(3)";
+    let (oracle, server) = (Oracle::shared(), sqlserver::Database::with(&format!("create table rerun ({COLUMNS})")));
+    oracle.create("rerun", COLUMNS);
+    let check = |writer: Value, sql: &dyn Fn(&str) -> String| {
+        let source = postgres::Database::with(
+            "create table a (id int primary key, note text); insert into a values (1, 'new'), (2, null); \
+             create table b (like a); insert into b values (3, 'too long'), (4, 'new')",
+        );
+        sql("insert into rerun values (2, 'old')");
+        let mut reader = source.reader("a", json!({}));
+        reader["parameter"]["connection"][0]["table"] = json!(["a", "b"]);
+        let (user, job) = (Drover::default(), job(reader, named("rdbmswriter", writer), json!({})));
+        user.run(&job).failed_with(&["dirty"]);
+        assert_eq!(sql("select count(*) from rerun where id > 2"), "0");
+        source.sql("update b set note = 'new'");
+        for command in [&["run", "--resume", "job.json"][..], &["run", "--verify", "job.json"]] {
+            user.call(command).succeeded();
+            assert_eq!(sql("select id, note from rerun order by id"), "1|new\n2|NULL\n3|new\n4|new");
+        }
+    };
+    check(oracle.writer("rerun", json!({"writeMode": "update"})), &|sql| oracle.sql(sql));
+    check(server.writer("rerun", json!({"writeMode": "update"})), &|sql| server.sql(sql));
 }
 
 #[test]

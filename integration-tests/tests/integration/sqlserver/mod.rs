@@ -1,5 +1,6 @@
 //! SQL Server, judged by Microsoft's client. The server is a stand-in, unless `DROVER_TEST_SQLSERVER` names a real one.
 
+mod concealment;
 mod connecting;
 mod faults;
 mod features;
