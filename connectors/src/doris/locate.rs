@@ -56,7 +56,10 @@ impl Session {
         } else {
             resolved.path = vec![database.unwrap_or_else(|| usual_database.to_owned()), last];
         }
-        let table = own_table(&name.written, usual_database).filter(|_| name.kind == NameKind::Table);
+        let table = match own_table(&name.written, usual_database).filter(|_| name.kind == NameKind::Table) {
+            Some(table) => Some(self.as_listed(table).await?),
+            None => None,
+        };
         self.ask_about(table.iter().chain(&resolved.dependents).cloned().collect()).await?;
         if let Some(table) = table {
             resolved.bases = reached(&self.links, &table);
@@ -79,6 +82,17 @@ impl Session {
                 place.insert(rows.iter().map(cells::<3>).map(|[name, kind, made]| (name, [kind, made])).collect())
             }
         })
+    }
+
+    /// A cluster may be set to ignore the case of tables' names.
+    async fn as_listed(&mut self, mut path: Path) -> Result<Path> {
+        let tables = self.tables_in(&path[0]).await?;
+        if !tables.contains_key(&path[1])
+            && let Some(listed) = tables.keys().find(|name| name.eq_ignore_ascii_case(&path[1]))
+        {
+            path[1].clone_from(listed);
+        }
+        Ok(path)
     }
 
     /// Learns of these tables, and of those behind the views among them.

@@ -23,7 +23,7 @@ fn a_job_does_not_empty_its_own_source_under_another_address() {
 
         run(&database.reader("t"), writer("t", json!({}))).failed_with(&["the source is the target"]);
         let dropping = format!("DROP DATABASE {}", database.name);
-        for (read, erasing) in [("t", "TRUNCATE TABLE t"), ("shown", "TRUNCATE TABLE t"), ("t", dropping.as_str())] {
+        for (read, erasing) in [("t", "TRUNCATE TABLE t"), ("shown", "TRUNCATE TABLE T"), ("t", dropping.as_str())] {
             run(&database.reader(read), writer("other", json!({"preSql": [erasing]}))).failed_with(&["own source"]);
         }
         run(&database.reader("t"), writer("other", json!({"preSql": ["TRUNCATE TABLE other"]}))).succeeded();
