@@ -86,23 +86,31 @@ impl Statements {
 /// The data is declared binary, so that bytes go as they are and the server need not look for characters in it.
 fn load_statement(table: &str, verb: &str, columns: &[TargetColumn]) -> String {
     let (mut targets, mut conversions) = (Vec::new(), Vec::new());
+    let has_conversions = columns.iter().any(|column| conversion(column, "").is_some());
     for (place, column) in columns.iter().enumerate() {
         let (name, variable) = (quote::name(&column.name), format!("@drover_{place}"));
-        let conversion = match column.kind {
-            Kind::Bits => Some(format!("{name} = CAST({variable} AS UNSIGNED)")),
-            Kind::Text(_) if column.charset.starts_with("utf8") => None,
-            Kind::Text(_) | Kind::Labels(_) | Kind::Json | Kind::Other => {
-                Some(format!("{name} = CONVERT({variable} USING utf8mb4)"))
-            }
-            _ => None,
-        };
-        targets.push(if conversion.is_some() { variable } else { name });
-        conversions.extend(conversion);
+        // Given a `SET`, MariaDB and MySQL 5.7 put a new number in place of a counter's 0, unless that is set too.
+        let value =
+            conversion(column, &variable).or((has_conversions && column.auto_increment).then(|| variable.clone()));
+        conversions.extend(value.as_ref().map(|value| format!("{name} = {value}")));
+        targets.push(if value.is_some() { variable } else { name });
     }
-    let set = if conversions.is_empty() { "" } else { " SET " };
+    let set = if has_conversions { " SET " } else { "" };
     format!(
         "LOAD DATA LOCAL INFILE 'drover' {verb} INTO TABLE {table} CHARACTER SET binary ({}){set}{}",
         targets.join(", "),
         conversions.join(", ")
     )
+}
+
+/// SQL for the column's value, if it cannot take the loaded bytes in `variable` as they are.
+fn conversion(column: &TargetColumn, variable: &str) -> Option<String> {
+    match column.kind {
+        Kind::Bits => Some(format!("CAST({variable} AS UNSIGNED)")),
+        Kind::Text(_) if column.charset.starts_with("utf8") => None,
+        Kind::Text(_) | Kind::Labels(_) | Kind::Json | Kind::Other => {
+            Some(format!("CONVERT({variable} USING utf8mb4)"))
+        }
+        _ => None,
+    }
 }

@@ -7,7 +7,24 @@ on_all!(
     a_value_that_the_server_would_change_or_skip_is_a_dirty_row,
     dirty_rows_are_found_among_many_chunks,
     the_server_fills_generated_and_invisible_columns,
+    a_counter_keeps_a_zero_and_numbers_a_null,
 );
+
+fn a_counter_keeps_a_zero_and_numbers_a_null(flavor: Flavor) {
+    let database = flavor.with(
+        "create table s (id bigint unsigned, v char(1)); insert into s values (0, 'a'), (null, 'b'), (9007199254740993, 'a')",
+    );
+    let trigger = "create trigger same before insert on t for each row set new.v = new.v";
+    for (rest, more) in [("char(1)", ""), ("enum('a', 'b')", ""), ("char(1)", trigger), ("enum('a', 'b')", trigger)] {
+        for target in both_ways(&database) {
+            database.sql(&format!(
+                "drop table if exists t; create table t (id bigint unsigned primary key auto_increment, v {rest}); {more}"
+            ));
+            run(database.reader("s", json!({})), target.writer("t", json!({}))).succeeded();
+            assert_eq!(database.sql("select * from t order by id"), "0|a\n1|b\n9007199254740993|a", "{rest} {more}");
+        }
+    }
+}
 
 fn each_write_mode_treats_a_known_key_in_its_own_way(flavor: Flavor) {
     let database = flavor.with(
