@@ -45,7 +45,8 @@ impl Run<'_> {
                 reader.mark_end().await?;
             }
             let (reader, (sender, chunks)) = (Mutex::new(reader), mpsc::channel(READ_AHEAD));
-            let reading = Reading { reader: &reader, progress: progress.subscribe(), gate: self.gate };
+            let ends_at_mark = follower.goal == Goal::CatchUp;
+            let reading = Reading { reader: &reader, progress: progress.subscribe(), gate: self.gate, ends_at_mark };
             let mut batches = Batches {
                 run: self,
                 reader: &reader,

@@ -28,6 +28,8 @@ pub struct Reading<'a> {
     pub reader: &'a Mutex<Box<dyn LogReader>>,
     pub progress: watch::Receiver<Progress>,
     pub gate: &'a dyn BatchGate,
+    /// Nothing after the mark is wanted. Waiting for more would keep the reader from those who end the stream.
+    pub ends_at_mark: bool,
 }
 
 impl Reading<'_> {
@@ -49,7 +51,8 @@ impl Reading<'_> {
             match tokio::time::timeout(REPORT_INTERVAL, chunks.reserve()).await {
                 Ok(Ok(room)) if !has_ended => {
                     let events = self.reader.lock().await.next().await?;
-                    has_ended = matches!(events.last(), Some(Event::Restart));
+                    has_ended = matches!(events.last(), Some(Event::Restart))
+                        || self.ends_at_mark && events.iter().any(is_at_mark);
                     if !events.is_empty() {
                         room.send(Ok(events));
                     }
@@ -76,4 +79,8 @@ impl Reading<'_> {
         });
         Ok((now, changes))
     }
+}
+
+fn is_at_mark(event: &Event) -> bool {
+    matches!(event, Event::Commit(commit) if commit.is_at_mark)
 }
