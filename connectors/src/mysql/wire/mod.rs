@@ -72,7 +72,7 @@ impl Client {
     /// Runs a statement with a small result.
     pub async fn query(&mut self, sql: &str) -> Result<Reply> {
         self.send(sql.as_bytes()).await?;
-        self.finish(true).await
+        self.reply_with_rows().await
     }
 
     /// Runs a statement, and drops any rows.
@@ -100,6 +100,11 @@ impl Client {
 
     pub async fn reply(&mut self) -> Result<Reply> {
         self.finish(false).await
+    }
+
+    /// In place of [`Client::reply`], for a small result.
+    pub async fn reply_with_rows(&mut self) -> Result<Reply> {
+        self.finish(true).await
     }
 
     /// The columns that a statement would return. The server checks its names and rights, but does not run it.

@@ -112,7 +112,9 @@ impl Shared {
     ) -> Result<Described> {
         let mut table = Described::describe(link.client(), target, listed, &self.mode).await?;
         if let (Mode::Replace, Some((_, name))) = (&self.mode, quote::schema_and_name(&target.name)) {
-            let read = table::parents(link.client(), &self.keys.tables);
+            let targets =
+                if self.keys.tables.is_empty() { std::slice::from_ref(target) } else { &self.keys.tables[..] };
+            let read = table::parents(link.client(), targets);
             table.has_children =
                 self.parents[target.connection].get_or_try_init(|| read).await?.contains(&name.to_lowercase());
         }

@@ -9,7 +9,7 @@ use drover_integration_tests::wait_for;
 use crate::Bench;
 use crate::race::{Cost, Race, measure};
 
-const TABLES: [&str; 4] = ["accounts", "tellers", "history", "wide"];
+const TABLES: [&str; 5] = ["accounts", "tellers", "history", "wide", "indexed"];
 const ROOM: [&str; 2] = ["innodb-buffer-pool-size=1G", "innodb-log-file-size=1G"];
 
 /// A source's database, and its copy on the other server, before the backlog.
@@ -30,6 +30,8 @@ pub fn backlog(bench: &Bench) {
          create table tellers (id int primary key, balance int not null, filler char(84));
          create table history (teller int, account int, delta int, at datetime(6), filler char(22));
          create table wide (id int primary key, version int, body text);
+         create table indexed (id int primary key, balance int not null, owner int, code varchar(32), key (owner), key (code));
+         insert into indexed select seq, 0, seq * 7919 % 100003, md5(seq) from seq_1_to_{accounts};
          insert into accounts select seq, 0, '' from seq_1_to_{accounts}; insert into tellers select seq, 0, '' from seq_1_to_100;
          insert into wide select seq, 0, repeat(md5(seq), 120) from seq_1_to_{wide}"
     );
@@ -45,6 +47,7 @@ pub fn backlog(bench: &Bench) {
     for (title, writes) in [
         (format!("{transactions} transactions of three changes"), small),
         (format!("one update of {accounts} rows"), "update accounts set balance = balance + 1".to_owned()),
+        (format!("one update of {accounts} rows with two indexes"), "update indexed set balance = 1".to_owned()),
         (format!("one update of {wide} rows of 4 KB"), "update wide set version = 1, body = reverse(body)".to_owned()),
     ] {
         let round = RefCell::new(None::<Round>);

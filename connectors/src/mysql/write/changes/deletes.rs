@@ -69,15 +69,13 @@ fn runs_of<'a>(columns: &[Operand], keys: &'a [Constants]) -> (Vec<RangeInclusiv
     (runs, rest)
 }
 
-async fn by_keys(client: &mut Client, table: &Table, columns: &[Operand], keys: &[Constants]) -> Result<()> {
+/// Conditions that together pick the rows with these keys, each with its number of rows.
+pub fn key_conditions(columns: &[Operand], keys: &[Constants]) -> Vec<(Vec<u8>, usize)> {
     let (runs, keys) = runs_of(columns, keys);
-    for run in runs {
-        let condition = format!("{} BETWEEN {} AND {}", columns[0].name(), run.start(), run.end());
-        if delete(client, table, condition.as_bytes()).await? != run.count() {
-            return Err(missing_rows(table));
-        }
-    }
-    for keys in keys.chunks(KEYS_AT_ONCE) {
+    let between = |run: RangeInclusive<i128>| {
+        (format!("{} BETWEEN {} AND {}", columns[0].name(), run.start(), run.end()).into_bytes(), run.count())
+    };
+    let listed = |keys: &[&Constants]| {
         let condition = match columns {
             [only] => [
                 format!("{} IN ", only.name()).into_bytes(),
@@ -87,7 +85,14 @@ async fn by_keys(client: &mut Client, table: &Table, columns: &[Operand], keys: 
             // A list of rows would be compared without regard to the columns' character sets.
             _ => keys.iter().map(|key| all_equal(columns, key)).collect::<Vec<_>>().join(&b" OR "[..]),
         };
-        if delete(client, table, &condition).await? != keys.len() {
+        (condition, keys.len())
+    };
+    runs.into_iter().map(between).chain(keys.chunks(KEYS_AT_ONCE).map(listed)).collect()
+}
+
+async fn by_keys(client: &mut Client, table: &Table, columns: &[Operand], keys: &[Constants]) -> Result<()> {
+    for (condition, count) in key_conditions(columns, keys) {
+        if delete(client, table, &condition).await? != count {
             return Err(missing_rows(table));
         }
     }

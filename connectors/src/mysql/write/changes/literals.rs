@@ -1,7 +1,8 @@
 //! Changed rows as SQL constants, which stand for just what loading them would store.
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use drover_common::{Error, Result};
+use drover_common::Result;
 use drover_connector_api::changes::ChangedRows;
 use drover_connector_api::{Batch, BatchLimit, ReadRequest, Reader, Rejects};
 
@@ -20,7 +21,7 @@ pub type Constants = Vec<Option<Vec<u8>>>;
 
 pub struct Literals {
     reader: Box<dyn Reader>,
-    part: Part,
+    pub part: Part,
     pub columns: Vec<Operand>,
 }
 
@@ -43,18 +44,24 @@ impl Literals {
     }
 
     pub async fn next(&mut self, rejects: &mut Rejects) -> Result<Option<Vec<Constants>>> {
+        let batch = self.next_batch(rejects).await?;
+        batch.map(|batch| self.constants(batch, self.columns.len(), rejects)).transpose()
+    }
+
+    pub async fn next_batch(&mut self, rejects: &mut Rejects) -> Result<Option<RecordBatch>> {
         let request = ReadRequest { native: self.part.native, limit: BatchLimit::default(), rejects };
-        let batch = match self.reader.next(request).await? {
-            Some(Batch::Arrow(batch)) => batch,
-            Some(Batch::Native { .. }) => return Err(Error::internal("mysqlwriter was given undecoded rows")),
-            None => return Ok(None),
-        };
+        self.reader.next(request).await?.map(Batch::into_arrow).transpose()
+    }
+
+    /// Of the first `width` columns.
+    pub fn constants(&mut self, batch: RecordBatch, width: usize, rejects: &mut Rejects) -> Result<Vec<Constants>> {
         let mut chunk = Chunk::default();
         self.part.encoder.encode(batch, &mut chunk, rejects)?;
         let row = |line: &[u8]| -> Constants {
-            line.split(|byte| *byte == b'\t').zip(&self.columns).map(|(cell, column)| column.constant(cell)).collect()
+            let cells = self.columns[..width].iter().zip(line.split(|byte| *byte == b'\t'));
+            cells.map(|(column, cell)| column.constant(cell)).collect()
         };
-        Ok(Some(chunk.text.split(|byte| *byte == b'\n').take(chunk.rows()).map(row).collect()))
+        Ok(chunk.text.split(|byte| *byte == b'\n').take(chunk.rows()).map(row).collect())
     }
 }
 

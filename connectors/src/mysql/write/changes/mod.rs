@@ -1,9 +1,10 @@
 //! Applies batches of changes, each as one XA transaction.
 //!
-//! A changed row is deleted and loaded again, since the server does both in bulk. Foreign keys are not checked, so
-//! tables may come in any order, and nothing cascades but the changes that ask for it.
+//! A changed row is deleted and loaded again, or loaded over the old one, since the server does those in bulk. Foreign
+//! keys are not checked, so tables may come in any order, and nothing cascades but the changes that ask for it.
 
 mod deletes;
+mod in_place;
 mod literals;
 mod updates;
 
@@ -17,13 +18,14 @@ use drover_connector_api::changes::{Applier, ChangeTarget, ChangedRows, ChangedT
 use drover_connector_api::database::Access;
 use drover_connector_api::schema::Column;
 use drover_connector_api::sql::{Located, TargetTable};
-use drover_connector_api::{BatchLimit, ReadRequest, Rejects, Writer};
+use drover_connector_api::{Batch, BatchLimit, ReadRequest, Rejects, Writer};
 
+use self::literals::Literals;
 use super::commit::{self, Transaction};
 use super::link::Link;
 use super::mode::Mode;
 use super::table::{self, Table};
-use super::writer::SplitWriter;
+use super::writer::{Part, SplitWriter};
 use super::{Shared, shared};
 use crate::mysql::address::Address;
 use crate::mysql::database::alter;
@@ -40,7 +42,7 @@ const SETTINGS: [&str; 3] = [
 #[async_trait]
 impl ChangeTarget for Mysql {
     async fn hold_back(&self, target: &Access, after: &mut Vec<Stage>) -> Result<Vec<Stage>> {
-        let mut link = Link::open(&sink_of(target)?.servers[0]).await?;
+        let mut link = Link::open(&sink_of(target, Mode::Insert)?.servers[0]).await?;
         let probe = format!("drover-{}", uuid::Uuid::new_v4());
         if !link.keeps_prepared || optional(commit::try_name(link.client(), &probe).await)?.is_none() {
             return Err(Error::user(
@@ -68,31 +70,31 @@ impl ChangeTarget for Mysql {
     }
 
     async fn applier(&self, target: &Access) -> Result<Box<dyn Applier>> {
-        let sink = sink_of(target)?;
+        let (sink, replacing) = (sink_of(target, Mode::Insert)?, sink_of(target, Mode::Replace)?);
         let mut link = Link::open(&sink.servers[0]).await?;
         link.client().execute(SETTINGS[0]).await?;
         for setting in &SETTINGS[1..] {
             optional(link.client().execute(setting).await)?;
         }
-        Ok(Box::new(Batches { sink, link: Some(link), transaction: None, is_tagged: false, tables: HashMap::new() }))
+        let (link, (tables, replaced)) = (Some(link), Default::default());
+        Ok(Box::new(Batches { sink, replacing, link, transaction: None, is_tagged: false, tables, replaced }))
     }
 }
 
-fn sink_of(target: &Access) -> Result<Arc<Shared>> {
-    shared(
-        target.writer_keys()?.parse(|url| Address::parse(url, &target.context.files))?,
-        Mode::Insert,
-        &target.context,
-    )
+fn sink_of(target: &Access, mode: Mode) -> Result<Arc<Shared>> {
+    shared(target.writer_keys()?.parse(|url| Address::parse(url, &target.context.files))?, mode, &target.context)
 }
 
 struct Batches {
     sink: Arc<Shared>,
+    replacing: Arc<Shared>,
     /// These two are lent to the writer of a table's new rows.
     link: Option<Link>,
     transaction: Option<Transaction>,
     is_tagged: bool,
     tables: HashMap<String, Arc<Table>>,
+    /// Each table as `replacing` sees it, if its rows are replaced in place.
+    replaced: HashMap<ChangedTable, Option<Arc<Table>>>,
 }
 
 impl Batches {
@@ -108,28 +110,69 @@ impl Batches {
         if let Some(table) = self.tables.get(sql) {
             return Ok(table.clone());
         }
-        let target = TargetTable { connection: 0, name: sql.to_owned(), place: "the target".to_owned() };
-        let table = Table::describe(self.link()?.client(), &target, &Located::default(), &Mode::Insert).await?;
+        let table = Table::describe(self.link()?.client(), &named(sql), &Located::default(), &Mode::Insert).await?;
         if !table.transactional {
             return Err(Error::user(format!("{sql} has no transactions in the target; make it an InnoDB table")));
         }
         Ok(self.tables.entry(sql.to_owned()).or_insert(table.into()).clone())
     }
 
-    async fn insert(&mut self, table: &Table, mut rows: ChangedRows, rejects: &mut Rejects) -> Result<()> {
-        let (sink, mut kept) = (self.sink.clone(), None);
-        let pairs = table::pairs(named_columns(table, &rows.columns)?);
-        let part = sink.part(self.link()?, table, pairs, &rows.reader.layout()).await?;
-        let link = self.link.take().ok_or_else(|| Error::internal("an applier was used after an error"))?;
-        let mut writer = SplitWriter::new(part, link, self.take_transaction()?, &mut kept);
-        let (native, limit) = (writer.native(), BatchLimit::default());
-        while let Some(batch) = rows.reader.next(ReadRequest { native, limit, rejects }).await? {
-            writer.write(batch, rejects).await?;
+    async fn replaced(&mut self, changed: &ChangedTable) -> Result<Option<Arc<Table>>> {
+        if let Some(known) = self.replaced.get(changed) {
+            return Ok(known.clone());
         }
+        let (table, sink) = (self.table(&changed.sql).await?, self.replacing.clone());
+        let link = self.link()?;
+        let table = match !changed.key.is_empty() && in_place::suits(link.client(), &table, &changed.key).await? {
+            true => Some(Arc::new(sink.describe(link, &named(&changed.sql), &Located::default()).await?)),
+            false => None,
+        };
+        self.replaced.insert(changed.clone(), table.clone());
+        Ok(table)
+    }
+
+    /// It has the link and the transaction until [`Self::finish`].
+    fn writer<'a>(&mut self, part: Part, kept: &'a mut Option<Link>) -> Result<SplitWriter<'a>> {
+        let link = self.link.take().ok_or_else(|| Error::internal("an applier was used after an error"))?;
+        Ok(SplitWriter::new(part, link, self.take_transaction()?, kept))
+    }
+
+    async fn finish(&mut self, mut writer: SplitWriter<'_>, rejects: &mut Rejects) -> Result<()> {
         writer.flush(rejects).await?;
         (self.link, self.transaction) = (Some(writer.link), Some(writer.transaction));
         Ok(())
     }
+
+    async fn replace(&mut self, table: &Table, key: usize, rows: ChangedRows, rejects: &mut Rejects) -> Result<()> {
+        let (sink, mut kept, mut batches) = (self.replacing.clone(), None, Vec::new());
+        let mut literals = Literals::open(&sink, self.link()?, table, rows).await?;
+        while let Some(batch) = literals.next_batch(rejects).await? {
+            let keys = literals.constants(batch.clone(), key, rejects)?;
+            in_place::refuse_missing(self.link()?.client(), table, &literals.columns[..key], &keys).await?;
+            batches.push(batch);
+        }
+        let mut writer = self.writer(literals.part, &mut kept)?;
+        for batch in batches {
+            writer.write(Batch::Arrow(batch), rejects).await?;
+        }
+        self.finish(writer, rejects).await
+    }
+
+    async fn insert(&mut self, table: &Table, mut rows: ChangedRows, rejects: &mut Rejects) -> Result<()> {
+        let (sink, mut kept) = (self.sink.clone(), None);
+        let pairs = table::pairs(named_columns(table, &rows.columns)?);
+        let part = sink.part(self.link()?, table, pairs, &rows.reader.layout()).await?;
+        let mut writer = self.writer(part, &mut kept)?;
+        let (native, limit) = (writer.native(), BatchLimit::default());
+        while let Some(batch) = rows.reader.next(ReadRequest { native, limit, rejects }).await? {
+            writer.write(batch, rejects).await?;
+        }
+        self.finish(writer, rejects).await
+    }
+}
+
+fn named(sql: &str) -> TargetTable {
+    TargetTable { connection: 0, name: sql.to_owned(), place: "the target".to_owned() }
 }
 
 /// Invisible ones too.
@@ -156,8 +199,8 @@ impl Applier for Batches {
         Ok(())
     }
 
-    async fn prefers_updates(&mut self, _: &ChangedTable) -> Result<bool> {
-        Ok(false)
+    async fn prefers_updates(&mut self, table: &ChangedTable) -> Result<bool> {
+        Ok(self.replaced(table).await?.is_some())
     }
 
     async fn truncate(&mut self, table: &ChangedTable) -> Result<()> {
@@ -166,10 +209,14 @@ impl Applier for Batches {
         emptied.map(drop).map_err(|failure| failure.at(&table.sql))
     }
 
-    async fn apply(&mut self, changed: &ChangedTable, changes: TableChanges, rejects: &mut Rejects) -> Result<()> {
+    async fn apply(&mut self, changed: &ChangedTable, mut changes: TableChanges, rejects: &mut Rejects) -> Result<()> {
         let (table, sink) = (self.table(&changed.sql).await?, self.sink.clone());
         if let Some(rows) = changes.deleted {
             deletes::run(&sink, self.link()?, &table, !changed.key.is_empty(), rows, rejects).await?;
+        }
+        let whole = changes.updated.iter().position(|updates| in_place::are_whole(updates, &table));
+        if let Some((replaced, place)) = self.replaced(changed).await?.zip(whole) {
+            self.replace(&replaced, changed.key.len(), changes.updated.remove(place).rows, rejects).await?;
         }
         updates::run(&sink, self.link()?, &table, changed.key.len(), changes.updated, rejects).await?;
         match changes.inserted {
