@@ -13,6 +13,9 @@ use super::shown::ForeignKey;
 use super::staging::{Staging, staged_name};
 use crate::mysql::quote;
 
+/// A table of up to this size is loaded with its plain keys, which takes less time than altering it afterwards.
+const TINY_BYTES: u64 = 128 << 10;
+
 /// All that is to be made in the target.
 pub struct Schema<'a> {
     /// Statements that go before any other.
@@ -136,7 +139,9 @@ impl Schema<'_> {
         let is_referred_to = self.referring.values().flatten().any(|key| key.parent == table.name);
         let is_needed = is_referred_to || table.counter.is_some_and(|counter| key.contains(&quote::name(counter)));
         let has_primary_key = table.shown.keys.iter().any(|key| key.starts_with("PRIMARY KEY "));
-        let is_secondary = key.starts_with("KEY ") || key.starts_with("UNIQUE KEY ") && has_primary_key;
+        // A size of 0 may be unknown.
+        let is_tiny = (1..=TINY_BYTES).contains(&table.bytes);
+        let is_secondary = key.starts_with("KEY ") && !is_tiny || key.starts_with("UNIQUE KEY ") && has_primary_key;
         is_special(key) || is_secondary && !is_needed
     }
 }

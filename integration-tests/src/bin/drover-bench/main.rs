@@ -57,6 +57,7 @@ const ROUTES: &[(&str, Route)] = &[
     ("clickhouse-export", clickhouse::export),
     ("migrate-postgres", migrate::from_postgres),
     ("migrate-mariadb", migrate::from_mariadb),
+    ("migrate-mariadb-mariadb", migrate::within_mariadb),
     ("sync-small-tables", sync::small_tables),
     ("follow-mariadb", follow_mariadb::backlog),
     ("follow-postgres", follow::backlogs),

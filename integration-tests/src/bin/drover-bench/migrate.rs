@@ -1,11 +1,12 @@
-//! Whole databases, of a few large indexed tables and 1,000 small ones, against pgcopydb, `pg_dump` and pgloader.
+//! Whole databases, of a few large indexed tables and 1,000 small ones, against the dump tools, pgcopydb and pgloader.
 
+use drover_integration_tests::row_log::url;
 use drover_integration_tests::servers::mysql::{self, Flavor, Mysql};
 use drover_integration_tests::servers::postgres::Database;
 use drover_integration_tests::tool;
 
-use crate::Bench;
 use crate::race::{Race, measure};
+use crate::{Bench, mariadb};
 
 const LARGE_TABLES: u64 = 3;
 const SMALL_TABLES: u64 = 1000;
@@ -91,14 +92,34 @@ pub fn from_postgres(bench: &Bench) {
     run_all(bench, "Migrating PostgreSQL", &from, &target, &peers);
 }
 
-pub fn from_mariadb(bench: &Bench) {
-    let server = Mysql::start(Flavor::MariaDb, "UTC", &["innodb-buffer-pool-size=2G"]);
-    let (source, target) = (server.database(), bench.postgres().database());
+fn seed_mariadb(bench: &Bench, server: &Mysql) -> mysql::Database {
+    let source = server.database();
     let seed = |(table, rows): (String, u64)| {
         seed(&table, &format!("seq_1_to_{rows}"), "datetime(6)") + &format!("analyze table {table};")
     };
     source.sql(&tables(bench).map(seed).collect::<String>());
-    let from = format!("mysql://{}:{}@127.0.0.1:{}/{}", mysql::USER, mysql::PASSWORD, source.port, source.name);
+    source
+}
+
+pub fn within_mariadb(bench: &Bench) {
+    let server = mariadb::start();
+    let (source, target) = (seed_mariadb(bench, &server), server.database());
+    let reset = || drop(server.system.sql(&format!("drop database {0}; create database {0}", target.name)));
+    let all = tables(bench).map(|(table, _)| table).collect::<Vec<_>>().join(", ");
+    let sums = |database: &mysql::Database| database.sql(&format!("checksum table {all}")).replace(&database.name, "");
+    let expected = sums(&source);
+    let check = |name: &str| assert!(sums(&target) == expected, "{name} made a wrong copy");
+    let (dump, flags) = (tool("mariadb-dump"), "--no-defaults -h127.0.0.1 -uroot --single-transaction");
+    let piped = format!("{} {flags} -P{} {} | {}", dump.display(), source.port, source.name, mariadb::client(&target));
+    Race::new(bench, &title(bench, "Migrating MariaDB"), reset, check)
+        .add("drover migrate", || measure(&bench.drover.command(&["migrate", &url(&source), &url(&target)])))
+        .script("mariadb-dump piped to mariadb", piped)
+        .run();
+}
+
+pub fn from_mariadb(bench: &Bench) {
+    let server = Mysql::start(Flavor::MariaDb, "UTC", &["innodb-buffer-pool-size=2G"]);
+    let (from, target) = (url(&seed_mariadb(bench, &server)), bench.postgres().database());
     // With its default of 100,000 rows it runs out of memory.
     let flags = "--root-dir \"$PWD\" --with 'prefetch rows = 10000'";
     let pgloader = format!("{} {flags} {from} {}", tool("pgloader").display(), target.url());
