@@ -11,6 +11,7 @@ mod programs;
 mod rehearsal;
 mod relay;
 mod restore;
+mod sample;
 mod stages;
 mod staging;
 mod tables;

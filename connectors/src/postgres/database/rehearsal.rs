@@ -55,6 +55,16 @@ impl Rehearsal<'_> {
         rehearse.await.map_err(|error| error.context("nothing was changed, since the target would refuse the schema"))
     }
 
+    /// Runs only the entries at these places, with all that they need. Nothing may have to be dropped.
+    pub async fn run_some(&self, places: Vec<usize>, access: &Access, target: &mut Connection) -> Result<()> {
+        let entries = Needs::of(&self.entries).complete(places).into_iter().map(|place| self.entries[place]).collect();
+        match (Rehearsal { drops: &[], replaced: Vec::new(), entries, schema: self.schema }).run(access, target).await {
+            // A dump does not list all that an entry needs, so only the whole can be refused.
+            Err(error) if !error.is_retryable() => self.run(access, target).await,
+            outcome => outcome,
+        }
+    }
+
     fn script(&self, statements: impl Iterator<Item = String>) -> Script {
         let statements = [LIMIT_LOCK_WAIT.to_owned()].into_iter().chain(statements.filter(|sql| !sql.is_empty()));
         Script { is_qualified: self.schema.is_none(), ..Script::new(statements.collect()) }

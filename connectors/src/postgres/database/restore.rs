@@ -13,6 +13,7 @@ use super::archive::Archive;
 use super::catalog::{Catalog, oid_array};
 use super::entries::Entry;
 use super::rehearsal::Rehearsal;
+use super::sample::sample;
 use super::staging::{self, Dependents, Renaming, Swap};
 use super::{owners, stages, target};
 use crate::postgres::literal;
@@ -114,7 +115,13 @@ pub async fn add_stages(
             .collect(),
         schema: None,
     };
-    rehearsal.run(access, target).await.map_err(|error| with_advice(error, migration.keep_owners))?;
+    // Where tables are dropped, nothing is left to inference.
+    let sample = if replaces { None } else { sample(source, target, &rehearsal.entries).await? };
+    let rehearsed = match sample {
+        Some(places) => rehearsal.run_some(places, access, target).await,
+        None => rehearsal.run(access, target).await,
+    };
+    rehearsed.map_err(|error| with_advice(error, migration.keep_owners))?;
     let after_swap =
         renaming.as_ref().map(|renaming| take_finale([&mut pre, &mut grants, &mut post], renaming)).transpose()?;
     inventory.before.extend(stages::create(&pre)?);

@@ -66,6 +66,54 @@ fn what_the_target_would_refuse_at_any_stage_is_found_before_it_drops_a_table() 
     assert_refused_untouched(&source, &clash, &["\"t_pkey\" already exists"]);
 }
 
+/// Forty tables that differ in their names, and each refer to the one before.
+const ALIKE: &str = "create table alike_0 (id int primary key); do $$ begin for n in 1..40 loop
+    execute format('create table alike_%s (id serial primary key, v%1$s text unique, earlier int references alike_%s);
+        create index on alike_%1$s (earlier); comment on table alike_%1$s is %3$L', n, n - 1, 'number ' || n);
+    end loop; end $$";
+
+#[test]
+fn tables_that_ask_nothing_new_of_the_target_are_not_rehearsed() {
+    let server = Postgres::start(&["fsync=off", "log_statement=ddl"]);
+    let (source, target) = (Database::with(ALIKE), server.database());
+    migrate(&source.url(), &target.url(), &["--dry-run"]).succeeded();
+    let made = std::fs::read_to_string(server.folder.join("postgres.log")).unwrap().matches("CREATE TABLE").count();
+    assert!((2..10).contains(&made), "{made} tables were rehearsed");
+    migrate(&source.url(), &target.url(), &[]).succeeded();
+    assert_same(&source, &target);
+}
+
+#[test]
+fn what_the_target_would_refuse_of_one_table_among_many_alike_is_found_before_any_is_made() {
+    let policy = "create function policy() returns event_trigger language plpgsql as $$ begin
+          if exists (select from pg_event_trigger_ddl_commands() where object_identity = 'public.alike_7') then
+            raise 'not the seventh';
+          end if; end $$;
+        create event trigger policy on ddl_command_end execute function policy()";
+    for (in_source, in_target, named) in [
+        ("select", "create table alike_7_pkey ()", "\"alike_7_pkey\" already exists"),
+        ("select", "create view alike_7_earlier_idx as select", "\"alike_7_earlier_idx\" already exists"),
+        ("select", "create sequence alike_7_id_seq", "\"alike_7_id_seq\" already exists"),
+        ("select", "create type alike_7 as enum ()", "\"alike_7\" already exists"),
+        ("select", policy, "not the seventh"),
+        ("comment on table alike_7 is '表'", "select", "LATIN1"),
+        ("alter table alike_7 rename earlier to 表", "select", "LATIN1"),
+        (
+            "create schema shut; alter table alike_7 set schema shut",
+            "create schema shut; grant usage on schema shut to public",
+            "permission denied",
+        ),
+    ] {
+        let server = Postgres::shared();
+        let target = server.database_with("template template0 encoding 'LATIN1' locale 'C'").account("owner");
+        let (source, admin) = (Database::with(&format!("{ALIKE}; {in_source}")), target.as_superuser());
+        admin.sql(&format!("alter database {} owner to {}; {in_target}", target.name, target.user));
+        let before = dump(&admin);
+        migrate(&source.url(), &target.url(), &["--no-owner"]).failed_with(&["nothing was changed", named]);
+        assert_eq!(dump(&admin), before, "{named}");
+    }
+}
+
 #[test]
 fn a_schema_too_large_for_one_transaction_is_rehearsed_in_rounds() {
     let small = Postgres::start(&["fsync=off", "max_connections=12", "max_locks_per_transaction=20"]);
