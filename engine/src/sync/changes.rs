@@ -68,10 +68,7 @@ impl Shared {
 
         let create_schema = |name: &String| format!("CREATE SCHEMA {}", access.database.quote(name));
         let schemas: Vec<String> = self.names().await?.new_schemas.iter().map(create_schema).collect();
-        for statements in creations.chunks(Script::MOST_TABLES) {
-            let script = Script::new([&schemas[..], statements].concat());
-            schema_target.rehearse(access, &script).await.map_err(|error| error.context("making a table"))?;
-        }
+        access.rehearse_tables(&schemas, &creations).await.map_err(|error| error.context("making a table"))?;
         alterations.retain(|statements| !statements.is_empty());
         found.notes.extend(alterations.iter().flatten().map(|sql| format!("the target is changed: {sql}")));
         found.notes.extend(match names.len() {

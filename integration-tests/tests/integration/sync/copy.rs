@@ -25,6 +25,21 @@ fn a_table_becomes_one_file_that_is_replaced_only_by_a_mode() {
 }
 
 #[test]
+fn many_new_tables_are_all_rehearsed_before_any_is_made() {
+    let source = Database::with(
+        "do $$ begin for n in 100..219 loop execute format('create table t%s as select 1 id', n); end loop; end $$",
+    );
+    let target = Database::with("create type t219 as enum ()");
+    let copy = || Drover::default().call(&["copy", &source.url(), &target.url(), "--table", "*"]);
+    let made = || target.sql("select count(*) from pg_tables where schemaname = 'public'");
+    copy().failed_with(&["making a table", "t219"]);
+    assert_eq!(made(), "0");
+    target.sql("drop type t219");
+    copy().succeeded();
+    assert_eq!(made(), "120");
+}
+
+#[test]
 fn rows_come_back_from_a_file_as_they_were() {
     let (source, user) = (Database::with(NOTES), Drover::default());
     for file in ["notes.csv", "notes.csv.gz", "notes.parquet", "notes.jsonl"] {
