@@ -18,6 +18,7 @@ pub mod infer;
 pub mod joined;
 pub mod locate;
 pub mod migration;
+pub mod nulls;
 pub mod originals;
 pub mod rejects;
 pub mod schema;

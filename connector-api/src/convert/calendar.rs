@@ -4,17 +4,14 @@
 
 pub const DAYS_PER_400_YEARS: i64 = 146_097;
 const MARCH_OF_YEAR_0: i64 = -719_468;
+const MONTH_DAYS: [u32; 12] = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
 
 /// `None` if there is no such date.
-#[inline]
+#[inline(always)]
 pub fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i64> {
-    let length = match month {
-        1 | 3 | 5 | 7 | 8 | 10 | 12 => 31,
-        4 | 6 | 9 | 11 => 30,
-        2 => 28 + u32::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
-        _ => return None,
-    };
-    if day == 0 || day > length || year.unsigned_abs() > 999_999_999 {
+    let usual_length = *MONTH_DAYS.get((month as usize).checked_sub(1)?)?;
+    let is_leap_day = || (month, day) == (2, 29) && year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    if day == 0 || (day > usual_length && !is_leap_day()) || year.unsigned_abs() > 999_999_999 {
         return None;
     }
     let (year, month) = if month < 3 { (year - 1, month + 9) } else { (year, month - 3) };

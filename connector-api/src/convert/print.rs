@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow::datatypes::TimeUnit;
 
 use super::calendar::civil_from_days;
-use super::number::{Number, POWERS_OF_TEN};
+use super::number::Number;
 use super::temporal::{DAY, Kind, Point};
 
 const BEFORE_CHRIST: &[u8] = b" BC";
@@ -21,7 +21,7 @@ pub fn int(value: impl itoa::Integer + TryInto<u64>, out: &mut Vec<u8>) {
 }
 
 /// One value of those that lie end to end in `values`.
-#[inline]
+#[inline(always)]
 pub fn span(values: &[u8], range: Range<usize>, out: &mut Vec<u8>) {
     match values[range.start..].first_chunk::<32>() {
         // A copy of a fixed size needs no call, and most values are shorter.
@@ -67,7 +67,7 @@ fn float(shortest: &str, plain: bool, out: &mut Vec<u8>) {
 }
 
 /// `unscaled` divided by ten to the `scale`, with that many decimals.
-#[inline]
+#[inline(always)]
 pub fn decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {
     let (Ok(size), Ok(places @ 1..=8)) = (u64::try_from(unscaled.unsigned_abs()), usize::try_from(scale)) else {
         return any_decimal(unscaled, scale, out);
@@ -75,9 +75,7 @@ pub fn decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {
     if unscaled < 0 {
         out.push(b'-');
     }
-    digits::whole(size / POWERS_OF_TEN[places], out);
-    out.push(b'.');
-    digits::exactly(size % POWERS_OF_TEN[places], places, out);
+    digits::with_point(size, places, out);
 }
 
 fn any_decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {

@@ -86,6 +86,10 @@ impl<'a> Printer<'a> {
         Ok(Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), cell, alphabet })
     }
 
+    pub fn nulls(&self) -> Option<&NullBuffer> {
+        self.nulls.as_ref()
+    }
+
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))

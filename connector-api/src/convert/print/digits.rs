@@ -1,5 +1,7 @@
 //! Prints whole numbers eight digits at a time, with no branch on their length and no call to copy them.
 
+use crate::convert::POWERS_OF_TEN;
+
 const EIGHT_DIGITS: u64 = 100_000_000;
 
 /// The digits of each number below 10,000, one in each byte, the first in the lowest.
@@ -14,31 +16,34 @@ static FOURS: [u32; 10_000] = {
 
 #[inline(always)]
 pub fn whole(value: u64, out: &mut Vec<u8>) {
-    if value < EIGHT_DIGITS { short(value, out) } else { long(value, out) }
+    if value < EIGHT_DIGITS { append_significant(eight(value), out) } else { long(value, out) }
 }
 
+/// The last `decimals` digits, from 1 to 8, come after a point.
 #[inline(always)]
-fn short(value: u64, out: &mut Vec<u8>) {
-    let digits = eight(value);
-    let leading_zeros = (digits.trailing_zeros() as usize / 8).min(7);
-    append_last(digits, 8 - leading_zeros, out);
+pub fn with_point(value: u64, decimals: usize, out: &mut Vec<u8>) {
+    let fraction = if value < EIGHT_DIGITS && decimals < 8 {
+        // A shift parts the digits, where a division would be slow.
+        let digits = eight(value);
+        append_significant(digits << (8 * decimals), out);
+        digits
+    } else {
+        whole(value / POWERS_OF_TEN[decimals], out);
+        eight(value % POWERS_OF_TEN[decimals])
+    };
+    out.push(b'.');
+    append_last(fraction, decimals, out);
 }
 
 fn long(value: u64, out: &mut Vec<u8>) {
-    let high = value / EIGHT_DIGITS;
-    if high < EIGHT_DIGITS {
-        short(high, out);
-    } else {
-        short(high / EIGHT_DIGITS, out);
-        exactly(high % EIGHT_DIGITS, 8, out);
-    }
-    exactly(value % EIGHT_DIGITS, 8, out);
+    whole(value / EIGHT_DIGITS, out);
+    append_last(eight(value % EIGHT_DIGITS), 8, out);
 }
 
-/// With leading zeros. `count` is from 1 to 8, and the value has no more digits.
-#[inline]
-pub fn exactly(value: u64, count: usize, out: &mut Vec<u8>) {
-    append_last(eight(value), count, out);
+#[inline(always)]
+fn append_significant(digits: u64, out: &mut Vec<u8>) {
+    let leading_zeros = (digits.trailing_zeros() as usize / 8).min(7);
+    append_last(digits, 8 - leading_zeros, out);
 }
 
 #[inline]
@@ -64,6 +69,11 @@ mod tests {
             let mut text = b"x".to_vec();
             super::whole(value, &mut text);
             assert_eq!(text, format!("x{value}").as_bytes());
+            for decimals in 1..=8 {
+                let (mut text, unit) = (Vec::new(), 10u64.pow(decimals as u32));
+                super::with_point(value, decimals, &mut text);
+                assert_eq!(text, format!("{}.{:0decimals$}", value / unit, value % unit).as_bytes());
+            }
         }
     }
 }

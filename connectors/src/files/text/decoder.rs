@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::datatypes::Fields;
 use drover_common::{Error, Result};
 use drover_connector_api::convert::print;
+use drover_connector_api::nulls::{self, WORD_BITS};
 use drover_connector_api::{BatchLimit, DirtyRow};
 use encoding_rs::Encoding;
 
@@ -39,33 +39,45 @@ pub struct HeldRows {
 pub struct Column {
     place: usize,
     text: Vec<u8>,
-    ends: Vec<i32>,
-    is_valid: Vec<bool>,
+    /// Those of the values alone.
+    offsets: Vec<i32>,
+    /// A bit for each row that has a value. The words of the latest NULLs may be missing.
+    present: Vec<u64>,
 }
 
 impl Column {
     pub fn new(place: usize) -> Self {
-        Self { place, text: Vec::new(), ends: vec![0], is_valid: Vec::new() }
+        Self { place, text: Vec::new(), offsets: vec![0], present: Vec::new() }
     }
 
-    fn push_null(&mut self) {
-        self.is_valid.push(false);
-        self.ends.push(self.text.len() as i32);
+    /// Makes the text that was appended last the value of `row`. The rows since the last value are NULL.
+    #[inline]
+    fn end_value(&mut self, row: usize) {
+        // A batch ends soon after its limit, and a record is far shorter than 2 GB.
+        self.offsets.push(self.text.len() as i32);
+        let (index, bit) = (row / WORD_BITS, 1 << (row % WORD_BITS));
+        match self.present.get_mut(index) {
+            Some(word) => *word |= bit,
+            None => {
+                self.present.resize(index, 0);
+                self.present.push(bit);
+            }
+        }
     }
 
-    fn finish(&mut self) -> Result<ArrayRef> {
-        // The next batch is likely to be as large.
-        let likely = |length: usize| (length * 9 / 8).min(BatchLimit::default().bytes * 2);
-        let (text, mut ends) =
-            (Vec::with_capacity(likely(self.text.len())), Vec::with_capacity(likely(self.ends.len())));
-        ends.push(0);
-        let (text, ends) = (std::mem::replace(&mut self.text, text), std::mem::replace(&mut self.ends, ends));
-        let is_valid = &self.is_valid;
-        let nulls = is_valid.contains(&false).then(|| BooleanBuffer::collect_bool(is_valid.len(), |row| is_valid[row]));
-        self.is_valid.clear();
-        let array = StringArray::try_new(OffsetBuffer::new(ends.into()), text.into(), nulls.map(Into::into));
-        Ok(Arc::new(array.map_err(Error::internal)?))
+    fn finish(&mut self, rows: usize) -> Result<ArrayRef> {
+        self.present.resize(rows.div_ceil(WORD_BITS), 0);
+        let nulls = nulls::from_words(renew(&mut self.present), rows);
+        let offsets = nulls::spread_offsets(renew(&mut self.offsets), nulls.as_ref());
+        self.offsets.push(0);
+        Ok(Arc::new(StringArray::try_new(offsets, renew(&mut self.text).into(), nulls).map_err(Error::internal)?))
     }
+}
+
+/// Takes a batch's items, and leaves room for the next, which is likely to be as large.
+fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
+    let likely = (items.len() * 9 / 8 + 32).min(BatchLimit::default().bytes * 2);
+    std::mem::replace(items, Vec::with_capacity(likely))
 }
 
 pub struct TextDecoder {
@@ -141,24 +153,28 @@ impl TextDecoder {
 
     /// Returns how many cells were trimmed.
     #[inline]
-    fn push(&mut self) -> u64 {
+    fn push(&mut self, row: usize) -> u64 {
         let Records { dialect, text, cells, .. } = &self.records;
-        let mut trimmed = 0;
+        let (null, trim, mut trimmed) = (self.null.as_deref(), self.trim, 0);
+        let empty_is_null = null.is_some_and(<[u8]>::is_empty);
         for column in &mut self.columns {
             let cell = &cells[column.place];
-            let raw = Dialect::raw(text, cell, self.trim);
-            trimmed += u64::from(raw.len() != cell.end - cell.start);
-            let is_null =
-                !cell.quoted && self.null.as_ref().is_some_and(|null| null.len() == raw.len() && null.iter().eq(raw));
-            match (is_null, cell.escaped) {
-                (true, _) => {}
-                (false, true) => dialect.unescape(raw, &mut column.text),
-                (false, false) if self.trim => column.text.extend_from_slice(raw),
-                (false, false) => print::span(text, cell.start..cell.end, &mut column.text),
+            if empty_is_null && cell.start == cell.end && !cell.quoted {
+                continue;
             }
-            column.is_valid.push(!is_null);
-            // A batch ends soon after its limit, and a record is far shorter than 2 GB.
-            column.ends.push(column.text.len() as i32);
+            let raw = Dialect::raw(text, cell, trim);
+            trimmed += u64::from(raw.len() != cell.end - cell.start);
+            if !cell.quoted && null.is_some_and(|null| null.len() == raw.len() && null.iter().eq(raw)) {
+                continue;
+            }
+            if cell.escaped {
+                dialect.unescape(raw, &mut column.text);
+            } else if raw.len() < cell.end - cell.start {
+                column.text.extend_from_slice(raw);
+            } else {
+                print::span(text, cell.start..cell.end, &mut column.text);
+            }
+            column.end_value(row);
         }
         trimmed
     }
@@ -179,7 +195,6 @@ impl Decoder for TextDecoder {
         let mut null_rows = 0;
         while decoded.rows + decoded.dirty.len() < limit.rows && bytes < limit.bytes {
             if self.held.are_due {
-                self.columns.iter_mut().for_each(Column::push_null);
                 self.held.count -= 1;
                 self.held.are_due = self.held.count > 0;
                 (decoded.rows, null_rows, bytes) = (decoded.rows + 1, null_rows + 1, bytes + self.width);
@@ -211,11 +226,11 @@ impl Decoder for TextDecoder {
                 });
             } else {
                 wide += u64::from(self.has_extra_values());
-                trimmed += self.push();
+                trimmed += self.push(decoded.rows);
                 decoded.rows += 1;
             }
         }
-        decoded.columns = self.columns.iter_mut().map(Column::finish).collect::<Result<_>>()?;
+        decoded.columns = self.columns.iter_mut().map(|column| column.finish(decoded.rows)).collect::<Result<_>>()?;
         decoded.tallies = vec![
             ("empty lines and comments skipped", blank),
             (title::SKIPPED, std::mem::take(&mut self.title_lines)),

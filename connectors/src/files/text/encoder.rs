@@ -4,7 +4,8 @@ use arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use drover_common::{Error, Result};
 use drover_connector_api::Rejects;
-use drover_connector_api::convert::{Faults, Printer, Reason, Rules};
+use drover_connector_api::convert::{Faults, Printer, Reason, Rules, print};
+use drover_connector_api::nulls::PresentCells;
 use memchr::memchr;
 
 use super::dialect::Flavour;
@@ -24,11 +25,20 @@ enum Care {
     Whole,
 }
 
+struct Column<'a> {
+    printer: Printer<'a>,
+    care: Care,
+    /// Its texts need guarding against spreadsheets.
+    escapes_formulas: bool,
+}
+
 pub struct TextEncoder {
     format: TextOut,
     schema: SchemaRef,
     rules: Rules,
     packer: Packer,
+    /// A NULL and a delimiter, once for each column.
+    null_cells: Vec<u8>,
     like_null: u64,
     /// The last row was one of NULLs, and gets its line end only if another follows.
     owes_line_end: bool,
@@ -38,7 +48,8 @@ impl TextEncoder {
     pub fn new(format: &TextOut, schema: &SchemaRef, rules: &Rules) -> Self {
         let packer = Packer::new(format.compression);
         let (format, schema, rules) = (format.clone(), schema.clone(), rules.clone());
-        Self { format, schema, rules, packer, like_null: 0, owes_line_end: false }
+        let null_cells = [&format.null[..], &format.delimiter].concat().repeat(schema.fields().len());
+        Self { format, schema, rules, packer, null_cells, like_null: 0, owes_line_end: false }
     }
 
     /// Looks at a whole column once, to spare looking at each of its cells.
@@ -58,37 +69,54 @@ impl TextEncoder {
     pub fn write_header<'a>(&mut self, names: impl Iterator<Item = &'a String>) -> Result<()> {
         let names: Vec<StringArray> = names.map(|name| vec![name.as_str()].into()).collect();
         let field = Field::new("header", DataType::Utf8, false);
-        let printers = names.iter().map(|name| Ok((Printer::new(&field, name, &self.rules)?, Care::Whole, false)));
-        let written = self.write_row(&printers.collect::<Result<Vec<_>>>()?, 0);
+        let column = |name| {
+            Ok(Column { printer: Printer::new(&field, name, &self.rules)?, care: Care::Whole, escapes_formulas: false })
+        };
+        let columns = names.iter().map(|name| column(name)).collect::<Result<Vec<_>>>()?;
+        let written = self.write_row(&columns, 0..columns.len(), 0);
         self.like_null = 0;
         written.map_err(|(_, reason)| Error::user(format!("header: {reason}")))
     }
 
-    /// Each column comes with whether it needs guarding against spreadsheets. An error names the column's place.
-    #[inline]
-    fn write_row(&mut self, columns: &[(Printer, Care, bool)], row: usize) -> Result<(), (usize, Reason)> {
-        let row_start = self.packer.text.len();
-        for (place, (printer, care, guard)) in columns.iter().enumerate() {
-            match self.format.delimiter[..] {
-                _ if place == 0 => {}
-                [byte] => self.packer.text.push(byte),
-                ref bytes => self.packer.text.extend_from_slice(bytes),
-            }
-            if printer.is_null(row) {
-                self.packer.text.extend_from_slice(&self.format.null);
-                continue;
-            }
-            let start = self.packer.text.len();
+    /// `present` has the places of the columns that are not NULL. An error names its column's place.
+    #[inline(always)]
+    fn write_row(
+        &mut self,
+        columns: &[Column],
+        present: impl Iterator<Item = usize>,
+        row: usize,
+    ) -> Result<(), (usize, Reason)> {
+        let (row_start, mut written) = (self.packer.text.len(), 0);
+        for place in present {
+            self.write_nulls(place - written);
+            let (Column { printer, care, escapes_formulas }, start) = (&columns[place], self.packer.text.len());
             printer.print(row, &mut self.packer.text).map_err(|reason| (place, reason))?;
             if *care != Care::None {
-                if *guard && self.packer.text.get(start).is_some_and(|byte| FORMULA_STARTS.contains(byte)) {
+                if *escapes_formulas && self.packer.text.get(start).is_some_and(|byte| FORMULA_STARTS.contains(byte)) {
                     self.packer.text.insert(start, b'\'');
                 }
-                self.protect(start, *care, place == 0).map_err(|reason| (place, reason))?;
+                let value = &self.packer.text[start..];
+                // Most texts are known to be harmless without a call.
+                if *care == Care::Whole || place == 0 || is_padded(value) || value.len() == self.format.null.len() {
+                    self.protect(start, *care, place == 0).map_err(|reason| (place, reason))?;
+                }
             }
+            append_sign(&self.format.delimiter, &mut self.packer.text);
+            written = place + 1;
         }
-        self.packer.text.extend_from_slice(&self.format.line_end);
+        self.write_nulls(columns.len() - written);
+        let last_delimiter = self.packer.text.len().saturating_sub(self.format.delimiter.len());
+        self.packer.text.truncate(last_delimiter.max(row_start));
+        append_sign(&self.format.line_end, &mut self.packer.text);
         if self.format.encoding != encoding_rs::UTF_8 { self.encode(columns, row, row_start) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn write_nulls(&mut self, count: usize) {
+        if count > 0 {
+            let bytes = count * (self.format.null.len() + self.format.delimiter.len());
+            print::span(&self.null_cells, 0..bytes, &mut self.packer.text);
+        }
     }
 
     /// Quotes the value from `start` on if a reader would misread it. Plain text has no way to.
@@ -108,14 +136,13 @@ impl TextEncoder {
             let why = "the value holds the delimiter or a line end, which plain text cannot; write csv, orc or parquet";
             return if breaks_row { Err(why.to_owned()) } else { Ok(()) };
         }
-        let is_padded = matches!(value, [b' ' | b'\t', ..] | [.., b' ' | b'\t']);
         let looks_skipped =
             is_first && matches!(value, [] | [b'#', ..] | [0x1a] | [b'\\', b'.'] | [0xef, 0xbb, 0xbf, ..]);
         // In a file of one column, a reader that is told no delimiter could take these for one.
         let looks_split = self.schema.fields().len() == 1 && value.iter().any(|byte| b",;\t|\x01".contains(byte));
         if breaks_row
             || looks_split
-            || is_padded
+            || is_padded(value)
             || looks_skipped
             || value == format.null
             || (care == Care::Whole && value.contains(&b'"'))
@@ -127,7 +154,7 @@ impl TextEncoder {
     }
 
     /// Turns the row from `start` on into the file's encoding.
-    fn encode(&mut self, columns: &[(Printer, Care, bool)], row: usize, start: usize) -> Result<(), (usize, Reason)> {
+    fn encode(&mut self, columns: &[Column], row: usize, start: usize) -> Result<(), (usize, Reason)> {
         let encoding = self.format.encoding;
         let encode = |text: &[u8]| match encoding.encode(&String::from_utf8_lossy(text)) {
             (bytes, _, false) => Some(bytes.into_owned()),
@@ -137,7 +164,7 @@ impl TextEncoder {
             return Ok(());
         }
         let Some(bytes) = encode(&self.packer.text[start..]) else {
-            let is_at_fault = |(printer, ..): &(Printer, Care, bool)| {
+            let is_at_fault = |Column { printer, .. }: &Column| {
                 let mut value = Vec::new();
                 !printer.is_null(row) && printer.print(row, &mut value).is_ok() && encode(&value).is_none()
             };
@@ -158,15 +185,14 @@ impl Encoder for TextEncoder {
             let printer = Printer::new(field, array, &self.rules)?;
             let care = self.care(field, array, &printer);
             let is_text = matches!(field.data_type(), DataType::Utf8 | DataType::Binary);
-            columns.push((
-                printer,
-                care,
-                self.format.escape_formulas && is_text && !drover_connector_api::convert::holds_numbers(field),
-            ));
+            let escapes_formulas =
+                self.format.escape_formulas && is_text && !drover_connector_api::convert::holds_numbers(field);
+            columns.push(Column { printer, care, escapes_formulas });
         }
+        let present = PresentCells::new(batch.num_rows(), columns.iter().map(|column| column.printer.nulls()));
         // In a file of one column, an empty line is always a NULL.
         let null_rows = if columns.len() > 1 { self.format.null_rows } else { NullRows::Plain };
-        let is_all_null = |row: usize| columns.iter().all(|(printer, ..)| printer.is_null(row));
+        let is_all_null = |row: usize| present.of_row(row).next().is_none();
         if null_rows == NullRows::Dirty {
             let reason = "a row of nothing but NULLs would be read as a spreadsheet's empty row; set nullFormat, if \
                           only to \"\", here and in the reader";
@@ -180,7 +206,7 @@ impl Encoder for TextEncoder {
         for row in 0..batch.num_rows() {
             let start = self.packer.text.len();
             if !faults.contains(row)
-                && let Err((place, reason)) = self.write_row(&columns, row)
+                && let Err((place, reason)) = self.write_row(&columns, present.of_row(row), row)
             {
                 self.packer.text.truncate(start);
                 faults.add(row, schema.field(place).name(), reason);
@@ -203,6 +229,20 @@ impl Encoder for TextEncoder {
 
     fn output(&mut self) -> &mut Vec<u8> {
         self.packer.output()
+    }
+}
+
+#[inline]
+fn is_padded(value: &[u8]) -> bool {
+    matches!(value, [b' ' | b'\t', ..] | [.., b' ' | b'\t'])
+}
+
+/// A delimiter or a line end. Most are one byte, which needs no call.
+#[inline(always)]
+fn append_sign(sign: &[u8], text: &mut Vec<u8>) {
+    match sign {
+        [byte] => text.push(*byte),
+        bytes => text.extend_from_slice(bytes),
     }
 }
 

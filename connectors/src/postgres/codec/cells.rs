@@ -42,7 +42,8 @@ impl Cells<'_> {
         (null_count(&self.nulls) - before) as u64
     }
 
-    #[inline]
+    /// Appends a cell that is not NULL.
+    #[inline(always)]
     pub fn write(&self, row: usize, out: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<(), Reason> {
         #[inline]
         fn put<const N: usize>(value: [u8; N], out: &mut Vec<u8>) {
@@ -50,7 +51,6 @@ impl Cells<'_> {
             out.extend_from_slice(&value);
         }
         match &self.values {
-            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(&NULL),
             Values::Bool(values) => put([values.value(row).into()], out),
             Values::Two(values) => put(values[row].to_be_bytes(), out),
             Values::Four(values) => put(values[row].to_be_bytes(), out),
@@ -90,6 +90,13 @@ impl Cells<'_> {
             }
         }
         Ok(())
+    }
+}
+
+#[inline(always)]
+pub fn write_nulls(count: usize, out: &mut Vec<u8>) {
+    if count > 0 {
+        out.resize(out.len() + count * NULL.len(), NULL[0]);
     }
 }
 

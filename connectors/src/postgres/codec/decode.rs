@@ -8,6 +8,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 use drover_common::{Error, Result};
 use drover_connector_api::convert::parse;
+use drover_connector_api::nulls::{self, WORD_BITS};
 
 use super::framing::{cell_count, malformed, next_cell};
 use super::numeric::Numeric;
@@ -16,7 +17,55 @@ use super::{DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS};
 use crate::postgres::net::Rows;
 use crate::postgres::types::{Column, Kind};
 
-type Cells<'a> = [Option<&'a [u8]>];
+/// The cells of one column.
+struct Cells<'a> {
+    /// Those that are not NULL.
+    values: Vec<&'a [u8]>,
+    nulls: Option<NullBuffer>,
+}
+
+impl<'a> Cells<'a> {
+    /// Takes the next cell of each row.
+    fn take(rows: &mut [&'a [u8]]) -> Result<Self> {
+        let mut values = Vec::with_capacity(rows.len());
+        let mut words = vec![0; rows.len().div_ceil(WORD_BITS)];
+        for (word, chunk) in words.iter_mut().zip(rows.chunks_mut(WORD_BITS)) {
+            let mut present = 0;
+            for (bit, row) in chunk.iter_mut().enumerate() {
+                if let Some(value) = next_cell(row)? {
+                    values.push(value);
+                    present |= 1 << bit;
+                }
+            }
+            *word = present;
+        }
+        Ok(Self { values, nulls: nulls::from_words(words, rows.len()) })
+    }
+
+    fn of(cells: &[Option<&'a [u8]>]) -> Self {
+        let nulls = cells.contains(&None).then(|| cells.iter().map(Option::is_some).collect());
+        Self { values: cells.iter().flatten().copied().collect(), nulls }
+    }
+
+    /// What `read` makes of each cell, and the default for a NULL.
+    #[inline]
+    fn map<T: Default + Clone>(&self, mut read: impl FnMut(&[u8]) -> Option<T>) -> Option<Vec<T>> {
+        let mut all = vec![T::default(); self.nulls.as_ref().map_or(self.values.len(), NullBuffer::len)];
+        match &self.nulls {
+            None => {
+                for (slot, value) in all.iter_mut().zip(&self.values) {
+                    *slot = read(value)?;
+                }
+            }
+            Some(nulls) => {
+                for (row, value) in nulls.valid_indices().zip(&self.values) {
+                    all[row] = read(value)?;
+                }
+            }
+        }
+        Some(all)
+    }
+}
 
 /// A column with a value that its type in `schema` cannot hold is text in this batch.
 /// If it `may_be_raw`, a text column that is not all UTF-8 is bytes.
@@ -29,11 +78,8 @@ pub fn decode(rows: &Rows, columns: &[Column], schema: &SchemaRef, may_be_raw: b
         }
     }
     let (mut schema, mut arrays) = (schema.clone(), Vec::with_capacity(columns.len()));
-    let mut cells = vec![None; unread.len()];
     for (place, column) in columns.iter().enumerate() {
-        for (cell, row) in cells.iter_mut().zip(&mut unread) {
-            *cell = next_cell(row)?;
-        }
+        let cells = Cells::take(&mut unread)?;
         let wanted = schema.field(place).data_type();
         let array = typed(&column.kind, wanted, &cells)
             .or_else(|| typed(&column.kind, &DataType::Utf8, &cells))
@@ -56,11 +102,12 @@ pub fn decode(rows: &Rows, columns: &[Column], schema: &SchemaRef, may_be_raw: b
 fn typed(kind: &Kind, data_type: &DataType, cells: &Cells) -> Option<ArrayRef> {
     let int4 = |cell: &[u8]| cell.try_into().ok().map(i32::from_be_bytes);
     let int8 = |cell: &[u8]| cell.try_into().ok().map(i64::from_be_bytes);
+    let nulls = || cells.nulls.clone();
     match (data_type, kind) {
         (DataType::Boolean, _) => {
-            let values =
-                BooleanBuffer::collect_bool(cells.len(), |row| cells[row].is_some_and(|cell| !cell.ends_with(&[0])));
-            Some(Arc::new(BooleanArray::new(values, nulls(cells))))
+            let values = cells.map(|cell| Some(!cell.ends_with(&[0])))?;
+            let values = BooleanBuffer::collect_bool(values.len(), |row| values[row]);
+            Some(Arc::new(BooleanArray::new(values, nulls())))
         }
         (DataType::Int16, _) => {
             fixed::<Int16Type>(data_type, cells, |cell| cell.try_into().ok().map(i16::from_be_bytes))
@@ -99,49 +146,40 @@ fn typed(kind: &Kind, data_type: &DataType, cells: &Cells) -> Option<ArrayRef> {
             fixed::<Time64MicrosecondType>(data_type, cells, |cell| int8(cell).filter(|micros| *micros < DAY_MICROS))
         }
         (DataType::FixedSizeBinary(_), _) => {
-            let uuids = cells.iter().map(|cell| cell.map_or(Some([0; 16]), |cell| cell.try_into().ok()));
-            let bytes = uuids.collect::<Option<Vec<[u8; 16]>>>()?.into_flattened();
-            Some(Arc::new(FixedSizeBinaryArray::try_new(16, bytes.into(), nulls(cells)).ok()?))
+            let bytes = cells.map(|cell| <[u8; 16]>::try_from(cell).ok())?.into_flattened();
+            Some(Arc::new(FixedSizeBinaryArray::try_new(16, bytes.into(), nulls()).ok()?))
         }
         (DataType::Binary, _) => {
             let (offsets, bytes) = joined(cells, total_length(cells), copy)?;
-            Some(Arc::new(BinaryArray::new(offsets, bytes.into(), nulls(cells))))
+            Some(Arc::new(BinaryArray::new(offsets, bytes.into(), nulls())))
         }
         (DataType::List(item), Kind::Array(element)) => {
-            let (offsets, elements) = joined(cells, cells.len(), |cell, elements| Array::read(cell)?.list(elements))?;
-            let values = typed(element, item.data_type(), &elements)?;
-            Some(Arc::new(ListArray::new(item.clone(), offsets, values, nulls(cells))))
+            let (offsets, elements) =
+                joined(cells, cells.values.len(), |cell, elements| Array::read(cell)?.list(elements))?;
+            let values = typed(element, item.data_type(), &Cells::of(&elements))?;
+            Some(Arc::new(ListArray::new(item.clone(), offsets, values, nulls())))
         }
         _ => {
             let (offsets, text) = match kind {
                 Kind::Text | Kind::Other => joined(cells, total_length(cells), copy),
                 _ => joined(cells, 2 * total_length(cells), |cell, text| render(kind, cell, text)),
             }?;
-            Some(Arc::new(StringArray::try_new(offsets, text.into(), nulls(cells)).ok()?))
+            Some(Arc::new(StringArray::try_new(offsets, text.into(), nulls()).ok()?))
         }
     }
-}
-
-fn nulls(cells: &Cells) -> Option<NullBuffer> {
-    cells.contains(&None).then(|| BooleanBuffer::collect_bool(cells.len(), |row| cells[row].is_some()).into())
 }
 
 fn fixed<T: ArrowPrimitiveType>(
     data_type: &DataType,
     cells: &Cells,
-    mut read: impl FnMut(&[u8]) -> Option<T::Native>,
+    read: impl FnMut(&[u8]) -> Option<T::Native>,
 ) -> Option<ArrayRef> {
-    let mut values = vec![T::Native::default(); cells.len()];
-    for (value, cell) in values.iter_mut().zip(cells) {
-        if let Some(cell) = cell {
-            *value = read(cell)?;
-        }
-    }
-    Some(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls(cells)).with_data_type(data_type.clone())))
+    let array = PrimitiveArray::<T>::new(cells.map(read)?.into(), cells.nulls.clone());
+    Some(Arc::new(array.with_data_type(data_type.clone())))
 }
 
 fn total_length(cells: &Cells) -> usize {
-    cells.iter().flatten().map(|cell| cell.len()).sum()
+    cells.values.iter().map(|value| value.len()).sum()
 }
 
 fn copy(cell: &[u8], out: &mut Vec<u8>) -> Option<()> {
@@ -155,14 +193,12 @@ fn joined<'a, T>(
     capacity: usize,
     append: impl Fn(&'a [u8], &mut Vec<T>) -> Option<()>,
 ) -> Option<(OffsetBuffer<i32>, Vec<T>)> {
-    let (mut offsets, mut items) = (vec![0; cells.len() + 1], Vec::with_capacity(capacity));
-    for (end, cell) in offsets[1..].iter_mut().zip(cells) {
-        if let Some(cell) = cell {
-            append(cell, &mut items)?;
-        }
+    let (mut offsets, mut items) = (vec![0; cells.values.len() + 1], Vec::with_capacity(capacity));
+    for (end, value) in offsets[1..].iter_mut().zip(&cells.values) {
+        append(value, &mut items)?;
         *end = i32::try_from(items.len()).ok()?;
     }
-    Some((OffsetBuffer::new(offsets.into()), items))
+    Some((nulls::spread_offsets(offsets, cells.nulls.as_ref()), items))
 }
 
 #[cfg(test)]
@@ -217,7 +253,7 @@ mod tests {
             for (kind, data_type) in scalars() {
                 let array = (Kind::Array(Box::new(kind.clone())), DataType::new_list(data_type.clone(), true));
                 for (kind, data_type) in [(kind, data_type), array] {
-                    for decoded in [data_type, DataType::Utf8].iter().filter_map(|to| typed(&kind, to, &cells)) {
+                    for decoded in [data_type, DataType::Utf8].iter().filter_map(|to| typed(&kind, to, &Cells::of(&cells))) {
                         prop_assert_eq!(decoded.len(), cells.len());
                         prop_assert!(decoded.get_buffer_memory_size() < 4 << 20);
                     }
@@ -238,8 +274,8 @@ mod tests {
         };
         let kind = Kind::Array(Box::new(Kind::Int4));
         for cell in [array(&[[i32::MAX, 1], [0, 1]]), array(&[[2, i32::MAX]]), array(&vec![[1, 1]; 1_000_000])] {
-            assert!(typed(&kind, &DataType::Utf8, &[Some(&cell)]).is_none());
+            assert!(typed(&kind, &DataType::Utf8, &Cells::of(&[Some(&cell)])).is_none());
         }
-        assert!(typed(&Kind::Uuid, &convert::UUID, &[Some(&[0; 15]), Some(&[0; 17])]).is_none());
+        assert!(typed(&Kind::Uuid, &convert::UUID, &Cells::of(&[Some(&[0; 15]), Some(&[0; 17])])).is_none());
     }
 }

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use drover_common::{Error, Result};
 use drover_connector_api::Rejects;
 use drover_connector_api::convert::{self, Faults, Printer, Rules, parse};
+use drover_connector_api::nulls::PresentCells;
 
-use super::cells::{Cells, Values, is_not_empty};
+use super::cells::{Cells, Values, is_not_empty, write_nulls};
 use super::framing::{Format, escape, malformed, next_cell};
 use super::items::items;
 use super::{Buffers, DAY_MICROS, EPOCH_DAYS, EPOCH_MICROS, JSONB_VERSION, render};
@@ -117,6 +118,7 @@ impl Encoder {
             rejects.tally("empty texts written as NULL", texts.map(|(cells, _)| cells.null_empty_values()).sum());
         }
         let count = (columns.len() as u16).to_be_bytes();
+        let present = PresentCells::new(batch.num_rows(), columns.iter().map(|cells| cells.nulls.as_ref()));
         let (mut binary, mut scratch) = (Vec::new(), Vec::new());
         'rows: for row in 0..batch.num_rows() {
             if !faults.is_empty() && faults.contains(row) {
@@ -124,15 +126,18 @@ impl Encoder {
             }
             binary.clear();
             let into = if self.format == Format::Binary { &mut out } else { &mut binary };
-            let start = into.len();
+            let (start, mut written) = (into.len(), 0);
             into.extend_from_slice(&count);
-            for (cells, input) in columns.iter().zip(&self.inputs) {
-                if let Err(reason) = cells.write(row, into, &mut scratch) {
-                    faults.add(row, &input.name, reason);
+            for place in present.of_row(row) {
+                write_nulls(place - written, into);
+                if let Err(reason) = columns[place].write(row, into, &mut scratch) {
+                    faults.add(row, &self.inputs[place].name, reason);
                     into.truncate(start);
                     continue 'rows;
                 }
+                written = place + 1;
             }
+            write_nulls(columns.len() - written, into);
             if self.format == Format::Text {
                 self.write_as_text(&binary[count.len()..], &mut out, &mut scratch)?;
             }
@@ -184,6 +189,8 @@ impl Encoder {
             let nulls = NullBuffer::union(texts.nulls(), Some(&is_not_empty(texts)));
             return Ok(Cells { nulls, values: Values::Numerals(texts) });
         }
+        let is_other_list = array.data_type().is_list() && !input.is_same_type;
+        let is_json = texts.is_some() && convert::source_type(&field) == Some("json");
         let mut cast = |wanted: &DataType, rules: &Rules| convert::cast(&field, array, wanted, rules, faults);
         let values = match &input.kind {
             Kind::Date | Kind::Timestamp | Kind::Timestamptz => return self.dates(input, &field, array, faults),
@@ -194,14 +201,7 @@ impl Encoder {
                 return Ok(Cells { nulls: array.logical_nulls(), values });
             }
             // The server would cut an element to fit, such as a timestamp to a date.
-            Kind::Other if array.data_type().is_list() && input.wanted.is_list() && !input.is_same_type => {
-                let (lists, field) =
-                    (cast(&input.wanted, &self.rules)?, field.clone().with_data_type(input.wanted.clone()));
-                convert::cast(&field, &lists, &DataType::Utf8, &self.rules.exact_in_zone(), faults)?
-            }
-            Kind::Other
-                if input.wanted.is_list() && texts.is_some() && convert::source_type(&field) == Some("json") =>
-            {
+            Kind::Other if input.wanted.is_list() && (is_other_list || is_json) => {
                 let lists = cast(&input.wanted, &self.rules)?;
                 let field = Field::new(&input.name, input.wanted.clone(), true);
                 convert::cast(&field, &lists, &DataType::Utf8, &self.rules.exact_in_zone(), faults)?
@@ -301,6 +301,7 @@ impl Encoder {
 }
 
 /// The infinities, and the server's last thirty years of timestamps.
+#[inline]
 fn extreme(text: &str, kind: &Kind) -> Option<i64> {
     match text.as_bytes() {
         b"infinity" | b"Infinity" => Some(i64::MAX),

@@ -63,10 +63,9 @@ pub(super) fn cell_count(row: &mut &[u8]) -> Result<usize> {
 #[inline]
 pub(super) fn next_cell<'a>(row: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
     let (length, rest) = row.split_first_chunk().ok_or_else(malformed)?;
-    let length = usize::try_from(i32::from_be_bytes(*length)).ok();
-    let (cell, rest) = rest.split_at_checked(length.unwrap_or(0)).ok_or_else(malformed)?;
     *row = rest;
-    Ok(length.map(|_| cell))
+    let Ok(length) = usize::try_from(i32::from_be_bytes(*length)) else { return Ok(None) };
+    row.split_off(..length).map(Some).ok_or_else(malformed)
 }
 
 pub fn binary_cells(mut row: &[u8]) -> Result<Vec<Option<&[u8]>>> {

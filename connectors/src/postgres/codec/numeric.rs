@@ -123,7 +123,7 @@ fn write_any_text(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 }
 
 /// Appends the binary form of `unscaled` divided by ten to the `scale`.
-#[inline]
+#[inline(always)]
 pub fn write_decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
     // Zeros fill the last group of decimals.
     let decimal_groups = scale.div_ceil(4);

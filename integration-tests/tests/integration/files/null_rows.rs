@@ -35,6 +35,38 @@ fn rows_of_nulls_come_back_wherever_they_stand() {
 }
 
 #[test]
+fn a_wide_table_that_is_mostly_null_keeps_each_value_in_its_place() {
+    let value = |place: usize| match place % 5 {
+        0 => "g",
+        1 => "repeat('x', g % 40)",
+        2 => "((g - 150) / 7.0)::numeric(12, 3)",
+        3 => "g % 3 = 0",
+        _ => "date '2024-02-01' + g",
+    };
+    // Gaps of every length, across the words of 64 rows and of 64 columns.
+    let column = |place| format!("case when g % {} = 0 then {} end c{place}", place + 2, value(place));
+    let columns: Vec<String> = (0..131).map(column).collect();
+    let database = Database::with(&format!(
+        "create table sparse as select {} from generate_series(1, 300) g; create table copy (like sparse)",
+        columns.join(", ")
+    ));
+    let drover = Drover::default();
+    for (name, keys) in [
+        ("plain.csv", json!({})),
+        ("marked.csv", json!({"nullFormat": "\\N", "fieldDelimiter": "||"})),
+        ("sparse.parquet", json!({})),
+    ] {
+        database.sql("truncate copy");
+        copy(&drover, database.reader("sparse", json!({})), to(name, keys.clone())).succeeded();
+        copy(&drover, from(name, keys), database.writer("copy", json!({}))).succeeded();
+        assert_eq!(database.checksum("copy"), database.checksum("sparse"), "{name}");
+    }
+    let load = format!("\\copy copy from '{}' csv header", drover.home.join("plain.csv").display());
+    drover_integration_tests::process::output_of(database.psql().args(["-c", "truncate copy", "-c", &load]));
+    assert_eq!(database.checksum("copy"), database.checksum("sparse"));
+}
+
+#[test]
 fn runs_of_null_rows_that_are_longer_than_a_batch_keep_their_place() {
     let nulls = ",\n".repeat(150_000);
     let text = format!("a,b\n1,2\n{nulls}3,4\n{nulls},");
