@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use drover_common::{Error, Result};
 use drover_engine::incremental::is_name;
@@ -43,16 +44,22 @@ enum Action {
         /// A whole number, a date or a time
         #[arg(allow_negative_numbers = true)]
         value: String,
+        /// Move only this table, named as `show` prints it [default: all]
+        #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+        table: Option<String>,
     },
     /// Make the next run start from the beginning
     Reset {
         /// A job file, or a watermark's name
         job: String,
+        /// Move only this table, named as `show` prints it [default: all]
+        #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+        table: Option<String>,
     },
 }
 
 pub async fn run(arguments: Arguments) -> Result<ExitCode> {
-    let (Action::Show { job: Some(given) } | Action::Set { job: given, .. } | Action::Reset { job: given }) =
+    let (Action::Show { job: Some(given) } | Action::Set { job: given, .. } | Action::Reset { job: given, .. }) =
         &arguments.action
     else {
         return print(&all(&arguments).await?, arguments.client.json);
@@ -103,6 +110,7 @@ async fn act_on(name: &str, job: Option<&JobText>, arguments: &Arguments) -> Res
     }
     let intent = match action {
         Action::Show { .. } => Intent::Show,
+        Action::Set { table: Some(_), .. } | Action::Reset { table: Some(_), .. } => Intent::MoveTable,
         Action::Set { .. } => Intent::Set,
         Action::Reset { .. } => Intent::Reset,
     };
@@ -120,12 +128,14 @@ async fn call(api: &Api, name: &str, job: Option<&JobText>, action: &Action) -> 
             let request = || ListWatermarksRequest { name: name(), job: job() };
             api.call(|to| async { to.jobs().list_watermarks(request()).await }).await?.watermarks
         }
-        Action::Set { value, .. } => {
-            let request = || SetWatermarkRequest { name: name(), job: job(), value: value.clone() };
+        Action::Set { value, table, .. } => {
+            let table = || table.clone().unwrap_or_default();
+            let request = || SetWatermarkRequest { name: name(), job: job(), value: value.clone(), table: table() };
             vec![api.call(|to| async { to.jobs().set_watermark(request()).await }).await?]
         }
-        Action::Reset { .. } => {
-            let request = || ResetWatermarkRequest { name: name(), job: job() };
+        Action::Reset { table, .. } => {
+            let request =
+                || ResetWatermarkRequest { name: name(), job: job(), table: table.clone().unwrap_or_default() };
             vec![api.call(|to| async { to.jobs().reset_watermark(request()).await }).await?]
         }
     })

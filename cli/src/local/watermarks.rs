@@ -19,6 +19,8 @@ pub enum Intent {
     Show,
     Set,
     Reset,
+    /// Sets or resets one of its tables.
+    MoveTable,
 }
 
 pub async fn names() -> Result<Vec<String>> {
@@ -58,7 +60,9 @@ pub async fn with_file<T>(
         Ok(store) => store,
         Err(OpenError::InUse) => return Err(watermark_in_use(name)),
         Err(OpenError::Other(error)) => return Err(error),
-        Err(OpenError::Damaged(error)) if intent == Intent::Show => return Err(damaged_watermark(&error)),
+        Err(OpenError::Damaged(error)) if matches!(intent, Intent::Show | Intent::MoveTable) => {
+            return Err(damaged_watermark(&error));
+        }
         Err(OpenError::Damaged(_)) => {
             ledger::remove(&path)?;
             if intent == Intent::Reset {

@@ -217,13 +217,13 @@ impl Jobs for Coordinator {
     }
 
     async fn set_watermark(&self, request: Request<SetWatermarkRequest>) -> Reply<Watermark> {
-        let SetWatermarkRequest { name, value, job } = request.into_inner();
-        self.replace_watermark(name, job, Some(value)).await.map(Response::new)
+        let SetWatermarkRequest { name, value, job, table } = request.into_inner();
+        self.replace_watermark(name, job, table, Some(value)).await.map(Response::new)
     }
 
     async fn reset_watermark(&self, request: Request<ResetWatermarkRequest>) -> Reply<Watermark> {
-        let ResetWatermarkRequest { name, job } = request.into_inner();
-        self.replace_watermark(name, job, None).await.map(Response::new)
+        let ResetWatermarkRequest { name, job, table } = request.into_inner();
+        self.replace_watermark(name, job, table, None).await.map(Response::new)
     }
 }
 

@@ -45,24 +45,31 @@ impl Coordinator {
         Ok((name.unwrap_or_default(), Some(footprint)))
     }
 
-    /// Without a value, removes it.
+    /// Without a value, removes it. Only `table` is moved, unless that is empty.
     pub(super) async fn replace_watermark(
         &self,
         name: String,
         job: Option<JobText>,
+        table: String,
         value: Option<String>,
     ) -> Result<Watermark, Status> {
         let watermark = value.as_deref().map(incremental::Watermark::starting_after).transpose();
         let watermark = watermark.map_err(invalid)?;
-        let value = watermark.as_ref().map(Checkpoint::new).transpose().map_err(status)?;
+        let whole = watermark.as_ref().map(Checkpoint::new).transpose().map_err(status)?;
         let (name, footprint) = self.find_watermark(name, job).await?;
         let replaced = name.clone();
         self.on_leader(move |leader, now| {
             let scheduler = &mut leader.scheduler;
-            if !incremental::is_name(&replaced) || value.is_none() && !scheduler.checkpoints().contains_key(&replaced) {
-                return Err(Error::user(format!("there is no watermark {replaced}")));
-            }
-            scheduler.set_checkpoint(&replaced, value, footprint.as_ref(), now).map_err(|InUse(id)| {
+            let next = match scheduler.checkpoints().get(&replaced) {
+                Some(record) if !table.is_empty() => {
+                    let moved = with_table_moved(record, &table, value.as_deref());
+                    Some(moved.map_err(|error| error.context(format!("the watermark {replaced}")))?)
+                }
+                Some(_) => whole,
+                None if incremental::is_name(&replaced) && whole.is_some() && table.is_empty() => whole,
+                None => return Err(Error::user(format!("there is no watermark {replaced}"))),
+            };
+            scheduler.set_checkpoint(&replaced, next, footprint.as_ref(), now).map_err(|InUse(id)| {
                 Error::user(format!("job {id} is using the watermark {replaced}; wait for it, or cancel it"))
             })
         })
@@ -70,6 +77,17 @@ impl Coordinator {
         .map_err(status)?;
         Ok(self.watermarks(name.clone()).await?.pop().unwrap_or(Watermark { name, ..Watermark::default() }))
     }
+}
+
+fn with_table_moved(record: &CheckpointRecord, table: &str, value: Option<&str>) -> Result<Checkpoint, Error> {
+    // Giving that run up would have the other tables copy some of its rows again.
+    if let Some((id, _)) = &record.pending {
+        return Err(Error::user(format!("its run {id} is unfinished; run the job again before you move one table")));
+    }
+    let watermark = record.current.decode::<incremental::Watermark>().ok().filter(|_| record.damage.is_none());
+    let mut watermark = watermark.ok_or_else(|| Error::user("it is damaged; set or reset all of it"))?;
+    watermark.restart_table(table, value)?;
+    Checkpoint::new(&watermark)
 }
 
 fn view(name: &str, record: &CheckpointRecord) -> Watermark {

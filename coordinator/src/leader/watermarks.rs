@@ -6,7 +6,7 @@ use drover_common::checkpoint::{Checkpoint, StartingPoint};
 use drover_connector_api::Plan;
 use drover_engine::Checked;
 use drover_engine::Route;
-use drover_engine::incremental::Watermark;
+use drover_engine::incremental::{Position, Watermark};
 
 /// Fails if the checkpoint holds no watermark.
 pub fn read(start: &StartingPoint) -> Result<Watermark> {
@@ -49,6 +49,9 @@ pub async fn plan(
 /// The watermark under the job's own names for its tables.
 fn as_own(stored: &Watermark, start: &StartingPoint) -> Watermark {
     let Some(names) = &start.stored_names else { return stored.clone() };
-    let tables = names.iter().filter_map(|(own, name)| Some((own.clone(), stored.tables.get(name)?.clone())));
-    Watermark { start: stored.start.clone(), tables: tables.collect() }
+    let as_own = |(own, name): (&String, &String)| {
+        let name_among_others = (stored.tables.len() > 1).then(|| name.clone());
+        Some((own.clone(), Position { name_among_others, ..stored.tables.get(name)?.clone() }))
+    };
+    Watermark { start: stored.start.clone(), tables: names.iter().filter_map(as_own).collect() }
 }

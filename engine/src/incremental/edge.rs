@@ -31,7 +31,7 @@ impl WindowPlanner<'_, '_> {
             return Err(Error::user(format!(
                 "{rows} rows have the value {value}, of which {copied} were copied: too many to tell which are new. \
                  Copy the others with a job of their own, then run: drover watermark set {} '{value}'",
-                self.name
+                self.arguments_for(window)
             )));
         }
         Ok(())

@@ -13,6 +13,7 @@ mod listing;
 mod one_table;
 mod options;
 mod relation;
+mod reshaping;
 mod session;
 mod sieve;
 mod splits;
@@ -136,11 +137,11 @@ impl Incremental {
             PlanRequest { tables: &checked.tables, channels: checked.channels, keep_order: checked.target.keep_order };
         let mut plan = Plan { rows_stay_put: true, after: checked.target.after.clone(), ..Plan::default() };
         let mut next = watermark.clone();
-        let start = watermark.start.as_deref().or(options.start.as_deref());
         let mut session = PausingSession::new(&**source);
         for (table, relation) in relations.iter().enumerate() {
             let mut planner = self.planner(&mut session, name, table, checked.target.merges_rows);
-            let old = watermark.tables.get(&relation.name);
+            let (old, start) = watermark.position_and_start(&relation.name);
+            let start = start.or(options.start.as_deref());
             let place = |error: Error| error.context(format!("{}, watermark {name}", relation.name));
             let mut window = planner.window(old, start).await.map_err(place)?;
             plan.splits.extend(planner.splits(&mut window, &request).await.map_err(place)?);

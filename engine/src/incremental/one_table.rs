@@ -10,15 +10,16 @@ use drover_connector_api::{Plan, PlanRequest};
 use serde_json::{Map, Value};
 
 use super::window::WindowPlanner;
-use super::{Incremental, MOST_TABLES, Options, PausingSession, Position, Relation, Shared, Watermark};
+use super::{Incremental, MOST_TABLES, Options, PausingSession, Position, Relation, Shared};
 
 /// Where one table's run starts, and what it shares with the job's others.
 pub struct TableRun<'a> {
     /// The watermark's.
     pub name: &'a str,
-    pub watermark: &'a Watermark,
     /// `None` to read the table from its start.
     pub position: Option<&'a Position>,
+    /// What a user has set in place of the job's `start`.
+    pub start: Option<&'a str>,
     pub target_merges: bool,
     /// How many tables share the watermark's room.
     pub tables: usize,
@@ -50,7 +51,7 @@ impl Incremental {
         if run.tables > MOST_TABLES {
             return Err(Error::user(format!("a job takes at most {MOST_TABLES} incremental tables; divide it")));
         }
-        let start = run.watermark.start.as_deref().or(self.0.options.start.as_deref());
+        let start = run.start.or(self.0.options.start.as_deref());
         let mut session = PausingSession::new(&*self.0.source);
         let planner = self.planner(&mut session, run.name, 0, run.target_merges);
         let mut planner = WindowPlanner { tables: run.tables as u64, ..planner };

@@ -18,12 +18,35 @@ pub struct Watermark {
 
 impl Watermark {
     pub fn starting_after(value: &str) -> Result<Self> {
-        if !is_value(value) {
-            return Err(Error::user(format!(
-                "{value:?} is neither a whole number nor a time such as 2024-01-31 08:00:00"
-            )));
+        Ok(Self { start: Some(checked(value)?), tables: BTreeMap::new() })
+    }
+
+    /// Has one table start after `value`, or at its beginning. The others stay where they are.
+    pub fn restart_table(&mut self, table: &str, value: Option<&str>) -> Result<()> {
+        let Some(position) = self.tables.get_mut(table) else {
+            let tables: Vec<&str> = self.tables.keys().map(String::as_str).collect();
+            return Err(Error::user(format!("it has no table {table}; its tables are: {}", tables.join(", "))));
+        };
+        let (column, highest) = (position.column.clone(), value.map(checked).transpose()?);
+        *position = Position { column, highest, is_set_by_user: true, ..Position::default() };
+        Ok(())
+    }
+
+    /// Where a table's last run left it, and the value after which a user has had it start.
+    pub fn position_and_start(&self, table: &str) -> (Option<&Position>, Option<&str>) {
+        match self.tables.get(table) {
+            Some(position) if position.is_set_by_user => (None, position.highest.as_deref()),
+            position => (position, self.start.as_deref()),
         }
-        Ok(Self { start: Some(value.trim().to_owned()), tables: BTreeMap::new() })
+    }
+}
+
+fn checked(value: &str) -> Result<String> {
+    match is_value(value) {
+        true => Ok(value.trim().to_owned()),
+        false => {
+            Err(Error::user(format!("{value:?} is neither a whole number nor a time such as 2024-01-31 08:00:00")))
+        }
     }
 }
 
@@ -58,6 +81,12 @@ pub struct Position {
     pub witnesses: Option<Witnesses>,
     /// In a job of many tables: a digest of the table's columns, masks, filter and target.
     pub copied_as: String,
+    /// No run has left it. It has only `column`, and as `highest` the value that was set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_set_by_user: bool,
+    /// Its name in the stored watermark, if that has other tables too. Advice must move none of those.
+    #[serde(skip)]
+    pub name_among_others: Option<String>,
 }
 
 /// What the rows with the lowest and the highest ids held.

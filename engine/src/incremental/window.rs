@@ -148,18 +148,15 @@ impl<'a> WindowPlanner<'a, '_> {
             notes: Vec::new(),
         };
         if !old.seen.0.is_empty() {
-            if window.position.identity != old.identity && !self.target_merges {
-                return Err(Error::user(format!(
-                    "the columns that tell rows apart have changed, so the latest rows would be copied again; {}",
-                    self.how_to_go_on(&window)
-                )));
-            }
             let up_to_highest = window.highest_seen.map_or(ALWAYS.to_owned(), |highest| column.is("<=", highest));
             window.revisited.push(format!(
                 "{} IS NOT NULL AND {} AND {up_to_highest}",
                 column.sql,
                 window.near(old_edge)
             ));
+            if window.position.identity != old.identity && !self.target_merges {
+                self.renew_fingerprints(&mut window).await?;
+            }
         }
         self.compare_filters(&mut window, old).await?;
         self.check_witnesses(&mut window).await?;
@@ -188,9 +185,17 @@ impl<'a> WindowPlanner<'a, '_> {
         window.identity.whole_row && !self.target_merges
     }
 
+    /// What names this table's position, and no other's, to `drover watermark`.
+    pub fn arguments_for(&self, window: &Window) -> String {
+        match &window.position.name_among_others {
+            Some(table) => format!("{} --table '{}'", self.name, table.replace('\'', r"'\''")),
+            None => self.name.to_owned(),
+        }
+    }
+
     /// Advice for a job whose remembered rows are of no use any more.
     pub fn how_to_go_on(&self, window: &Window) -> String {
-        let (name, kind) = (self.name, window.column.kind);
+        let (name, kind) = (self.arguments_for(window), window.column.kind);
         match window.highest_seen.filter(|highest| !window.is_ahead(*highest)) {
             Some(highest) => format!("to go on after them, run: drover watermark set {name} '{}'", kind.show(highest)),
             None => format!(

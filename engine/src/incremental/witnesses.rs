@@ -65,7 +65,7 @@ impl WindowPlanner<'_, '_> {
                  to false",
                 unchanged.len(),
                 column.sql,
-                self.name
+                self.arguments_for(window)
             )));
         }
         fingerprints.retain(|id, _| Kind::Number.parse(id).is_some_and(|id| id <= low_end || id >= high_end));

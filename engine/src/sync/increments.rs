@@ -99,7 +99,11 @@ impl Shared {
             parts.map(|part| digest([part.to_string()]))
         };
         let now = digests(|hasher, longest| format!("{} {}", hasher.check_value(), Hasher::text_length(longest)));
-        let (stored, mut notes) = (watermark.tables.get(&choice.name), Vec::new());
+        let (stored, start) = watermark.position_and_start(&choice.name);
+        // A value that was set for all tables is for their next run only, and not for one that is new or emptied later.
+        let start = start
+            .filter(|_| watermark.tables.is_empty() || stored.is_none() && watermark.tables.contains_key(&choice.name));
+        let mut notes = Vec::new();
         let alike_parts = |digests: &[String; 3]| {
             let parts = stored.into_iter().flat_map(|stored| stored.copied_as.split('.')).zip(digests);
             parts.take_while(|(stored, digest)| stored == digest).count()
@@ -109,7 +113,12 @@ impl Shared {
             // Earlier releases stored a sample hash, against which a guess of the secret is quickly tested.
             alike = alike.max(alike_parts(&digests(|hasher, longest| hasher.text("sample", longest))));
         }
-        let (is_same_place, is_same_key, is_same) = (alike >= 1, alike >= 2, alike == 3);
+        // Giving a column another type may rewrite its values. Earlier releases stored no types.
+        let types =
+            digest(pair.read.iter().filter_map(|name| table.schema().column(name)).map(|column| &column.declared));
+        let stored_types = stored.and_then(|stored| stored.copied_as.split('.').nth(now.len()));
+        let is_retyped = target_merges && stored_types.is_some_and(|stored| stored != types);
+        let (is_same_place, is_same_key, is_same) = (alike >= 1, alike >= 2, alike == 3 && !is_retyped);
 
         if stored.is_some_and(|stored| stored.highest.is_some()) && is_same_place && !is_same {
             if self.receiver.database().is_none() && !target_merges && !is_empty {
@@ -124,7 +133,7 @@ impl Shared {
                 )));
             }
         }
-        let has_start = watermark.start.is_some() || choice.options.incremental.contains_key("start");
+        let has_start = start.is_some() || choice.options.incremental.contains_key("start");
         let why_anew = stored.and_then(|stored| match () {
             () if !is_same => Some("its columns, masks, filter or target have changed"),
             () if is_empty && stored.highest.is_some() => Some("its target is empty"),
@@ -142,13 +151,13 @@ impl Shared {
             }));
         }
         let tables = self.choices().await?.iter().filter(|choice| choice.mode() == Mode::Incremental).count();
-        let run = TableRun { name, watermark, position, target_merges, tables };
+        let run = TableRun { name, position, start, target_merges, tables };
         let (mut plan, mut moved) = self.incremental(table, pair)?.plan_table(run, request).await?;
-        let from = position.and_then(|position| position.highest.as_deref()).unwrap_or("its start");
+        let from = position.map_or(start, |position| position.highest.as_deref()).unwrap_or("its start");
         let to = moved.highest.as_deref().unwrap_or(from);
         notes.push(format!("watermark {name}: {} is read from {from} to {to}", choice.name));
         plan.notes.splice(..0, notes);
-        moved.copied_as = now.join(".");
+        moved.copied_as = format!("{}.{types}", now.join("."));
         next.tables.insert(choice.name.clone(), moved);
         Ok(plan)
     }

@@ -4,6 +4,7 @@ mod changes;
 mod copy;
 mod faults;
 mod hashed_keys;
+mod increments;
 mod lakes;
 mod masks;
 mod modes;

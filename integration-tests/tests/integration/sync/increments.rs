@@ -1,0 +1,84 @@
+//! Incremental tables that share a watermark, while their columns change.
+
+use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::postgres::{Database, Postgres};
+
+use super::{Sync, mysql_url, written};
+
+const TABLES: &str = "create table log (day date, note text); create table orders (id int primary key, cents int);
+    insert into log values ('2024-01-01', 'a'), ('2024-01-02', 'b'), ('2024-01-02', 'b'), (null, 'c');
+    insert into orders values (1, 150), (2, 250);";
+const JOB: &str = "watermark: w
+tables:
+  log: {mode: incremental, column: day, lag: 0}
+  orders: {mode: incremental, column: id}
+";
+
+fn after_first_run() -> (Database, Database, Sync) {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    sync.run(JOB).succeeded();
+    (source, target, sync)
+}
+
+#[test]
+fn a_table_without_a_key_goes_on_when_it_gains_or_loses_a_column() {
+    let (postgres, mysql) = (Database::with(TABLES), Flavor::MariaDb.with(TABLES));
+    let sources: [(String, &dyn Fn(&str) -> String); 2] =
+        [(postgres.url(), &|sql| postgres.sql(sql)), (mysql_url(&mysql), &|sql| mysql.sql(sql))];
+    for (url, change) in sources {
+        let target = Postgres::shared().database();
+        let sync = Sync::between(&url, &target.url());
+        sync.run(JOB).succeeded();
+        change("alter table log add level int default 7; insert into log values ('2024-01-03', 'd', 1)");
+        assert_eq!(written(&sync.run(JOB).succeeded(), "log"), 1);
+        change("alter table log drop note; insert into log values ('2024-01-04', 2)");
+        assert_eq!(written(&sync.run(JOB).succeeded(), "log"), 1);
+        assert_eq!(sync.run(JOB).succeeded().count("rowsWritten"), 0);
+        assert_eq!(target.sql("select count(*), string_agg(note, '' order by note), sum(level) from log"), "6|abbcd|3");
+    }
+}
+
+#[test]
+fn the_advice_for_one_table_moves_no_other() {
+    let (source, target, sync) = after_first_run();
+    source.sql(
+        "alter table log add level int; insert into log values ('2024-01-02', 'tie'), ('2024-01-03', 'd');
+         insert into orders values (3, 350)",
+    );
+    sync.run(JOB).failed_with(&["cannot be told from new ones", "drover watermark set w --table 'log' '2024-01-02'"]);
+    sync.user.call(&["watermark", "set", "w", "--table", "logs", "2024-01-02"]).failed_with(&["log, orders"]);
+    sync.user.call(&["watermark", "set", "w", "--table", "log", "2024-01-02"]).succeeded();
+    let run = sync.run(JOB).succeeded();
+    assert_eq!([written(&run, "log"), written(&run, "orders")], [1, 1]);
+    assert_eq!(target.checksum("orders"), source.checksum("orders"));
+    sync.user.call(&["watermark", "reset", "w", "--table", "orders"]).succeeded();
+    assert_eq!(sync.run(JOB).succeeded().count("rowsWritten"), 3);
+    assert_eq!(target.sql("select count(*) from log"), "5");
+}
+
+#[test]
+fn a_value_that_was_set_holds_for_no_table_that_is_added_or_emptied_later() {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    source.sql("create table lines (like orders including all); insert into lines table orders");
+    let sync = Sync::between(&source.url(), &target.url());
+    let job = |tables: &str| format!("watermark: w\ndefaults: {{mode: incremental, column: id}}\ntables: [{tables}]");
+    sync.user.call(&["watermark", "set", "w", "1"]).succeeded();
+    assert_eq!(written(&sync.run(&job("orders")).succeeded(), "orders"), 1);
+    target.sql("truncate orders");
+    let run = sync.run(&job("orders, lines")).succeeded();
+    assert_eq!([written(&run, "orders"), written(&run, "lines")], [2, 2]);
+}
+
+#[test]
+fn a_retyped_column_reaches_the_old_rows() {
+    let (source, target, sync) = after_first_run();
+    // More rows than a watermark remembers one by one.
+    source.sql("insert into orders select n, n from generate_series(3, 5000) n");
+    let job = JOB.replace("column: id", "column: id, lag: 0");
+    sync.run(&job).succeeded();
+    source.sql("alter table orders alter cents type numeric(12, 2) using cents / 100.0");
+    assert_eq!(written(&sync.run(&job).succeeded(), "orders"), 5000);
+    assert_eq!(target.checksum("orders"), source.checksum("orders"));
+    assert_eq!(sync.run(&job).succeeded().count("rowsWritten"), 0);
+}
