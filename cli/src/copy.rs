@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use drover_common::job::Datasources;
-use drover_common::job::sync::{Address, GENERATED, Mode, password_variable};
+use drover_common::job::sync::{Address, GENERATED, Mode, OtherPartitions, password_variable};
 use drover_common::{Error, Result};
 use drover_proto::SubmitJobRequest;
 use serde_json::{Map, Value, json};
@@ -59,6 +59,12 @@ pub struct Copying {
     /// Write a folder for each value of this column
     #[arg(long, value_name = "COLUMN")]
     partition_by: Vec<String>,
+    /// What an overwrite does with the partitions that get no rows
+    #[arg(long, value_parser = PossibleValuesParser::new(OtherPartitions::CHOICES.map(|(name, _)| name)))]
+    other_partitions: Option<String>,
+    /// The text of NULL in the files, such as '\N'. An empty one reads every line of bare delimiters as a row
+    #[arg(long, value_name = "TEXT")]
+    null: Option<String>,
     /// The format of the target's files, or of the source's if only that is files [default: by the extension]
     #[arg(long)]
     format: Option<String>,
@@ -137,11 +143,13 @@ fn end(side: &str, text: &str, datasources: &Datasources, passwords: &mut BTreeM
 impl Copying {
     fn job(&self, mut source: Value, mut target: Value) -> Result<Map<String, Value>> {
         let (from_files, to_files) = (source.get("path").is_some(), target.get("path").is_some());
-        match (&self.format, from_files, to_files) {
-            (None, ..) => {}
-            (Some(format), _, true) => target["fileType"] = json!(format),
-            (Some(format), true, _) => source["fileType"] = json!(format),
-            _ => return Err(Error::user("--format is for files, but both ends are databases")),
+        for (flag, key, value) in [("--format", "fileType", &self.format), ("--null", "nullFormat", &self.null)] {
+            match (value, from_files, to_files) {
+                (None, ..) => {}
+                (Some(value), _, true) => target[key] = json!(value),
+                (Some(value), true, _) => source[key] = json!(value),
+                _ => return Err(Error::user(format!("{flag} is for files, but both ends are databases"))),
+            }
         }
         let names = self.names(from_files, to_files)?;
         let is_one_table = matches!(&names[..], [name] if !name.contains(['*', '?']));
@@ -159,6 +167,7 @@ impl Copying {
             "mask": self.masks.iter().cloned().collect::<Map<_, _>>(),
             "allowShrink": self.allow_shrink.then_some(true),
             "partitionBy": self.partition_by,
+            "otherPartitions": self.other_partitions,
         });
         let (defaults, own) = if names.len() == 1 { (Value::Null, options) } else { (options, Value::Null) };
         let tables: Map<String, Value> = names.into_iter().map(|name| (name, given(&own).into())).collect();

@@ -46,12 +46,33 @@ pub struct Footprint {
     /// For a sync file's job: the places among `targets` of those with hashed columns, in ascending order.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hashed: Option<Vec<(usize, Hashes)>>,
+    /// The same for those whose source has masked or excluded columns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub concealed: Vec<(usize, Concealment)>,
     /// For a sync file's other job: the followed tables that the target has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub followed: Vec<Location>,
     /// What earlier releases stored as [`MASK_SECRET`]. A guess is quickly tested against that, so it is only compared.
     #[serde(skip)]
     pub secret_digest: Option<String>,
+}
+
+/// The columns of a source table, in lower case.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Concealment {
+    /// Masked or excluded.
+    pub hidden: BTreeSet<String>,
+    pub shown: BTreeSet<String>,
+}
+
+/// What a job must know of the run that wrote one of its tables last.
+#[derive(Debug, Default)]
+pub struct LastWrite {
+    /// The columns that it hashed otherwise.
+    pub rehashed: BTreeSet<String>,
+    /// `None` if it hid no column, or read another table.
+    pub concealment: Option<Concealment>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +115,12 @@ pub struct Shape {
     pub settings: String,
 }
 
+impl Concealment {
+    pub fn has(&self, column: &str) -> bool {
+        self.hidden.contains(column) || self.shown.contains(column)
+    }
+}
+
 impl Selection {
     pub fn likeness(&self, other: &Self) -> Likeness {
         Likeness::of(self.filter == other.filter).min(self.location.likeness(&other.location))
@@ -134,14 +161,26 @@ impl Footprint {
         own == later.options.get(MASK_SECRET) || own.is_some() && own == later.secret_digest.as_ref()
     }
 
-    pub fn hashes_of(&self, target: usize) -> Option<&Hashes> {
-        let hashed = self.hashed.as_ref()?;
-        hashed.binary_search_by_key(&target, |(place, _)| *place).ok().map(|found| &hashed[found].1)
+    fn hashes_of(&self, target: usize) -> Option<&Hashes> {
+        at_place(self.hashed.as_ref()?, target)
     }
 
-    /// The columns of one of this job's targets whose values a `later` job would hash otherwise, or that only one of
-    /// the two hashes. `theirs` is the table's place among that job's targets.
-    pub fn rehashed_columns(&self, own: usize, later: &Self, theirs: usize) -> BTreeSet<String> {
+    /// Whether it hashes, masks or excludes a column on its way to this target.
+    pub fn conceals_in(&self, target: usize) -> bool {
+        self.hashes_of(target).is_some() || at_place(&self.concealed, target).is_some()
+    }
+
+    /// How this job wrote one of its targets, for a `later` job. `theirs` is the table's place among that job's targets.
+    pub fn write_before(&self, own: usize, later: &Self, theirs: usize) -> LastWrite {
+        let sources = self.sources.get(own).zip(later.sources.get(theirs));
+        let has_same_source =
+            sources.is_some_and(|(one, other)| one.location.likeness(&other.location) != Likeness::Different);
+        let concealment = at_place(&self.concealed, own).filter(|_| has_same_source).cloned();
+        LastWrite { rehashed: self.rehashed_columns(own, later, theirs), concealment }
+    }
+
+    /// Those whose values the `later` job would hash otherwise, or that only one of the two hashes.
+    fn rehashed_columns(&self, own: usize, later: &Self, theirs: usize) -> BTreeSet<String> {
         let none = Hashes::new();
         let now = later.hashes_of(theirs).unwrap_or(&none);
         let then = match &self.hashed {
@@ -177,6 +216,10 @@ impl Footprint {
     pub fn target_of(&self, source: usize) -> Option<&Location> {
         self.targets.get(if self.targets.len() == 1 { 0 } else { source })
     }
+}
+
+fn at_place<T>(sorted: &[(usize, T)], place: usize) -> Option<&T> {
+    sorted.binary_search_by_key(&place, |(place, _)| *place).ok().map(|found| &sorted[found].1)
 }
 
 /// Stands for texts that may hold a secret, and may be long.

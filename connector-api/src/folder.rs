@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drover_common::job::sync::OtherPartitions;
 use drover_common::{Params, Result};
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +39,7 @@ pub struct FileTarget {
     pub existing: Existing,
     /// Unless it is empty, it takes the place of the key `partitionBy`.
     pub partition_by: Vec<String>,
+    pub other_partitions: OtherPartitions,
     /// Whether no rows at all may replace those of a folder.
     pub may_empty: bool,
 }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, StringArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use crate::Table;
+
 const VALUES: &str = "drover.untyped";
 const BYTES: &str = "drover.untyped_bytes";
+const FOR_JSON: &str = "drover.for_json";
 
 /// What [`crate::infer`] may find a column to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +49,21 @@ pub(crate) fn unmarked(mut field: Field) -> Field {
 pub fn with_bytes(mut field: Field, form: Bytes) -> Field {
     field.metadata_mut().insert(BYTES.to_owned(), if form == Bytes::Hex { "hex" } else { "base64" }.to_owned());
     field
+}
+
+/// Tells the reader of `table` which of its columns go into columns of JSON, where a string must keep its quotes.
+pub fn ask_for_json(table: &mut Table, goes_into_json: impl Fn(usize, &Field) -> bool) {
+    let mut fields: Vec<FieldRef> = table.schema.fields().to_vec();
+    for (place, field) in fields.iter_mut().enumerate() {
+        if field.metadata().contains_key(BYTES) && goes_into_json(place, field) {
+            Arc::make_mut(field).metadata_mut().insert(FOR_JSON.to_owned(), "true".to_owned());
+        }
+    }
+    table.schema = Arc::new(Schema::new_with_metadata(fields, table.schema.metadata().clone()));
+}
+
+pub fn is_for_json(field: &Field) -> bool {
+    field.metadata().contains_key(FOR_JSON)
 }
 
 /// The column in a form that casts to `wanted` as the file meant it, if it is not in that form already.

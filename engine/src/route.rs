@@ -6,7 +6,9 @@ use drover_common::footprint::Footprint;
 use drover_common::job::{Findings, Settings};
 use drover_common::work::Split;
 use drover_common::{Error, Job, Result};
-use drover_connector_api::{Connectors, Context, FileAccess, Moment, Plan, Sink, Source, Table, Target, columns};
+use drover_connector_api::{
+    Connectors, Context, FileAccess, Moment, Plan, Sink, Source, Table, Target, columns, convert, untyped,
+};
 use drover_proto::TableCounts;
 use tokio::sync::OnceCell;
 
@@ -182,6 +184,10 @@ impl Route {
         let target = self.sink.check(&written, moment).await?;
         self.check_shards(&tables, &target)?;
         drover_connector_api::sizing::ask(&mut tables, &target);
+        let is_json = |(_, declared): &(String, String)| convert::is_json_type(declared);
+        for table in &mut tables {
+            untyped::ask_for_json(table, |place, _| target.columns.get(place).is_some_and(is_json));
+        }
         let channels = self.settings.channels.min(target.max_channels.unwrap_or(u32::MAX));
         Ok(Checked { tables, target, channels })
     }

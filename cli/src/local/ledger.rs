@@ -86,8 +86,10 @@ impl Ledger {
         let others = self.files.iter().filter(|file| Some(&*file.path) != excepted);
         others.for_each(|file| history.extend(&file.summary.history));
         let now = Timestamp::now();
-        let (oldest, last_to_hash) = (now - Policy::default().retention, history.last_to_hash(now));
-        history.runs.retain(|run| run.last_active() > oldest || run.holds_position || last_to_hash.contains(&run.id));
+        let (oldest, last_to_conceal) = (now - Policy::default().retention, history.last_to_conceal(now));
+        history
+            .runs
+            .retain(|run| run.last_active() > oldest || run.holds_position || last_to_conceal.contains(&run.id));
         history
     }
 
@@ -200,22 +202,22 @@ pub fn remove(state_file: &Path) -> Result<()> {
 /// A job with a date among its variables is a new job every day, and their files must not pile up.
 fn remove_expired(folder: &Path, watermarks: &[PathBuf]) -> Result<()> {
     let (retention, paths) = (Policy::default().retention.unsigned_abs(), listing(folder)?);
-    let last_to_hash = LazyCell::new(|| {
+    let last_to_conceal = LazyCell::new(|| {
         let mut history = History::default();
         let files = paths.iter().chain(watermarks).filter(|path| path.extension().is_some_and(|end| end == STATE));
         files.filter_map(|path| Summary::read(path)).for_each(|summary| history.extend(&summary.history));
-        history.last_to_hash(Timestamp::now())
+        history.last_to_conceal(Timestamp::now())
     });
-    let knows_hashes = |path: &Path| {
+    let knows_masks = |path: &Path| {
         let runs = Summary::read(path).unwrap_or_default().history.runs;
-        runs.iter().any(|run| run.has_hashed() && last_to_hash.contains(&run.id))
+        runs.iter().any(|run| run.has_concealed() && last_to_conceal.contains(&run.id))
     };
     for path in &paths {
         let age = path.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
         let is_needed = || match path.extension().and_then(|extension| extension.to_str()) {
             Some(STATE) => {
                 may_hold_position(path)
-                    || knows_hashes(path)
+                    || knows_masks(path)
                     || matches!(LocalStore::try_open(path), Err(OpenError::InUse))
             }
             _ => path.with_extension(STATE).exists(),

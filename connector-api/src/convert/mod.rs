@@ -60,8 +60,8 @@ pub use printer::{Printer, quote_item};
 pub use rules::{BytesFormat, Rules};
 pub use temporal::Temporal;
 pub use types::{
-    TIME, UUID, WALL_CLOCK, charset, decimal_type, field, holds_json, holds_numbers, instant_type, number_field,
-    on_server_clock, plain_field, source_type, type_name, with_charset, with_json_text,
+    TIME, UUID, WALL_CLOCK, charset, decimal_type, field, holds_json, holds_numbers, instant_type, is_json_type,
+    number_field, on_server_clock, plain_field, source_type, type_name, with_charset, with_json_text,
 };
 pub use widening::widened;
 pub use zone::Zone;

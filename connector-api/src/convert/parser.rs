@@ -234,12 +234,13 @@ fn push_bytes(values: &mut BinaryBuilder, text: &[u8], format: BytesFormat) -> R
             (bytes, _, false) => values.append_value(bytes),
             _ => return Err(refusal(text, format!("has a character that {} lacks", encoding.name()))),
         },
-        BytesFormat::Hex => {
+        BytesFormat::Base64 if !text.starts_with(b"\\x") => {
+            values.append_value(BASE64_STANDARD.decode(text.trim_ascii()).map_err(|_| refusal(text, "is not Base64"))?);
+        }
+        // Base64 has no backslash, and the lists of JSON Lines have their bytes in hex.
+        BytesFormat::Hex | BytesFormat::Base64 => {
             let bytes = text.strip_prefix(b"\\x").and_then(|digits| hex::decode(digits).ok());
             values.append_value(bytes.ok_or_else(|| refusal(text, "is not \\x and pairs of hex digits"))?);
-        }
-        BytesFormat::Base64 => {
-            values.append_value(BASE64_STANDARD.decode(text.trim_ascii()).map_err(|_| refusal(text, "is not Base64"))?);
         }
     }
     Ok(())

@@ -68,7 +68,12 @@ fn marked(mut field: Field, key: &str, value: &str) -> Field {
 }
 
 pub fn holds_json(field: &Field) -> bool {
-    source_type(field).is_some_and(|name| ["json", "jsonb"].iter().any(|json| name.eq_ignore_ascii_case(json)))
+    source_type(field).is_some_and(is_json_type)
+}
+
+/// `name` is a system's own.
+pub fn is_json_type(name: &str) -> bool {
+    ["json", "jsonb"].iter().any(|json| name.eq_ignore_ascii_case(json))
 }
 
 pub fn charset(field: &Field) -> Option<&str> {

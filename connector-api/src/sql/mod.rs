@@ -37,7 +37,7 @@ pub use steps::transaction_bodies;
 pub use tables::{name_parts, unquote};
 pub use tokens::{Syntax, Token, TokenKind};
 pub use url::{Host, JdbcUrl, scheme_of};
-pub use write_mode::split_write_mode;
+pub use write_mode::{respelled_key, split_write_mode};
 pub use writer::{NamedTarget, Statement, TargetTable, WriterKeys};
 
 #[cfg(test)]

@@ -39,6 +39,9 @@ pub struct WriterKeys<A> {
     /// For a writer that no job names: a row replaces the one that has its values in these columns, or else in the
     /// table's best key if this is empty. The names are unquoted.
     pub merges_on: Option<Vec<String>>,
+    /// The columns of that key whose texts the source tells apart by their bytes. Unquoted. A system whose usual
+    /// collations do not must not let a row replace one that is spelt otherwise there.
+    pub exact_texts: Vec<String>,
     pub batch_size: Option<usize>,
     /// Whether empty text is NULL in a column of numbers.
     pub empty_as_null: bool,
@@ -112,6 +115,7 @@ impl<A> WriterKeys<A> {
             columns: Located { value: read_columns(params, syntax), place: params.place("column") },
             write_mode: Located::text(params, "writeMode"),
             merges_on: None,
+            exact_texts: Vec::new(),
             batch_size: params.number("batchSize").filter(|rows| *rows > 0),
             empty_as_null: params.flag("emptyAsNull").unwrap_or(true),
             create_table: params.flag("createTable").unwrap_or(false),
@@ -135,6 +139,7 @@ impl<A> WriterKeys<A> {
             columns: Located::default(),
             write_mode: None,
             merges_on: None,
+            exact_texts: Vec::new(),
             batch_size: None,
             empty_as_null: true,
             create_table: false,
@@ -273,6 +278,7 @@ impl WriterKeys<Url> {
             columns: self.columns,
             write_mode: self.write_mode,
             merges_on: self.merges_on,
+            exact_texts: self.exact_texts,
             batch_size: self.batch_size,
             empty_as_null: self.empty_as_null,
             create_table: self.create_table,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drover_common::job::sync::OtherPartitions;
 use drover_common::{Error, Params, Result};
 use drover_connector_api::folder::{Existing, FileTarget};
 use drover_connector_api::{Context, Sink, Source, infer};
@@ -157,13 +158,14 @@ pub fn writer(params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
         path: params.required_text("path"),
         existing: existing.unwrap_or(Existing::Refuse),
         partition_by: Vec::new(),
+        other_partitions: OtherPartitions::Keep,
         may_empty: true,
     };
     sink_at(&target, params, context)
 }
 
 pub fn sink_at(target: &FileTarget, params: &Params, context: &Context) -> Result<Box<dyn Sink>> {
-    let FileTarget { path, existing, partition_by, may_empty } = target;
+    let FileTarget { path, existing, partition_by, other_partitions, may_empty } = target;
     let listed = params.texts("partitionBy");
     let partition_by = if partition_by.is_empty() { listed } else { partition_by.clone() };
     let refuse = |problem: &str| Err::<Box<dyn Sink>, _>(Error::user(format!("{path}: {problem}")));
@@ -188,7 +190,7 @@ pub fn sink_at(target: &FileTarget, params: &Params, context: &Context) -> Resul
         Existing::Replace => WriteMode::Truncate,
         Existing::AddTo => WriteMode::Append,
     };
-    let care = Care { is_alone: file_name.is_none(), keeps_rows: !may_empty };
+    let care = Care { is_alone: file_name.is_none(), keeps_rows: !may_empty, other_partitions: *other_partitions };
     match existing {
         _ if path.contains(['*', '?']) => refuse("a target takes no wildcards"),
         _ if file_type == FileType::Delta && (is_printed || !form.declared.is_empty()) => {

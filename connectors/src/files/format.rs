@@ -30,6 +30,9 @@ pub struct Part {
     /// The rows of its one row group, if it has only some of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice: Option<std::ops::Range<u64>>,
+    /// The columns that go into columns of JSON, in lower case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub for_json: Vec<String>,
 }
 
 /// The places of the columns to read, in ascending order. `None` is all of them.

@@ -205,8 +205,8 @@ impl Runner {
         let mut checked = route.check(Moment::BeforePreparing).await?;
         watermarks::check(&route, &checked, self.start.as_ref()).await?;
         let job = self.job.clone();
-        let rehashed = self.leader.call(move |leader, _| leader.scheduler.rehashed_columns(&job)).await?;
-        route.refuse_rehashed_keys(&rehashed).await?;
+        let last_writes = self.leader.call(move |leader, _| leader.scheduler.last_writes(&job)).await?;
+        route.check_against(&last_writes).await?;
         let before = std::mem::take(&mut checked.target.before);
         let (target_channels, notes) = (checked.target.max_channels, checked.target.notes.clone());
         let is_dry_run = route.settings.dry_run;

@@ -148,11 +148,12 @@ impl Scheduler {
             let run = self.summary(id).map(|job| job.as_run());
             run.is_some_and(|run| run.holds_position && history.replacement(&run).is_none())
         };
-        let last_to_hash = std::cell::LazyCell::new(|| history.last_to_hash(now));
-        let knows_hashes =
-            |id: &JobId| self.summary(id).is_some_and(|job| job.as_run().has_hashed()) && last_to_hash.contains(id);
-        expired.retain(|id| !holds_position(id) && !knows_hashes(id));
-        drop(last_to_hash);
+        let last_to_conceal = std::cell::LazyCell::new(|| history.last_to_conceal(now));
+        let knows_masks = |id: &JobId| {
+            self.summary(id).is_some_and(|job| job.as_run().has_concealed()) && last_to_conceal.contains(id)
+        };
+        expired.retain(|id| !holds_position(id) && !knows_masks(id));
+        drop(last_to_conceal);
         drop(history);
         expired.retain(|id| !self.is_pending(id) && !needed_for_upgrade.contains(id));
         for id in expired {

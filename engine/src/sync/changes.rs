@@ -10,7 +10,7 @@ use drover_connector_api::schema::{Column, TableSchema, Type, decimals};
 use drover_connector_api::{Table, Target, infer};
 
 use super::ends::{Origin, TargetDatabase};
-use super::reading::ReadTable;
+use super::reading::{ReadTable, find_column, is_excluded};
 use super::survey::{Pair, refuse_filled_orphans};
 use super::{Shared, times};
 
@@ -24,6 +24,13 @@ pub fn needs_key(table: &ReadTable) -> bool {
         Mode::Incremental => !table.schema().key.is_empty() || table.choice.options.deletes == Some(true),
         _ => false,
     }
+}
+
+/// The target's columns that the source has too, and whose values in old rows the job neither writes nor removes.
+fn excluded_in_target<'a>(table: &'a ReadTable, pair: &'a Pair) -> impl Iterator<Item = &'a String> {
+    let found = pair.found.iter().filter(|_| table.choice.mode() != Mode::Overwrite);
+    let names = found.flat_map(|found| &found.schema.columns).map(|column| &column.name);
+    names.filter(|name| is_excluded(&table.choice, name) && find_column(name, table.all_columns.iter()).is_some())
 }
 
 impl Shared {
@@ -56,6 +63,8 @@ impl Shared {
                     rounded.map(|(_, name, _)| format!("{}.{name}", pair.target.shown)).collect();
                 found.notes.extend(notes_on("rounded to the decimals of the target's column", &rounded));
             }
+            let kept = excluded_in_target(table, pair).map(|name| format!("{}.{name}", pair.target.shown));
+            found.notes.extend(notes_on("excluded, but the target keeps the values it has", &kept.collect::<Vec<_>>()));
             let orphans = pair.orphans.iter().map(|column| format!("{}.{}", pair.target.shown, column.name));
             found.notes.extend(notes_on("not in the source, and so NULL in new rows", &orphans.collect::<Vec<_>>()));
         }

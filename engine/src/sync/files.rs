@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use drover_common::job::sync::{Mode, SyncTables, TableOptions};
+use drover_common::job::sync::{Mode, OtherPartitions, SyncTables, TableOptions};
 use drover_common::job::{Findings, Plugin};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::database::tables::{CollectionTarget, MakeCollectionSink};
@@ -42,6 +42,8 @@ struct Placement {
     existing: Existing,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partition_by: Vec<String>,
+    #[serde(default)]
+    other_partitions: OtherPartitions,
     /// For collections: see [`CollectionTarget`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     merges_on: Option<Vec<String>>,
@@ -57,7 +59,11 @@ impl Placement {
             _ => Existing::Refuse,
         };
         let allows_shrinking = options.allow_shrink == Some(true);
-        Self { folder, existing, partition_by: options.partition_by.clone(), merges_on: None, allows_shrinking }
+        let is_whole_table = options.filter.is_none() && options.query.is_none();
+        let usual = if is_whole_table { OtherPartitions::Refuse } else { OtherPartitions::Keep };
+        let (partition_by, other_partitions) =
+            (options.partition_by.clone(), options.other_partitions.unwrap_or(usual));
+        Self { folder, existing, partition_by, other_partitions, merges_on: None, allows_shrinking }
     }
 
     fn of_collection(name: &str, options: &TableOptions) -> Self {
@@ -108,11 +114,12 @@ impl FileEnd {
     }
 
     fn make(&self, placement: Placement, params: &Params) -> Result<Box<dyn Sink>> {
-        let Placement { folder, existing, partition_by, merges_on, allows_shrinking } = placement;
+        let Placement { folder, existing, partition_by, other_partitions, merges_on, allows_shrinking } = placement;
         match self.make {
             Make::Files(make) => {
                 let path = if folder.is_empty() { self.path.clone() } else { format!("{}{folder}/", self.path) };
-                make(&FileTarget { path, existing, partition_by, may_empty: allows_shrinking }, params, &self.context)
+                let target = FileTarget { path, existing, partition_by, other_partitions, may_empty: allows_shrinking };
+                make(&target, params, &self.context)
             }
             Make::Collections(make) => {
                 make(&CollectionTarget { name: folder, existing, merges_on, allows_shrinking }, params, &self.context)

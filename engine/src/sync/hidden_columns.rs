@@ -1,7 +1,8 @@
-//! Keeps a pattern from copying a masked table in the clear, once that has another name.
+//! Keeps a masked or excluded column from being copied in the clear, once it or its table has another name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use drover_common::footprint::{Concealment, LastWrite};
 use drover_common::{Error, Result};
 
 use super::Shared;
@@ -45,6 +46,31 @@ impl Shared {
         Error::join(unnamed.filter_map(problem).take(MOST_NAMED_PROBLEMS))
     }
 
+    /// See `Footprint::concealed`.
+    pub async fn concealed(&self) -> Result<Vec<(usize, Concealment)>> {
+        if self.tables.all_options().all(|options| options.masks.is_empty() && options.exclude.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let tables = self.read_tables().await?.iter().map(concealment).enumerate();
+        Ok(tables.filter(|(_, columns)| !columns.hidden.is_empty()).collect())
+    }
+
+    /// Refuses a table that has lost a hidden column, and gained one that would be shown.
+    pub async fn refuse_renamed_columns(&self, last_writes: &BTreeMap<usize, LastWrite>) -> Result<()> {
+        let problem = |(place, table): (usize, &ReadTable)| {
+            let (then, now) = (last_writes.get(&place)?.concealment.as_ref()?, concealment(table));
+            let gone = then.hidden.iter().find(|name| !now.has(name))?;
+            let new = now.shown.iter().find(|name| !then.has(name))?;
+            let problem = format!(
+                "{} has lost {gone}, which was masked or excluded, and gained {new}, which is neither. It may have been \
+                 renamed, so mask or exclude {new}. If it is another column, exclude it for one run",
+                table.choice.name
+            );
+            Some(Error::user(problem).context(&table.choice.place))
+        };
+        Error::join(self.read_tables().await?.iter().enumerate().filter_map(problem).take(MOST_NAMED_PROBLEMS))
+    }
+
     fn is_only_in_patterns(&self, table: &ReadTable) -> bool {
         table.choice.entries.iter().all(|entry| self.tables.entries[*entry].is_pattern())
     }
@@ -56,6 +82,14 @@ impl Shared {
 
 pub fn hides_columns(table: &ReadTable) -> bool {
     !table.masks.is_empty() || !table.choice.options.exclude.is_empty()
+}
+
+fn concealment(table: &ReadTable) -> Concealment {
+    let names = |shown: bool| {
+        let columns = table.all_columns.iter().filter(|name| is_shown(table, name) == shown);
+        columns.map(|name| name.to_lowercase()).collect()
+    };
+    Concealment { hidden: names(false), shown: names(true) }
 }
 
 fn is_shown(table: &ReadTable, column: &str) -> bool {

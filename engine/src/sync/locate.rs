@@ -10,6 +10,7 @@ use drover_connector_api::{Reads, Writes};
 use super::choice::Choice;
 use super::ends::{Origin, Receiver};
 use super::naming::TargetName;
+use super::sink::Writing;
 use super::{Shared, SyncJob, sink};
 
 impl Shared {
@@ -41,7 +42,7 @@ impl Shared {
                     place: choice.place.clone(),
                 };
                 let tables = choices.iter().zip(targets).map(table).collect();
-                writes = sink::writer(&target.access, None, Some(tables))?.locate().await?;
+                writes = sink::writer(&target.access, Writing::default(), Some(tables))?.locate().await?;
                 for (choice, location) in choices.iter().zip(&writes.targets) {
                     let extent = match choice.mode() {
                         Mode::Overwrite | Mode::Mirror => Extent::Whole,
@@ -88,10 +89,11 @@ impl SyncJob {
         footprint.options.insert("its tables' modes, keys, masks or columns".to_owned(), digest(copying));
         if footprint.purpose == Purpose::Copy {
             footprint.hashed = Some(job.hashed().await?);
+            footprint.concealed = job.concealed().await?;
             let followed = &job.names().await?.followed;
             if let Some(target) = job.receiver.database().filter(|_| !followed.is_empty()) {
                 footprint.followed =
-                    sink::writer(&target.access, None, Some(followed.clone()))?.locate().await?.targets;
+                    sink::writer(&target.access, Writing::default(), Some(followed.clone()))?.locate().await?.targets;
             }
         }
         let Some(claim) = &job.claim else { return Ok(()) };

@@ -28,12 +28,13 @@ mod twins;
 mod validation;
 mod widening;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use drover_common::checkpoint::CheckpointClaim;
-use drover_common::job::sync::{Mode, SyncTables};
+use drover_common::footprint::LastWrite;
+use drover_common::job::sync::{Mode, OtherPartitions, SyncTables};
 use drover_common::job::{Findings, Verify};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::{Connectors, Context};
@@ -45,6 +46,7 @@ use self::naming::Names;
 pub(crate) use self::part::{table_line, target_tables};
 use self::reading::ReadTable;
 use self::survey::Pair;
+use crate::Route;
 use crate::assembly::Parts;
 use crate::end::Destination;
 use crate::mask::Hasher;
@@ -79,6 +81,16 @@ struct Shared {
     is_prepared: OnceLock<()>,
 }
 
+impl Route {
+    /// Refuses what only the runs before show to be harmful. `last_writes` is by the places of the job's targets.
+    pub async fn check_against(&self, last_writes: &BTreeMap<usize, LastWrite>) -> Result<()> {
+        let writes = !self.settings.dry_run && self.settings.verify != Verify::Only;
+        let Some(sync) = self.sync.as_ref().filter(|_| writes) else { return Ok(()) };
+        sync.0.refuse_renamed_columns(last_writes).await?;
+        sync.refuse_rehashed_keys(last_writes).await
+    }
+}
+
 /// Problems with single keys are noted in `findings`.
 pub(crate) fn assemble(
     job: &Job,
@@ -92,7 +104,12 @@ pub(crate) fn assemble(
         // A collection has no columns that would give a file's text its types.
         reading.entry("inferTypes").or_insert(true.into());
     }
-    let reader = findings.params(&job.reader.key, &reading);
+    let mut tables = tables.clone();
+    if reading.contains_key("path") {
+        // Files are seldom a whole table.
+        tables.defaults.other_partitions.get_or_insert(OtherPartitions::Keep);
+    }
+    let (reader, tables) = (findings.params(&job.reader.key, &reading), &tables);
     let hasher = Hasher::read(&reader, tables.has_hashes()).filter(|_| tables.has_hashes());
     let origin = Origin::read(&reader, connectors, context);
     let receiver = Receiver::read(&job.writer, &writer, tables, connectors, context);

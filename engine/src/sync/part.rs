@@ -31,6 +31,9 @@ pub struct Part {
     /// See `WriterKeys::merges_on`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merges_on: Option<Vec<String>>,
+    /// See `WriterKeys::exact_texts`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exact_texts: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Comparing>,
 }

@@ -133,7 +133,7 @@ impl Shared {
     }
 }
 
-fn is_excluded(choice: &Choice, column: &str) -> bool {
+pub fn is_excluded(choice: &Choice, column: &str) -> bool {
     choice.options.exclude.iter().any(|written| names_column(written, column))
 }
 

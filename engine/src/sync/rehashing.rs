@@ -3,41 +3,35 @@
 //! A job's footprint says which columns it hashes. The scheduler holds that against the job that wrote each table last.
 //! Where it knows of none, `twins` looks at the rows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use drover_common::footprint::Hashes;
-use drover_common::job::Verify;
+use drover_common::footprint::{Hashes, LastWrite};
 use drover_common::job::sync::{Mask, Mode};
 use drover_common::{Error, Result};
 use drover_connector_api::database::Probe;
 use drover_connector_api::schema::Type;
 
-use super::Shared;
 use super::ends::Receiver;
 use super::reading::ReadTable;
 use super::splits::Move;
 use super::survey::{Pair, with_rows};
-use crate::Route;
+use super::{Shared, SyncJob};
 use crate::mask::Hasher;
 
-impl Route {
-    /// `rehashed` has the places of the job's targets whose last writer is known, each with the columns that it hashed
-    /// otherwise.
-    pub async fn refuse_rehashed_keys(&self, rehashed: &BTreeMap<usize, BTreeSet<String>>) -> Result<()> {
-        let writes = !self.settings.dry_run && self.settings.verify != Verify::Only;
-        let Some(sync) = self.sync.as_ref().filter(|_| writes) else { return Ok(()) };
+impl SyncJob {
+    pub(super) async fn refuse_rehashed_keys(&self, last_writes: &BTreeMap<usize, LastWrite>) -> Result<()> {
         let mut problems = Vec::new();
-        for (place, (table, pair)) in sync.0.pairs().await?.into_iter().enumerate() {
-            let (key, known, target) = (merging_key(table, pair), rehashed.get(&place), &pair.target.shown);
+        for (place, (table, pair)) in self.0.pairs().await?.into_iter().enumerate() {
+            let (key, known, target) = (merging_key(table, pair), last_writes.get(&place), &pair.target.shown);
             let is_suspect = |name: &&&String| match known {
-                Some(columns) => columns.contains(&name.to_lowercase()),
+                Some(last) => last.rehashed.contains(&name.to_lowercase()),
                 None => table.masks.get(**name) == Some(&Mask::Hash),
             };
             let Some(column) = key.iter().find(is_suspect) else { continue };
-            let (has_changed, doubt) = match (known, sync.0.receiver.database()) {
-                (Some(_), _) => (sync.0.has_rows_to_merge(pair).await?, ""),
+            let (has_changed, doubt) = match (known, self.0.receiver.database()) {
+                (Some(_), _) => (self.0.has_rows_to_merge(pair).await?, ""),
                 (None, Some(database)) => {
-                    let found = sync.finds_twins(&database.access, Move { table, pair, staging: None }, &key).await;
+                    let found = self.finds_twins(&database.access, Move { table, pair, staging: None }, &key).await;
                     let doubt = ". No run here wrote it, but it has the source's values under other keys. If those \
                                  are other rows, run it once with the mode append";
                     (found.map_err(|error| error.context(format!("comparing the hashed keys of {target}")))?, doubt)

@@ -38,14 +38,21 @@ pub fn merges_on(table: &ReadTable, pair: &Pair) -> Option<Vec<String>> {
     (needs_key(table) && table.choice.mode() != Mode::Mirror).then_some(key)
 }
 
+/// See `WriterKeys::exact_texts`. A job that names the key accepts how the target compares it.
+pub fn exact_texts(table: &ReadTable, pair: &Pair) -> Vec<String> {
+    let is_exact = |name: &String| {
+        let column = table.schema().column(name);
+        column.is_some_and(|column| matches!(column.type_, Type::Text(_)) && !column.ignores_case && !column.is_padded)
+    };
+    let mut key = if merges_on(table, pair) == Some(Vec::new()) { table.schema().key.clone() } else { Vec::new() };
+    key.retain(is_exact);
+    pair.written_as(&key)
+}
+
 /// A writer of these tables, or else of those that its splits name.
-pub fn writer(
-    target: &Access,
-    merges_on: Option<Vec<String>>,
-    tables: Option<Vec<TargetTable>>,
-) -> Result<Box<dyn Sink>> {
+pub fn writer(target: &Access, writing: Writing, tables: Option<Vec<TargetTable>>) -> Result<Box<dyn Sink>> {
     let mut keys = target.writer_keys()?;
-    keys.merges_on = merges_on;
+    (keys.merges_on, keys.exact_texts) = (writing.merges_on, writing.exact_texts);
     if let Some(tables) = tables {
         // The target may be a file that is yet to be made.
         (keys.tables, keys.create_table) = (tables, true);
@@ -105,9 +112,10 @@ impl Shared {
             }
         }
         let mut found = Target::default();
-        for (key, tables) in groups {
+        for (merges_on, tables) in groups {
+            let writing = Writing { merges_on, ..Writing::default() };
             let Target { after, max_channels, notes, .. } =
-                writer(access, key, Some(tables))?.check(&[], moment).await?;
+                writer(access, writing, Some(tables))?.check(&[], moment).await?;
             let is_new = |stage: &&drover_common::work::Stage| found.after.iter().all(|known| known.kind != stage.kind);
             let after: Vec<_> = after.iter().filter(is_new).cloned().collect();
             found.after.extend(after);
@@ -245,10 +253,11 @@ impl Sink for SyncSink {
 }
 
 /// What a writer needs of a part, besides its target.
-#[derive(Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "camelCase")]
-struct Writing {
+#[derive(Clone, Default, Deserialize, PartialEq, Eq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Writing {
     merges_on: Option<Vec<String>>,
+    exact_texts: Vec<String>,
 }
 
 struct Session {
@@ -263,7 +272,7 @@ impl Session {
         let session = match (self.open.take().filter(|(last, _)| *last == writing), &writing.merges_on) {
             (Some((_, session)), _) => session,
             (None, None) => self.job.refreshing(&self.target)?.session().await?,
-            (None, key) => writer(&self.target, key.clone(), None)?.session().await?,
+            (None, Some(_)) => writer(&self.target, writing.clone(), None)?.session().await?,
         };
         Ok(&mut self.open.insert((writing, session)).1)
     }
@@ -276,6 +285,6 @@ impl SinkSession for Session {
     }
 
     async fn step(&mut self, attempt: &Attempt, step: &Step, receipts: &[Receipt], gate: &mut dyn Gate) -> Result<()> {
-        self.session(Writing { merges_on: None }).await?.step(attempt, step, receipts, gate).await
+        self.session(Writing::default()).await?.step(attempt, step, receipts, gate).await
     }
 }

@@ -3,14 +3,15 @@
 use drover_common::work::{Spec, Split};
 use drover_common::{Error, Result};
 use drover_connector_api::migration::{SPLIT_BYTES, SourceTable, bundle_label};
+use drover_connector_api::schema::Type;
 use drover_connector_api::sql::NamedTarget;
-use drover_connector_api::{Moment, Plan, PlanRequest, Query, sizing};
+use drover_connector_api::{Moment, Plan, PlanRequest, Query, sizing, untyped};
 
 use super::ends::{Origin, Receiver};
 use super::order::{is_staged, refers_to_itself};
 use super::part::{Part, Rows};
 use super::reading::ReadTable;
-use super::sink::merges_on;
+use super::sink::{exact_texts, merges_on};
 use super::survey::Pair;
 use super::{Shared, numbers, times};
 use crate::refresh;
@@ -67,6 +68,7 @@ impl Shared {
             scales,
             into,
             merges_on: merges_on(table, pair).filter(|_| database.is_some()),
+            exact_texts: exact_texts(table, pair),
             mirror: None,
         }
     }
@@ -146,7 +148,10 @@ impl Shared {
         notes: &mut Vec<String>,
     ) -> Result<Vec<Split>> {
         let Origin::Files(source) = &self.origin else { return Err(Error::internal("files in a database")) };
-        let planned = source.plan(&PlanRequest { tables: &source.check().await?, ..*request }).await?;
+        let mut tables = source.check().await?;
+        let is_json = |name: &String| one.pair.found_for(name).is_some_and(|column| column.type_ == Type::Json);
+        tables.iter_mut().for_each(|table| untyped::ask_for_json(table, |_, field| is_json(field.name())));
+        let planned = source.plan(&PlanRequest { tables: &tables, ..*request }).await?;
         notes.extend(planned.notes);
         self.wrap(one, planned.splits, |split| Rows::File {
             split,

@@ -12,7 +12,7 @@ use drover_connector_api::sql::Syntax;
 use super::changes::needs_key;
 use super::ends::{Origin, TargetDatabase};
 use super::naming::TargetName;
-use super::reading::{ReadTable, find_column};
+use super::reading::{ReadTable, find_column, is_excluded};
 use super::widening::{Verdict, compare};
 use super::{Shared, times};
 use crate::mask::names_column;
@@ -40,6 +40,12 @@ impl Pair {
     pub fn written_as(&self, names: &[String]) -> Vec<String> {
         let place = |name: &String| self.read.iter().position(|read| read == name);
         names.iter().map(|name| place(name).map_or(name, |place| &self.written[place]).clone()).collect()
+    }
+
+    /// The target's column for one of the source's, if it exists already.
+    pub fn found_for(&self, name: &str) -> Option<&Column> {
+        let place = self.read.iter().position(|read| read == name)?;
+        self.found.as_ref()?.schema.column(&self.written[place])
     }
 
     pub fn is_plain(&self) -> bool {
@@ -221,7 +227,7 @@ fn match_columns(target: &TargetDatabase, table: &ReadTable, found: &Description
     for column in theirs.columns.iter().filter(is_left) {
         if !column.is_nullable && found.is_plain {
             pair.problems.push(format!("{} is NOT NULL in the target, and is not copied from the source", column.name));
-        } else if !table.choice.options.exclude.iter().any(|written| names_column(written, &column.name)) {
+        } else if !is_excluded(&table.choice, &column.name) {
             pair.orphans.push(column.clone());
         }
     }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 pub use self::address::{Address, DatabaseUrl};
 pub use self::follow::{ENTRIES, FOLLOWED, PART, Part, parts};
 pub use self::masks::{MASK_KEY, Mask};
-pub use self::tables::{Mode, SyncTables, TableEntry, TableOptions};
+pub use self::tables::{Mode, OtherPartitions, SyncTables, TableEntry, TableOptions};
 use super::settings::{self, positive, set_channels};
 use super::text::Document;
 use super::variables::Variables;

@@ -59,6 +59,21 @@ impl Mode {
     }
 }
 
+/// What an overwrite does with the partitions that it has no rows for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OtherPartitions {
+    #[default]
+    Keep,
+    Remove,
+    /// They may be history that only the target has, or stale copies of rows that have moved.
+    Refuse,
+}
+
+impl OtherPartitions {
+    pub const CHOICES: [(&str, Self); 2] = [("keep", Self::Keep), ("remove", Self::Remove)];
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TableOptions {
@@ -74,6 +89,8 @@ pub struct TableOptions {
     /// The columns by which rows are matched, if not the primary key.
     pub key: Vec<String>,
     pub partition_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_partitions: Option<OtherPartitions>,
     pub skip: Option<bool>,
     pub deletes: Option<bool>,
     pub allow_shrink: Option<bool>,
@@ -136,6 +153,7 @@ impl TableOptions {
             masks: Mask::read_all(params),
             key: params.texts("key"),
             partition_by: params.texts("partitionBy"),
+            other_partitions: params.choice("otherPartitions", &OtherPartitions::CHOICES),
             skip: params.flag("skip"),
             deletes: params.flag("deletes"),
             allow_shrink: params.flag("allowShrink"),
@@ -150,6 +168,7 @@ impl TableOptions {
         self.to = later.to.or(self.to.take());
         self.filter = later.filter.or(self.filter.take());
         self.query = later.query;
+        self.other_partitions = later.other_partitions.or(self.other_partitions);
         self.skip = later.skip.or(self.skip);
         self.deletes = later.deletes.or(self.deletes);
         self.allow_shrink = later.allow_shrink.or(self.allow_shrink);

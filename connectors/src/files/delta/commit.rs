@@ -16,6 +16,7 @@ use delta_kernel::transaction::create_table::{CreateTableTransaction, create_tab
 use delta_kernel::transaction::data_layout::DataLayout;
 use delta_kernel::transaction::{CommitResult, Transaction, UpdateTableOperation};
 use delta_kernel::{Engine, KernelError, Snapshot, SnapshotRef};
+use drover_common::job::sync::OtherPartitions;
 use drover_common::work::JobId;
 use drover_common::{Error, Result};
 use drover_connector_api::convert::nested;
@@ -27,7 +28,7 @@ use super::kernel::{ROOT, error};
 use super::log;
 use super::read::travelling;
 use crate::files::find::folder_of;
-use crate::files::folder::{Staged, WriteMode};
+use crate::files::folder::{Staged, WriteMode, other_partitions_refused};
 use crate::files::partitions;
 
 const PROGRAM: &str = concat!("Drover/", env!("CARGO_PKG_VERSION"));
@@ -60,6 +61,18 @@ impl Commit {
             Some(table) => self.update(engine, table).map(drop),
             None => self.creation(engine).map(drop),
         }
+    }
+
+    pub fn refuse_other_partitions(&self, engine: &dyn Engine, table: &SnapshotRef, files: &[Staged]) -> Result<()> {
+        if self.mode != WriteMode::Truncate || self.options.other_partitions != OtherPartitions::Refuse {
+            return Ok(());
+        }
+        let mut is_replaced = self.is_replaced_by(files)?;
+        let refuse = |old: log::File| {
+            let path = old.path.clone();
+            if is_replaced(old)? { Ok(false) } else { Err(other_partitions_refused(&path)) }
+        };
+        log::select_files(engine, table, refuse).map(drop)
     }
 
     /// Does nothing if the job's commit is in the log.
@@ -144,9 +157,8 @@ impl Commit {
         Err(Error::user(obstacle))
     }
 
-    /// A job that names partition columns replaces the partitions that it has rows for, and any other the whole table.
     fn is_replaced_by(&self, files: &[Staged]) -> Result<impl FnMut(log::File) -> Result<bool> + use<>> {
-        let names = if self.options.partition_by.is_empty() { &[][..] } else { &self.design.partition_by[..] };
+        let names = if self.options.replace_all() { &[][..] } else { &self.design.partition_by[..] };
         let columns = names.iter().filter_map(|name| self.design.schema.field(name)).map(travelling);
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let values =

@@ -8,6 +8,7 @@ use delta_kernel::Snapshot;
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::partition::serialization::serialize_partition_value;
 use delta_kernel::schema::{DataType as DeltaType, MetadataValue, StructField, StructType};
+use drover_common::job::sync::OtherPartitions;
 use drover_common::{Error, Result};
 use drover_connector_api::Rejects;
 use drover_connector_api::columns::UNNAMED;
@@ -35,7 +36,15 @@ pub struct Design {
 #[derive(Clone)]
 pub struct TableOptions {
     pub partition_by: Vec<String>,
+    pub other_partitions: OtherPartitions,
     pub adds_columns: bool,
+}
+
+impl TableOptions {
+    /// Whether an overwrite replaces the whole table, and not just the partitions that it has rows for.
+    pub fn replace_all(&self) -> bool {
+        self.partition_by.is_empty() || self.other_partitions == OtherPartitions::Remove
+    }
 }
 
 impl Design {

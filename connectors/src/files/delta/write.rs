@@ -55,7 +55,8 @@ pub fn sink_at(
     let (file_name, extension) = ("part".to_owned(), form.format.extension());
     let destination =
         Destination { location, file_name, extension, mode: WriteMode::Append, partition_by: Vec::new(), care };
-    let options = TableOptions { partition_by, adds_columns: params.flag("mergeSchema").unwrap_or_default() };
+    let adds_columns = params.flag("mergeSchema").unwrap_or_default();
+    let options = TableOptions { partition_by, other_partitions: care.other_partitions, adds_columns };
     Ok(Box::new(DeltaSink { destination, mode, options, form }))
 }
 
@@ -238,7 +239,7 @@ impl SinkSession for Session {
         }
         let manifest = self.folder.plan(attempt, receipts).await?;
         let DeltaSink { destination, mode, options, .. } = &self.sink;
-        let replaces_all = *mode == WriteMode::Truncate && options.partition_by.is_empty();
+        let replaces_all = *mode == WriteMode::Truncate && options.replace_all();
         let is_empty = manifest.reveal.iter().all(|file| file.rows == 0);
         if destination.care.keeps_rows && replaces_all && is_empty && self.has_rows().await? {
             return Err(emptying_refused());
@@ -247,8 +248,13 @@ impl SinkSession for Session {
             Some(planned) => self.folder.agree_on(job, DESIGN, *planned).await?,
             None => self.design(job, Schema::empty().into()).await?,
         };
-        let commit = self.sink.commit(design.clone());
-        self.on_table(move |engine| commit.check(engine, log::snapshot(engine, None)?.as_ref())).await?;
+        let (commit, files) = (self.sink.commit(design.clone()), manifest.reveal.clone());
+        self.on_table(move |engine| {
+            let table = log::snapshot(engine, None)?;
+            commit.check(engine, table.as_ref())?;
+            table.map_or(Ok(()), |table| commit.refuse_other_partitions(engine, &table, &files))
+        })
+        .await?;
         gate.pass(manifest.claim().receipt()?).await?;
         self.publish(job, manifest, design).await
     }

@@ -15,6 +15,7 @@ mod records;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use drover_common::job::sync::OtherPartitions;
 use drover_common::work::{Attempt, JobId, Outcome, Receipt};
 use drover_common::{Error, Result};
 use serde::Serialize;
@@ -51,17 +52,27 @@ pub struct Destination {
     pub care: Care,
 }
 
-/// What is refused in a folder that stands for a table. DataX's writers refuse neither.
+/// What is refused in a folder that stands for a table. DataX's writers refuse none of it.
 #[derive(Clone, Copy, Default)]
 pub struct Care {
     /// Files of other programs, which would stay beside the job's.
     pub is_alone: bool,
     /// That no rows replace some.
     pub keeps_rows: bool,
+    pub other_partitions: OtherPartitions,
 }
 
 pub fn emptying_refused() -> Error {
     Error::user("the source has no rows, so the target is left as it is; set allowShrink to empty it")
+}
+
+/// `file` lies in one of them.
+pub fn other_partitions_refused(file: &str) -> Error {
+    Error::user(format!(
+        "the source has no rows for some partitions, such as {}, so nothing was changed. Their rows may have moved \
+         or been deleted, or be history that only the target has. Set otherPartitions to remove or to keep",
+        super::find::folder_of(file)
+    ))
 }
 
 fn tag(job: &JobId) -> String {

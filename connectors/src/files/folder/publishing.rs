@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use drover_common::job::sync::OtherPartitions;
 use drover_common::work::{Attempt, JobId, Receipt};
 use drover_common::{Error, Result, failpoint};
 
-use super::{Calls, FileReceipt, Folder, Manifest, Staged, WriteMode, emptying_refused, is_data, tag};
+use super::{
+    Calls, Destination, FileReceipt, Folder, Manifest, Staged, WriteMode, emptying_refused, is_data,
+    other_partitions_refused, tag,
+};
 use crate::files::find::folder_of;
 use crate::files::partitions::tree;
 use crate::files::store::{Entry, join};
@@ -42,6 +46,18 @@ impl Folder {
         Ok(files)
     }
 
+    /// What lies in the partitions that get no rows, unless those simply stay. `own` is what lies in the others.
+    async fn in_other_partitions(&self, own: &[Entry]) -> Result<Vec<Entry>> {
+        let Destination { location, mode, partition_by, care, .. } = &self.to;
+        if *mode != WriteMode::Truncate || partition_by.is_empty() || care.other_partitions == OtherPartitions::Keep {
+            return Ok(Vec::new());
+        }
+        let own: BTreeSet<&str> = own.iter().map(|entry| &*entry.path).collect();
+        let mut entries = tree::all_entries(&*self.store, &location.path, partition_by.len()).await?;
+        entries.retain(|entry| !own.contains(&*entry.path));
+        Ok(entries)
+    }
+
     /// Changes nothing visible, and fails unless all of the job's files are at hand.
     pub async fn plan(&self, attempt: &Attempt, receipts: &[Receipt]) -> Result<Manifest> {
         let (staging, tag) = (self.staging(&attempt.job), tag(&attempt.job));
@@ -66,18 +82,29 @@ impl Folder {
             Some(author) => author != tag,
             None => has_partitions && is_data(entry),
         };
-        let old: Vec<&Entry> = visible.iter().filter(is_old).filter(|_| self.to.mode == WriteMode::Truncate).collect();
+        let others = self.in_other_partitions(&visible).await?;
+        if let Some(other) =
+            others.iter().find(is_old).filter(|_| self.to.care.other_partitions == OtherPartitions::Refuse)
+        {
+            return Err(
+                other_partitions_refused(self.relative(other)).context(self.to.location.show(&self.to.location.path))
+            );
+        }
+        let old = visible.iter().chain(&others).filter(is_old);
+        let old: Vec<&Entry> = old.filter(|_| self.to.mode == WriteMode::Truncate).collect();
         if let Some(folder) = old.iter().find(|entry| entry.is_folder) {
             let folder = self.relative(folder);
             return Err(self.error(&format!(
                 "the folder {folder} lies in a partition that is to be replaced, so nothing was published; remove it"
             )));
         }
-        // A file that is no larger than the job's empty one has no rows either.
-        if let [Staged { rows: 0, bytes, .. }] = reveal[..]
-            && self.to.care.keeps_rows
-            && old.iter().any(|entry| entry.size > bytes)
-        {
+        let empties = match reveal[..] {
+            [] => has_partitions && !old.is_empty(),
+            // A file that is no larger than the job's empty one has no rows either.
+            [Staged { rows: 0, bytes, .. }] => old.iter().any(|entry| entry.size > bytes),
+            _ => false,
+        };
+        if empties && self.to.care.keeps_rows {
             return Err(emptying_refused().context(self.to.location.show(&self.to.location.path)));
         }
         let manifest =

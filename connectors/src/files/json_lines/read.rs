@@ -7,6 +7,7 @@ use arrow::datatypes::Fields;
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::repeats_a_key;
 use drover_connector_api::{BatchLimit, DirtyRow};
+use serde::de::IgnoredAny;
 
 use super::object::{self, Keys, Text};
 use crate::files::format::{Decoded, Decoder, Part, Projection, ReadFormat};
@@ -106,6 +107,7 @@ impl ReadFormat for JsonIn {
         Ok(Some(Box::new(JsonDecoder {
             lines: self.storage.open(input)?.all_records(&part, &Dialect::lines())?,
             builders: Builders::new(&columns, false, projection)?,
+            for_json: columns.iter().map(|column| part.for_json.contains(&column.name.to_lowercase())).collect(),
             keys: Keys::new(columns),
         })))
     }
@@ -114,20 +116,26 @@ impl ReadFormat for JsonIn {
 struct JsonDecoder {
     lines: Records,
     keys: Keys,
+    /// For each key: whether it goes into a column of JSON.
+    for_json: Vec<bool>,
     builders: Builders,
 }
 
 impl JsonDecoder {
     /// Adds the current line as a row, or says why it cannot be one.
     fn push(&mut self) -> Result<(), String> {
-        let Self { lines, keys, builders } = self;
+        let Self { lines, keys, for_json, builders } = self;
         // The outer `None` is a key that the line lacks.
         let mut row: Vec<Option<Option<Cow<str>>>> = vec![None; keys.columns.len()];
         let mut problem = None;
         object::parse(lines.line(), |key, json| {
             let value = match keys.place(key) {
                 Some(place) if row[place].is_some() => Err("comes twice".to_owned()),
-                Some(place) => text_of(json, keys.columns[place].kind).map(|text| row[place] = Some(text)),
+                Some(place) => {
+                    let kind = keys.columns[place].kind;
+                    let keeps_quotes = for_json[place] && !(kind == Kind::Text && is_serialized(json));
+                    text_of(json, if keeps_quotes { Kind::Json } else { kind }).map(|text| row[place] = Some(text))
+                }
                 None => Err("was not in the file when the job was checked".to_owned()),
             };
             if let Err(why) = value {
@@ -140,6 +148,13 @@ impl JsonDecoder {
         }
         Ok(())
     }
+}
+
+/// Whether a string holds an object or an array, as when JSON was exported from a column of text.
+fn is_serialized(json: &str) -> bool {
+    serde_json::from_str::<Text>(json).is_ok_and(|Text(text)| {
+        text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(&text).is_ok()
+    })
 }
 
 #[inline]

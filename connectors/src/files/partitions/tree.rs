@@ -34,11 +34,25 @@ fn meaning(folders: &str) -> Values {
 pub async fn entries_in(store: &dyn Store, root: &str, partitions: &[&str]) -> Result<Vec<Entry>> {
     let wanted: Vec<Values> = partitions.iter().map(|folders| meaning(folders)).collect();
     let on_the_way: HashSet<&[_]> = wanted.iter().flat_map(|all| (1..=all.len()).map(|depth| &all[..depth])).collect();
+    descend(store, root, wanted.first().map_or(0, Vec::len), |values| on_the_way.contains(values)).await
+}
+
+/// All that lies directly in any partition of `root`, which has so many columns.
+pub async fn all_entries(store: &dyn Store, root: &str, columns: usize) -> Result<Vec<Entry>> {
+    descend(store, root, columns, |_| true).await
+}
+
+async fn descend(
+    store: &dyn Store,
+    root: &str,
+    columns: usize,
+    is_wanted: impl Fn(&[(String, Option<String>)]) -> bool,
+) -> Result<Vec<Entry>> {
     let mut entries = store.list(root).await?;
-    for depth in 1..=wanted.first().map_or(0, Vec::len) {
+    for depth in 1..=columns {
         let leads_on = |entry: &Entry| {
             let values = meaning(entry.path.strip_prefix(root).unwrap_or_default());
-            entry.is_folder && values.len() == depth && on_the_way.contains(&values[..])
+            entry.is_folder && values.len() == depth && is_wanted(&values)
         };
         let folders: Vec<String> = entries.into_iter().filter(leads_on).map(|folder| folder.path).collect();
         let listings = stream::iter(folders).map(|folder: String| async move { store.list(&folder).await });

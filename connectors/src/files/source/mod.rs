@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use drover_common::work::{Spec, Split};
 use drover_common::{Error, Params, Result};
 use drover_connector_api::convert::Rules;
-use drover_connector_api::{Context, Plan, PlanRequest, Reads, Snapshot, Source, SourceSession, Table};
+use drover_connector_api::{Context, Plan, PlanRequest, Reads, Snapshot, Source, SourceSession, Table, untyped};
 use serde::{Deserialize, Serialize};
 
 use self::arrangement::Arrangement;
@@ -172,7 +172,7 @@ impl FileSource {
         Ok((files, columns))
     }
 
-    fn splits(&self, files: Vec<Surveyed>, table: &MergedSchema) -> Result<Vec<Split>> {
+    fn splits(&self, files: Vec<Surveyed>, table: &MergedSchema, for_json: &[String]) -> Result<Vec<Split>> {
         let (mut splits, mut arrangements) = (Vec::new(), HashMap::new());
         for Surveyed { file: Found { location, entry, shown, partition, logged, .. }, parts } in files {
             let count = parts.len();
@@ -182,6 +182,7 @@ impl FileSource {
                 let arrange = || Arrangement::new(table, &columns, self.selection.keys());
                 let arrangement = arrangements.entry(columns.clone()).or_insert_with(arrange).in_partition(&partition);
                 let (estimated_rows, logged) = (part.rows, logged.clone());
+                let part = Part { for_json: for_json.to_vec(), ..part };
                 let spec = Spec::new(&FileSplit { location, path, size, modified, part, arrangement, logged })?;
                 splits.push(Split { table: 0, label, estimated_rows, spec });
             }
@@ -223,7 +224,9 @@ impl Source for FileSource {
             return Err(Error::user(format!("the columns in {} have changed since the job was checked", table.name)));
         }
         let (file_count, columns) = (files.len(), columns.unwrap_or_default());
-        let splits = self.splits(files, &columns)?;
+        let for_json = table.schema.fields().iter().filter(|field| untyped::is_for_json(field));
+        let splits =
+            self.splits(files, &columns, &for_json.map(|field| field.name().to_lowercase()).collect::<Vec<_>>())?;
         let notes = [vec![format!("Files: {file_count}, read in {} splits.", splits.len())], columns.notes].concat();
         // A file that changes is refused, so no row can move.
         Ok(Plan { splits, rows_stay_put: true, notes, ..Plan::default() })

@@ -58,9 +58,10 @@ impl TableCatalog for Mysql {
             found.insert(name, Description { size, is_plain: is_plain == "1", ..Description::default() });
         }
         let columns = "CAST(COLUMN_NAME AS CHAR), CAST(COLUMN_TYPE AS CHAR), IS_NULLABLE = 'YES', \
-            EXTRA REGEXP 'VIRTUAL|STORED|PERSISTENT', EXTRA LIKE '%auto_increment%' OR COLUMN_DEFAULT <> 'NULL'";
+            EXTRA REGEXP 'VIRTUAL|STORED|PERSISTENT', EXTRA LIKE '%auto_increment%' OR COLUMN_DEFAULT <> 'NULL', \
+            RIGHT(COLLATION_NAME, 3) = '_ci'";
         let rows = probe.rows(query(columns, "COLUMNS", "ORDER BY ORDINAL_POSITION")).await?;
-        for [table, name, declared, is_nullable, is_generated, has_default] in rows.iter().map(cells) {
+        for [table, name, declared, is_nullable, is_generated, has_default, ignores_case] in rows.iter().map(cells) {
             let Some(table) = found.get_mut(&table) else { continue };
             table.defaulted.extend((has_default == "1").then(|| name.clone()));
             table.schema.columns.push(Column {
@@ -69,6 +70,7 @@ impl TableCatalog for Mysql {
                 declared,
                 is_nullable: is_nullable == "1",
                 is_generated: is_generated == "1",
+                ignores_case: ignores_case == "1",
                 ..Column::default()
             });
         }

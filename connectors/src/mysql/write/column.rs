@@ -36,6 +36,8 @@ pub struct TargetColumn {
     pub nullable: bool,
     /// Empty if it holds no text.
     pub charset: String,
+    /// Its collation takes some different texts for equal, if only by the spaces at their ends.
+    pub is_loosely_compared: bool,
     pub generated: bool,
     pub invisible: bool,
     pub auto_increment: bool,
@@ -45,13 +47,15 @@ pub struct TargetColumn {
 impl TargetColumn {
     pub fn read(columns: &Reply, row: usize) -> Self {
         let get = |name| columns.get(row, name).unwrap_or_default();
-        let (declared, extra) = (get("Type"), get("Extra"));
+        let (declared, extra, collation) = (get("Type"), get("Extra"), get("Collation"));
         Self {
             name: get("Field").to_owned(),
             declared: declared.to_owned(),
             kind: Kind::of(declared),
             nullable: get("Null") == "YES",
-            charset: get("Collation").split('_').next().unwrap_or_default().to_owned(),
+            charset: collation.split('_').next().unwrap_or_default().to_owned(),
+            is_loosely_compared: !["", "binary"].contains(&collation)
+                && !["_nopad_bin", "_0900_bin"].iter().any(|exact| collation.ends_with(exact)),
             generated: ["VIRTUAL", "STORED", "PERSISTENT"].iter().any(|word| extra.contains(word)),
             auto_increment: extra.contains("auto_increment"),
             has_default: columns.get(row, "Default").is_some(),

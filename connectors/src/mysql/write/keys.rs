@@ -1,14 +1,15 @@
 //! The unique key by which a written row finds the one that it replaces.
 
 use drover_common::{Error, Result};
-use drover_connector_api::sql::{Syntax, Token, TokenKind, unquote};
+use drover_connector_api::sql::{Syntax, Token, TokenKind, respelled_key, unquote};
 
 use super::column::TargetColumn;
 use crate::mysql::quote;
 use crate::mysql::wire::{Client, Reply, optional};
 
 /// What the server's error quotes when [`Identity::guard`] stops a row.
-pub const ANOTHER_ROW: &str = "drover: another row";
+const ANOTHER_ROW: &str = "drover: another row";
+const ANOTHER_SPELLING: &str = "drover: another spelling";
 
 pub struct UniqueKey {
     name: String,
@@ -28,6 +29,8 @@ pub struct Identity {
     columns: Vec<String>,
     /// Whether a row can also collide with one that is not the same.
     pub has_rivals: bool,
+    /// Those of `columns` whose collation may take the keys of two source rows for one.
+    respellable: Vec<String>,
     /// The columns that may be NULL, for each key that could match a row. A row with a NULL in each matches none.
     pub nullable: Vec<Vec<String>>,
 }
@@ -104,7 +107,12 @@ fn generation<'a>(definition: &'a str, column: &str) -> &'a str {
 
 impl Identity {
     /// Takes the key whose columns are `asked`, or else the first that is written: one that is never NULL if it can.
-    pub fn choose(keys: &[UniqueKey], written: &[&TargetColumn], asked: &[String]) -> Result<Self> {
+    pub fn choose(
+        keys: &[UniqueKey],
+        written: &[&TargetColumn],
+        asked: &[String],
+        exact_texts: &[String],
+    ) -> Result<Self> {
         let is_written = |column: &TargetColumn| written.iter().any(|other| other.name == column.name);
         let is_usable =
             |key: &&UniqueKey| !key.columns.is_empty() && key.columns.iter().all(is_written) && !key.may_leave_rows_out;
@@ -120,32 +128,42 @@ impl Identity {
             let holds_key = other.is_plain() && key.columns.iter().all(|column| other.has(&quote::name(&column.name)));
             other.name != key.name && !is_fresh && !holds_key
         };
+        let may_merge = |column: &&TargetColumn| column.is_loosely_compared && exact_texts.contains(&column.name);
         Ok(Self {
             columns: key.columns.iter().map(|column| quote::name(&column.name)).collect(),
             has_rivals: key.has_prefix || keys.iter().any(is_rival),
+            respellable: key.columns.iter().filter(may_merge).map(|column| quote::name(&column.name)).collect(),
             nullable: usable.iter().map(|key| key.nullable()).collect(),
         })
     }
 
     /// The first assignment of an `ON DUPLICATE KEY UPDATE`, which changes nothing. It fails if the server has found
-    /// the old row by another key: in strict mode, a text that is no number cannot be cast to one.
+    /// the old row by another key or spelling: in strict mode, a text that is no number cannot be cast to one.
     pub fn guard(&self) -> Option<String> {
-        let first = self.columns.first().filter(|_| self.has_rivals)?;
+        let first = self.columns.first().filter(|_| self.has_rivals || !self.respellable.is_empty())?;
         let same: Vec<String> = self.columns.iter().map(|name| format!("{name} <=> VALUES({name})")).collect();
+        let spelt_alike = |verdict: String, name: &String| {
+            format!("IF(CAST({name} AS BINARY) <=> CAST(VALUES({name}) AS BINARY), {verdict}, '{ANOTHER_SPELLING}')")
+        };
+        let verdict = self.respellable.iter().fold("'1'".to_owned(), spelt_alike);
         Some(format!(
-            "{first} = IF(CAST(IF({}, '1', '{ANOTHER_ROW}') AS SIGNED), {first}, {first})",
+            "{first} = IF(CAST(IF({}, {verdict}, '{ANOTHER_ROW}') AS SIGNED), {first}, {first})",
             same.join(" AND ")
         ))
     }
 
-    /// Why a row that the guard stopped is dirty.
-    pub fn collision(&self) -> String {
-        let key: Vec<String> = self.columns.iter().map(|name| unquote(name)).collect();
-        format!(
-            "a row with another ({}) has its value of a unique key; to match rows by that key, \
-             name its columns, as in \"writeMode\": \"update (code)\"",
-            key.join(", ")
-        )
+    /// Why a row is dirty, if it was the guard that gave the server's `error`.
+    pub fn collision(&self, error: &str) -> Option<String> {
+        let key = self.columns.iter().map(|name| unquote(name)).collect::<Vec<_>>().join(", ");
+        if error.contains(ANOTHER_SPELLING) {
+            return Some(respelled_key(&key));
+        }
+        error.contains(ANOTHER_ROW).then(|| {
+            format!(
+                "a row with another ({key}) has its value of a unique key; to match rows by that key, \
+                 name its columns, as in \"writeMode\": \"update (code)\""
+            )
+        })
     }
 }
 

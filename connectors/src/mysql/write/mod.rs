@@ -126,12 +126,13 @@ impl Shared {
         let written: Vec<&TargetColumn> = table.columns().iter().collect();
         if let Some(key) = &self.keys.merges_on {
             let key: Vec<String> = key.iter().map(|name| super::quote::name(name)).collect();
-            return Identity::choose(&table.keys, &written, &key).map_err(|error| error.context(&table.name));
+            return Identity::choose(&table.keys, &written, &key, &self.keys.exact_texts)
+                .map_err(|error| error.context(&table.name));
         }
         let Some(text) = self.keys.write_mode.as_ref().filter(|_| self.mode != Mode::Insert) else {
             return Ok(Identity::default());
         };
-        let identity = Identity::choose(&table.keys, &written, &mode::key_columns(&text.value));
+        let identity = Identity::choose(&table.keys, &written, &mode::key_columns(&text.value), &[]);
         identity.map_err(|error| error.context(&table.name).context(&text.place))
     }
 

@@ -12,7 +12,6 @@ use drover_connector_api::{Batch, Prepared, Rejects, WriteRequest, Writer};
 use super::chunk::Chunk;
 use super::commit::Transaction;
 use super::encode::Encoder;
-use super::keys::ANOTHER_ROW;
 use super::link::Link;
 use super::mode::Mode;
 use super::statements::Statements;
@@ -168,8 +167,7 @@ impl<'a> SplitWriter<'a> {
                 }
                 Verdict::Refused(_) if count > 1 => run = count / 2,
                 Verdict::Refused(reason) => {
-                    let reason =
-                        if reason.contains(ANOTHER_ROW) { self.part.encoder.identity.collision() } else { reason };
+                    let reason = self.part.encoder.identity.collision(&reason).unwrap_or(reason);
                     let row = self.progress.sent.original(next);
                     rejects.add(self.part.encoder.dirty_row(&row, self.column_named_in(&reason), reason))?;
                     next += 1;

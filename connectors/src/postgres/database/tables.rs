@@ -8,11 +8,11 @@ use drover_connector_api::database::tables::{
     Changes, Counters, Description, ListedTable, Listing, TableCatalog, cells,
 };
 use drover_connector_api::database::{Access, Probe};
-use drover_connector_api::schema::{Column, TableSchema};
+use drover_connector_api::schema::{Column, TableSchema, Type};
 
 use super::catalog::estimated_size;
 use super::new_table::KnownTypes;
-use super::types::{DIALECT, neutral_type};
+use super::types::{DIALECT, is_wider, neutral_type};
 use crate::postgres::{Dialect, identifier, literal};
 
 #[async_trait]
@@ -78,6 +78,8 @@ impl TableCatalog for Dialect {
             table.schema.columns.push(Column {
                 name,
                 type_: neutral_type(&declared),
+                ignores_case: declared.ends_with("citext"),
+                is_padded: declared.starts_with("character(") && declared.ends_with(')'),
                 declared,
                 is_nullable: is_nullable == "1",
                 is_generated: is_generated == "1",
@@ -109,6 +111,10 @@ impl TableCatalog for Dialect {
 
     fn has_decimal(&self, _: Option<(u32, u32)>) -> bool {
         true
+    }
+
+    fn outgrows(&self, source: &Column, target: &Column) -> bool {
+        target.type_ == Type::Other && is_wider(&source.declared, &target.declared)
     }
 
     async fn alter_statements(&self, target: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {

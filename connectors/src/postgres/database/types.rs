@@ -7,10 +7,9 @@ pub const DIALECT: &str = "postgresql";
 
 /// `declared` is what `format_type` gives, or a name from `pg_type`.
 pub fn neutral_type(declared: &str) -> Type {
-    let (start, rest) = declared.split_once('(').unwrap_or((declared, ")"));
-    let (size, end) = rest.split_once(')').unwrap_or_default();
+    let (name, size) = name_and_size(declared);
     let number = size.parse().ok();
-    match format!("{start}{end}").as_str() {
+    match name.as_str() {
         "boolean" | "bool" => Type::Boolean,
         "smallint" | "int2" => Type::Int16,
         "integer" | "int4" => Type::Int32,
@@ -28,6 +27,40 @@ pub fn neutral_type(declared: &str) -> Type {
         "uuid" => Type::Uuid,
         _ => Type::Other,
     }
+}
+
+/// `time(3) with time zone` gives `time with time zone` and `3`.
+fn name_and_size(declared: &str) -> (String, &str) {
+    let (start, rest) = declared.split_once('(').unwrap_or((declared, ")"));
+    let (size, end) = rest.split_once(')').unwrap_or_default();
+    (format!("{start}{end}"), size)
+}
+
+/// Whether a type takes all values of another, and more. This is for arrays, and other types that have no neutral one.
+pub fn is_wider(declared: &str, other: &str) -> bool {
+    const SERIES: [&[&str]; 3] = [
+        &["smallint[]", "integer[]", "bigint[]", "numeric[]"],
+        &["real[]", "double precision[]"],
+        &["character varying[]", "text[]"],
+    ];
+    let ((name, size), (other_name, other_size)) = (name_and_size(declared), name_and_size(other));
+    if name != other_name {
+        let rank = |series: &[&str], name: &str| series.iter().position(|known| *known == name);
+        let is_later = |series: &&[&str]| {
+            rank(series, &name).zip(rank(series, &other_name)).is_some_and(|(own, other)| own > other)
+        };
+        return size.is_empty() && SERIES.iter().any(is_later);
+    }
+    // The size of another type, such as a vector's, is no upper limit.
+    let has_limit =
+        ["character varying", "bit varying", "numeric", "time", "interval"].iter().any(|start| name.starts_with(start));
+    let digits = |size: &str| match decimal_size(size) {
+        Some((precision, scale)) => Some((precision - scale, scale)),
+        None => size.parse().ok().map(|length| (length, 0)),
+    };
+    let is_larger =
+        digits(size).zip(digits(other_size)).is_some_and(|(own, other)| own.0 >= other.0 && own.1 >= other.1);
+    has_limit && size != other_size && (size.is_empty() || is_larger)
 }
 
 /// `None` also for a scale below zero or above the precision, which other systems lack.

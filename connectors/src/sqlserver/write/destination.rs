@@ -22,6 +22,8 @@ pub struct Request<'a> {
     pub by_name: bool,
     /// See `WriterKeys::merges_on`.
     pub merges_on: Option<&'a [String]>,
+    /// See `WriterKeys::exact_texts`.
+    pub exact_texts: &'a [String],
 }
 
 pub struct Destination {
@@ -35,6 +37,7 @@ pub struct Destination {
     pub written: Vec<usize>,
     /// The places of the columns that rows are matched by. Empty for plain inserts.
     pub key: Vec<usize>,
+    pub exact_texts: Vec<String>,
 }
 
 pub fn missing_table(name: &str) -> Error {
@@ -53,6 +56,7 @@ impl Destination {
             listed,
             written,
             key: Vec::new(),
+            exact_texts: request.exact_texts.to_vec(),
         };
         destination.check_columns(definition, source)?;
         if let Some(names) = request.merges_on {

@@ -70,7 +70,7 @@ impl Shared {
 
     fn request<'a>(&'a self, table: &'a str, columns: &'a Option<Vec<String>>) -> Request<'a> {
         let (by_name, merges_on) = (self.reader_lists_no_columns, self.keys.merges_on.as_deref());
-        Request { table, names: columns.as_deref(), by_name, merges_on }
+        Request { table, names: columns.as_deref(), by_name, merges_on, exact_texts: &self.keys.exact_texts }
     }
 
     async fn check_table(

@@ -3,6 +3,8 @@
 //! The driver declares some types wrongly when it starts a bulk load, and names no collation. So such a column is
 //! loaded as a type that it declares rightly and that holds the same values.
 
+use drover_connector_api::sql::respelled_key;
+
 use super::destination::Destination;
 use crate::sqlserver::dictionary::ColumnDefinition;
 use crate::sqlserver::quote;
@@ -83,16 +85,27 @@ pub fn guards(destination: &Destination) -> Vec<(String, String)> {
     // other's place.
     for (place, column) in destination.columns().filter(|(place, _)| destination.key.contains(place)) {
         let (own, new) = (quote::name(&column.name), stage_column(place));
-        let (differs, padding) = match column.type_ {
+        let padded =
+            |padding: &str| format!("its {} differs from another row's only by {padding} at its end", column.name);
+        let (differs, problem) = match column.type_ {
             SqlType::Text { is_fixed: false, .. } if column.collation.contains("_BIN") => {
-                (format!("LEN(t.{own} + N'.') <> LEN(s.{new} + N'.')"), "spaces")
+                (format!("LEN(t.{own} + N'.') <> LEN(s.{new} + N'.')"), padded("spaces"))
             }
-            SqlType::Binary { is_fixed: false, .. } => (format!("DATALENGTH(t.{own}) <> DATALENGTH(s.{new})"), "zeros"),
+            SqlType::Text { is_fixed, .. } if destination.exact_texts.contains(&column.name) => {
+                let lengths =
+                    if is_fixed { String::new() } else { format!(" OR LEN(t.{own} + N'.') <> LEN(s.{new} + N'.')") };
+                let differs =
+                    format!("CAST(t.{own} AS nvarchar(max)) COLLATE Latin1_General_100_BIN2 <> s.{new}{lengths}");
+                (differs, respelled_key(&column.name))
+            }
+            SqlType::Binary { is_fixed: false, .. } => {
+                (format!("DATALENGTH(t.{own}) <> DATALENGTH(s.{new})"), padded("zeros"))
+            }
             _ => continue,
         };
         let (table, same_key) = (&destination.table, same_key(destination));
         let sql = format!("SELECT COUNT(*) FROM {STAGE} AS s JOIN {table} AS t ON {same_key} WHERE {differs}");
-        guards.push((sql, format!("its {} differs from another row's only by {padding} at its end", column.name)));
+        guards.push((sql, problem));
     }
     guards
 }

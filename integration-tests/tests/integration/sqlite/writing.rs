@@ -105,8 +105,7 @@ fn a_name_in_brackets_does_not_hide_that_a_job_would_destroy_its_source() {
 
 #[test]
 fn a_time_in_a_text_keeps_all_its_decimals() {
-    let (user, target) =
-        (Drover::default(), File::with("create table t (at datetime, opens time)"));
+    let (user, target) = (Drover::default(), File::with("create table t (at datetime, opens time)"));
     let rows = "2024-01-31 08:00:00.1234567,09:30:00.000000001\n2024-01-31 08:00:00,09:30:00.5";
     std::fs::write(user.home.join("t.csv"), format!("at,opens\n{rows}")).unwrap();
     user.call(&["copy", "t.csv", &format!("sqlite:{}", target.path.display()), "--to", "t"]).succeeded();

@@ -77,6 +77,17 @@ fn copy_makes_fills_widens_and_merges_tables() {
 }
 
 #[test]
+fn copy_merges_no_keys_that_only_the_targets_collation_takes_for_one() {
+    let source = postgres::Database::with(
+        "create table t (code varchar(9) primary key, n int); insert into t values ('e', 1), ('E', 2), ('x', 4)",
+    );
+    let target = Database::with("create table t (code nvarchar(9) collate Latin1_General_CI_AS primary key, n int)");
+    let arguments = ["copy", &source.url(), &target.url(), "--table", "t", "--mode", "upsert", "--error-limit", "1"];
+    (0..2).for_each(|_| drop(Drover::default().call(&arguments).succeeded()));
+    assert_eq!(target.sql("select * from t order by n"), "e|1\nx|4");
+}
+
+#[test]
 fn copy_reads_tables_of_any_schema_into_files_and_mirrors() {
     let source = Database::with("create schema sales");
     source.sql("create table sales.orders (id int primary key, price money); insert into sales.orders values (1, 2.5)");

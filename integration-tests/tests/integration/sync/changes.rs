@@ -90,3 +90,49 @@ fn a_key_that_would_merge_rows_stops_the_job() {
     let target = Database::with("create table t (a int primary key, b int)");
     Sync::between(&source.url(), &target.url()).run("tables: {t: {mode: upsert}}").failed_with(&["source's is (a, b)"]);
 }
+
+#[test]
+fn arrays_and_types_of_postgres_alone_are_widened_too() {
+    let table = |types: [&str; 5]| {
+        let [ids, prices, tags, bits, span] = types;
+        format!(
+            "create table t (id int primary key, ids {ids}, prices {prices}, tags {tags}, bits {bits}, span {span})"
+        )
+    };
+    let narrow = table(["int[]", "numeric(4,1)[]", "varchar(1)[]", "varbit(2)", "interval(0)"]);
+    let wide = table(["bigint[]", "numeric(8,3)[]", "text[]", "varbit(9)", "interval"]);
+    let row = "insert into t values (1, '{5000000000}', '{1.125}', '{long}', '10101', '1.5 s')";
+    let (source, target) = (Database::with(&format!("{wide}; {row}")), Database::with(&narrow));
+    let job = "tables: {t: {mode: upsert}}";
+    Sync::between(&source.url(), &target.url()).run(job).succeeded();
+    assert_eq!(target.sql("table t"), source.sql("table t"));
+    let narrowed = Sync::between(&Database::with(&narrow).url(), &target.url()).call("run", job, &[]).succeeded();
+    assert!(!narrowed.stderr.contains("ALTER"), "{}", narrowed.stderr);
+}
+
+#[test]
+fn keys_that_only_the_targets_collation_takes_for_one_are_not_merged() {
+    let source = Database::with(
+        "create table t (code varchar(9) primary key, n int); insert into t values ('e', 1), ('E', 2), ('é', 3), ('e ', 4), ('x', 5)",
+    );
+    for flavor in [Flavor::MariaDb, Flavor::Mysql57, Flavor::Mysql96] {
+        let target = flavor.with("create table t (code varchar(9) collate utf8mb4_general_ci primary key, n int)");
+        let sync = Sync::between(&source.url(), &mysql_url(&target));
+        sync.run("tables: {t: {mode: upsert}}").failed_with(&["spelt otherwise", "name it in `key`"]);
+        for _ in 0..2 {
+            let run = sync.run("errorLimit: 9\ntables: {t: {mode: upsert}}").succeeded();
+            assert_eq!([run.count("rowsWritten"), run.count("rowsDirty")], [2, 3], "{flavor:?}");
+            assert_eq!(target.sql("select code, n from t order by n"), "e|1\nx|5");
+        }
+        sync.run("tables: {t: {mode: upsert, key: code}}").succeeded();
+    }
+}
+
+#[test]
+fn a_source_that_ignores_case_too_may_respell_a_key() {
+    let table = "create table t (code varchar(9) collate utf8mb4_general_ci primary key)";
+    let [source, target] =
+        ["ANN", "ann"].map(|code| Flavor::MariaDb.with(&format!("{table}; insert into t values ('{code}')")));
+    Sync::between(&mysql_url(&source), &mysql_url(&target)).run("tables: {t: {mode: upsert}}").succeeded();
+    assert_eq!(target.sql("select * from t"), "ANN");
+}

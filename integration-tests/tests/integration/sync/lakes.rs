@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use drover_integration_tests::Drover;
 use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::Database;
+use drover_integration_tests::{Drover, job};
+use serde_json::json;
 
 use super::{Sync, mysql_url, written};
 
@@ -101,4 +102,57 @@ fn json_lines_fill_arrays_and_are_not_rounded() {
     load(r#"{"id": 2, "price": 1.239, "tags": []}"#).failed_with(&["1.239 would be rounded"]);
     load(r#"{"id": 2.5, "price": 1, "tags": []}"#).failed_with(&["2.5"]);
     assert_eq!(target.sql("table t"), "1|1.50|{1,NULL,2}");
+}
+
+#[test]
+fn an_overwrite_of_a_whole_table_leaves_no_stale_partition_unasked() {
+    for format in FORMATS {
+        let source =
+            Database::with("create table t (id int, state text); insert into t values (1, 'new'), (2, 'paid')");
+        let sync = lake(&source, format);
+        let run = |keys: &str| sync.run(&format!("tables: {{t: {{mode: overwrite, partitionBy: [state], {keys}}}}}"));
+        let rows = || {
+            sync.user.call(&["copy", "lake/t/", &source.url(), "--to", "seen", "--mode", "overwrite"]).succeeded();
+            source.sql("select string_agg(id || state, ' ' order by id, state) from seen")
+        };
+        (0..2).for_each(|_| drop(run("").succeeded()));
+        source.sql("update t set state = 'paid'");
+        run("").failed_with(&["such as state=new", "otherPartitions"]);
+        assert_eq!(rows(), "1new 2paid", "{format}");
+        for keeping in ["otherPartitions: keep", "where: id > 0"] {
+            run(keeping).succeeded();
+            assert_eq!(rows(), "1new 1paid 2paid", "{format}");
+        }
+        run("otherPartitions: remove").succeeded();
+        run("").succeeded();
+        source.sql("delete from t");
+        run("otherPartitions: remove").failed_with(&["allowShrink"]);
+        assert_eq!(rows(), "1paid 2paid", "{format}");
+    }
+}
+
+#[test]
+fn strings_of_json_and_lists_of_bytes_load_back_from_json_lines() {
+    let table = "create table t (id int, strings jsonb, mixed json, blobs bytea[])";
+    let rows = r#"insert into t values (1, '"12"', '"12"', '{"\\x00ff",NULL}'), (2, '"a b"', '12', '{}'), (3, null, '"{}"', null)"#;
+    let (source, target, user) =
+        (Database::with(&format!("{table}; {rows}")), Database::with(table), Drover::default());
+    user.call(&["copy", &source.url(), "t.jsonl", "--table", "t"]).succeeded();
+    user.call(&["copy", "t.jsonl", &target.url(), "--verify"]).succeeded();
+    assert_eq!(target.sql("table t"), source.sql("table t"));
+    let reader = json!({"name": "filereader", "parameter": {"path": user.home.join("t.jsonl")}});
+    user.run(&job(reader, target.writer("t", json!({"preSql": ["truncate t"]})), json!({}))).succeeded();
+    assert_eq!(target.sql("table t"), source.sql("table t"));
+    fs::write(user.home.join("t.jsonl"), r#"{"id": 4, "strings": "{\"a\": 1}"}"#).unwrap();
+    user.call(&["copy", "t.jsonl", &target.url(), "--mode", "append"]).succeeded();
+    assert_eq!(target.sql("select strings -> 'a' from t where id = 4"), "1");
+}
+
+#[test]
+fn copy_takes_the_text_of_null() {
+    let (target, user) = (Database::with("create table t (a int, b text)"), Drover::default());
+    fs::write(user.home.join("t.csv"), "a,b\n1,\"\"\n,\n,\n").unwrap();
+    user.call(&["copy", "t.csv", &target.url(), "--null", ""]).succeeded();
+    let printed = user.call(&["copy", &target.url(), "-", "--table", "t", "--null", r"\N"]).succeeded();
+    assert_eq!(printed.stdout, "a,b\n1,\n\\N,\\N\n\\N,\\N\n");
 }

@@ -135,3 +135,37 @@ fn a_renamed_column_does_not_escape_a_shared_mask() {
     source.sql("alter table visits rename email to mail");
     sync.run(job).failed_with(&["mail is new there and has no mask"]);
 }
+
+#[test]
+fn a_renamed_column_does_not_escape_a_shared_exclusion() {
+    let copy = Postgres::shared().database();
+    for target in [copy.url(), "{path: lake/, fileType: csv}".to_owned()] {
+        let source = Database::with(PEOPLE);
+        let sync = Sync::between(&source.url(), &target);
+        let job = |excluded: &str| format!("defaults: {{mode: overwrite, exclude: [{excluded}]}}\ntables: ['*']");
+        sync.run(&job("email")).succeeded();
+        source.sql("alter table people add note text; alter table visits rename email to address");
+        for _ in 0..2 {
+            sync.run(&job("email")).failed_with(&["visits has lost email", "mask or exclude address"]);
+        }
+        sync.run(&job("email, address")).succeeded();
+        source.sql("alter table visits drop address, add seen date");
+        sync.run(&job("email")).failed_with(&["visits has lost address", "exclude it for one run"]);
+        sync.run(&job("email, seen")).succeeded();
+        sync.run(&job("email")).succeeded();
+    }
+    assert_eq!(copy.sql("select to_json(visits) from visits"), r#"{"person":70001,"seen":null}"#);
+}
+
+#[test]
+fn the_report_names_an_excluded_column_whose_values_stay_in_the_target() {
+    let (source, target) = (Database::with(PEOPLE), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    sync.run("tables: {people: {mode: mirror}}").succeeded();
+    let run = sync.call("run", "tables: {people: {mode: mirror, exclude: email}}", &[]).succeeded();
+    assert!(
+        run.stderr.contains("the target keeps the values it has") && run.stderr.contains("people.email"),
+        "{}",
+        run.stderr
+    );
+}

@@ -1,8 +1,8 @@
-//! Which run wrote each table of a sync file last. Its footprint says how that table's rows are hashed.
+//! Which run wrote each table of a sync file last. Its footprint says which columns were hidden or hashed.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use drover_common::footprint::{Footprint, MASK_SECRET};
+use drover_common::footprint::{Footprint, LastWrite, MASK_SECRET};
 use drover_common::location::Likeness;
 use drover_common::work::JobId;
 use jiff::{SignedDuration, Timestamp};
@@ -20,8 +20,9 @@ struct Write<'a> {
 }
 
 impl Run {
-    pub fn has_hashed(&self) -> bool {
-        self.footprint.iter().flat_map(|footprint| &footprint.hashed).any(|hashed| !hashed.is_empty())
+    pub fn has_concealed(&self) -> bool {
+        // Earlier releases stored only the hashed columns.
+        self.footprint.iter().any(|own| !own.concealed.is_empty() || own.hashed.iter().flatten().next().is_some())
     }
 }
 
@@ -46,25 +47,24 @@ impl History {
         last
     }
 
-    /// The runs that must not expire yet, since only they know how some table's rows are hashed.
-    pub fn last_to_hash(&self, now: Timestamp) -> BTreeSet<JobId> {
-        let is_needed = |write: &Write| {
-            write.footprint.hashes_of(write.target).is_some() && write.run.last_active() > now - LONGEST_KEPT
-        };
+    /// The runs that must not expire yet, since only they know how some table's rows are masked.
+    pub fn last_to_conceal(&self, now: Timestamp) -> BTreeSet<JobId> {
+        let is_needed =
+            |write: &Write| write.footprint.conceals_in(write.target) && write.run.last_active() > now - LONGEST_KEPT;
         self.last_writes().into_values().flatten().filter(is_needed).map(|write| write.run.id.clone()).collect()
     }
 }
 
 impl Scheduler {
-    /// The places of a job's targets whose last writer is known, each with the columns that it hashed otherwise.
-    pub fn rehashed_columns(&self, id: &JobId) -> BTreeMap<usize, BTreeSet<String>> {
+    /// The places of a job's targets whose last writer is known.
+    pub fn last_writes(&self, id: &JobId) -> BTreeMap<usize, LastWrite> {
         let footprint = self.jobs.get(id).and_then(|job| job.footprint.as_deref());
         let Some(own) = footprint.filter(|own| own.hashed.is_some()) else { return BTreeMap::new() };
         let history = self.history();
-        if !history.runs.iter().any(Run::has_hashed) && !own.options.contains_key(MASK_SECRET) {
+        if !history.runs.iter().any(Run::has_concealed) && !own.options.contains_key(MASK_SECRET) {
             return BTreeMap::new();
         }
-        let (last, mut rehashed) = (history.last_writes(), BTreeMap::new());
+        let (last, mut found) = (history.last_writes(), BTreeMap::new());
         for (place, location) in own.targets.iter().enumerate() {
             // A server that was moved or upgraded still has its rows.
             let may_be_it =
@@ -72,8 +72,8 @@ impl Scheduler {
             let Some(write) = last.get(&location.path[..]).and_then(|writes| writes.iter().find(may_be_it)) else {
                 continue;
             };
-            rehashed.insert(place, write.footprint.rehashed_columns(write.target, own, place));
+            found.insert(place, write.footprint.write_before(write.target, own, place));
         }
-        rehashed
+        found
     }
 }
