@@ -8,7 +8,6 @@ use drover_connector_api::schema::{TableSchema, Type};
 
 use super::ddl;
 use crate::sqlite::catalog::{self, Definition, Object};
-use crate::sqlite::declared::DECIMAL_TEXT;
 use crate::sqlite::read::BY_SAMPLE;
 use crate::sqlite::{Sqlite, quote};
 
@@ -35,10 +34,8 @@ impl TableCatalog for Sqlite {
             let definition = Definition::read(probe, &from).await?.ok_or_else(gone)?;
             let mut schema = definition.schema(probe, BY_SAMPLE).await?;
             schema.columns.retain(|column| !column.is_invisible);
-            // Any other column takes any value, so only its rows tell its type.
-            for column in schema.columns.iter_mut().filter(|column| !column.declared.starts_with(DECIMAL_TEXT)) {
-                column.type_ = Type::Other;
-            }
+            // A column takes any value, so only its rows tell its type, and it is never widened.
+            schema.columns.iter_mut().for_each(|column| column.type_ = Type::Other);
             let defaulted =
                 definition.columns.iter().filter(|column| column.default.is_some() || definition.is_rowid(column));
             let parents = format!("SELECT lower(\"table\") FROM pragma_foreign_key_list({})", quote::text(&table.name));
@@ -56,12 +53,6 @@ impl TableCatalog for Sqlite {
     }
 
     async fn alter_statements(&self, _: &Access, table: &str, changes: &Changes) -> Result<Vec<String>> {
-        if let Some((column, _)) = changes.widened.first() {
-            return Err(Error::user(format!(
-                "the source's {} has outgrown {}, and SQLite cannot change a column's type; drop the table",
-                column.name, column.declared
-            )));
-        }
         let added = TableSchema { dialect: changes.dialect, columns: changes.added.clone(), ..TableSchema::default() };
         Ok(ddl::definitions(&added).iter().map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}")).collect())
     }

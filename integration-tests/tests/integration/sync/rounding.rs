@@ -76,3 +76,13 @@ fn a_time_in_a_text_file_is_not_rounded() {
     load("2024-01-31 08:00:00Z,08:00:00.1234567").failed_with(&["would be rounded to 6 decimals"]);
     assert_eq!(target.sql("select at at time zone 'UTC', clock from t"), "2024-01-31 02:30:00.123|08:00:00.123456");
 }
+
+#[test]
+fn decimals_come_back_from_sqlite_as_numbers() {
+    let table = "create table t (id int primary key, a numeric, b numeric(10, 2), c numeric(50, 10))";
+    let source = Database::with(&format!("{table}; insert into t values (1, 1.50, 1.25, 1e30)"));
+    let (target, user) = (Database::with(table), drover_integration_tests::Drover::default());
+    user.call(&["copy", &source.url(), "sqlite:t.db", "--table", "t"]).succeeded();
+    user.call(&["copy", "sqlite:t.db", &target.url(), "--table", "t"]).succeeded();
+    assert_eq!(target.sql("table t"), source.sql("table t"));
+}
