@@ -54,6 +54,8 @@ impl Coordinator {
             resumed.as_ref().map(|footprint| scheduler.needed_to_resume_or_submit(footprint)).unwrap_or_default()
         };
         let submitted = self.on_leader_with_jobs(needs, move |leader, now| {
+            // A follower's new job may be one that starts over, with another definition than the route's.
+            let may_differ = prepared.submission.starting_over.is_some().then(|| prepared.submission.id.clone());
             let id = match footprint {
                 Some(Ok(footprint)) if is_resuming => {
                     let id = leader.scheduler.resume_or_submit(prepared.submission, footprint, assume, now)?;
@@ -71,7 +73,7 @@ impl Coordinator {
                 }
             };
             let state = leader.scheduler.job(&id).map(|job| job.state());
-            if let Some(route) = route {
+            if let Some(route) = route.filter(|_| may_differ.as_ref() != Some(&id)) {
                 leader.actions.hand_over(id.clone(), route);
             }
             Ok((id.0, is_resuming && state == Some(JobState::Succeeded)))

@@ -1,6 +1,6 @@
 //! Followers that are killed, and servers that restart.
 
-use drover_integration_tests::process::Signal;
+use drover_integration_tests::process::{Daemon, Signal, wait_for};
 use drover_integration_tests::servers::postgres::Postgres;
 
 use super::{BANK, LOGICAL, ONE_TABLE, Pair};
@@ -81,4 +81,26 @@ fn a_target_that_is_slower_than_the_senders_timeout_does_not_end_the_stream() {
     lock.commit();
     pair.wait_until_equal(&mut follower);
     assert!(!source.daemon.log().contains("replication timeout"), "{}", source.daemon.log());
+}
+
+#[test]
+fn a_first_copy_that_is_cancelled_starts_over_by_the_same_command() {
+    let pair = Pair::with(&format!(
+        "{ONE_TABLE}; create table big as select g from generate_series(1, 300000) g; alter table big add primary key (g)"
+    ));
+    let mut command = pair.command(&["--catch-up", "--channels", "1"]);
+    let mut first =
+        Daemon::start(command.env("DROVER_FAILPOINT", "after-commit=freeze"), &pair.user.home.join("first.log"));
+    first.wait_for_log("failpoint after-commit reached");
+    first.signal(Signal::INT);
+    wait_for("the copy to be cancelled", || {
+        // The process may freeze only after the first of these.
+        first.exit_status().or_else(|| {
+            first.signal(Signal::CONT);
+            None
+        })
+    });
+    assert!(first.log().contains("cancelled"), "{}", first.log());
+    pair.assert_follows(&[]);
+    assert_eq!(pair.kept(), "1|1");
 }
