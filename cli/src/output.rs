@@ -107,7 +107,9 @@ fn summary(job: &Job) -> String {
     table_lines(&counts).iter().for_each(|line| add("table", line));
     let is_following = job.state() == JobState::Running && job.stage == "follow";
     job.following.iter().for_each(|following| add("follow", &crate::follow::summary(following, is_following)));
-    job.verification.iter().for_each(|found| add("verified", &crate::differences::summary(found)));
+    // Every later run of a follower is the same job, and has the same result.
+    let when = if job.following.is_some() { " at the first copy" } else { "" };
+    job.verification.iter().for_each(|found| add("verified", &format!("{}{when}", crate::differences::summary(found))));
     let times =
         [("source", counts.source_micros), ("target", counts.target_micros), ("rate limit", counts.throttle_micros)];
     let total: u64 = times.iter().map(|(_, micros)| micros).sum();

@@ -41,7 +41,8 @@ pub fn contents(database: &Database) -> Vec<String> {
          select concat('select ''', table_name, ''', ', group_concat(
                   concat('''', column_name, ''', hex(cast(`', column_name, if(data_type = 'float', '` * 1e0', '`'), ' as binary))')
                   order by column_name), ' from `', table_name, '`;')
-         from information_schema.columns where table_schema = database() group by table_name",
+         from information_schema.columns where table_schema = database() and table_name not like 'drover_follower_%'
+         group by table_name",
     );
     let mut rows: Vec<String> =
         database.sql(&format!("set time_zone = '+00:00'; {queries}")).lines().map(Into::into).collect();

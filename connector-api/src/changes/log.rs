@@ -76,6 +76,9 @@ pub trait LogReader: Send {
     /// For people: the transactions that have written a followed table, and have not ended.
     async fn open_writers(&mut self) -> Result<Vec<String>>;
 
+    /// Those that the target has a table for, as far as the log has been read. Only their names and `from` are needed.
+    fn tables(&self) -> Vec<SourceTable>;
+
     /// The columns that the source numbers, as they stand now.
     async fn counters(&mut self) -> Result<Vec<Counter>>;
 }
@@ -161,6 +164,15 @@ pub enum AlterationKind {
     DroppedTable,
     /// The same. The job stops while the target has it.
     DroppedColumn(String),
+    /// It has another name, and another column has its old one. The job stops until the target has the new name too.
+    ReplacedColumn { name: String, renamed_to: String },
+}
+
+impl AlterationKind {
+    /// Whether it is of a table or a column as that was before.
+    pub fn is_removal(&self) -> bool {
+        matches!(self, Self::DroppedTable | Self::DroppedColumn(_) | Self::ReplacedColumn { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

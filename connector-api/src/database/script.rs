@@ -27,6 +27,9 @@ pub struct Script {
     /// Each statement stands alone: the others are kept if it fails, and what exists is passed over in a later run.
     #[serde(default)]
     pub is_separable: bool,
+    /// Nobody will ask whether it was committed, so a target that records its commits keeps no record of it.
+    #[serde(default)]
+    pub is_unrecorded: bool,
 }
 
 impl Script {

@@ -16,7 +16,7 @@ use drover_common::work::{Split, Stage};
 pub use self::bundles::{BUNDLE_BYTES, SPLIT_BYTES, bundle_label, bundles};
 pub use self::listing::list_tables;
 pub use self::notes::{Losses, not_carried_over, notes_on};
-pub use self::patterns::Patterns;
+pub use self::patterns::{FOLLOWER_TABLE_PREFIX, Patterns};
 pub use self::reshaping::{Conversion, Converting, Named, Reshaping};
 use crate::database::{Access, Probe, Script, Url};
 use crate::schema::{Objects, TableSchema};

@@ -3,6 +3,9 @@
 use drover_common::{Error, Params, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
+/// How the name starts of the table that a follower keeps in its target. No migration takes one.
+pub const FOLLOWER_TABLE_PREFIX: &str = "drover_follower_";
+
 /// A pattern matches a table's name with or without its schema.
 #[derive(Clone)]
 pub struct Patterns {
@@ -34,7 +37,7 @@ impl Patterns {
     }
 
     pub fn excludes(&self, names: &[String]) -> bool {
-        any_matches(&self.exclude, names)
+        any_matches(&self.exclude, names) || names.iter().any(|name| name.starts_with(FOLLOWER_TABLE_PREFIX))
     }
 
     /// A pattern that matches none of all the names is a typing mistake, which would leave out or replace a table.

@@ -160,3 +160,10 @@ pub async fn end_session(client: &mut Client, tag: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// For the report, by the value of a target's `innodb_flush_log_at_trx_commit`.
+pub fn durability_note(setting: &str) -> Option<&'static str> {
+    ["0", "2"]
+        .contains(&setting)
+        .then_some("the target's innodb_flush_log_at_trx_commit is not 1: its crash can lose rows")
+}

@@ -2,13 +2,14 @@
 //!
 //! Some systems commit DDL by itself, so it is in no batch and has no receipt. It is safe to do again instead.
 
+use drover_common::work::Attempt;
 use drover_common::{Error, Result, failpoint};
 use drover_connector_api::changes::{Alteration, AlterationKind};
 use drover_connector_api::database::{Probe, Script};
 use drover_connector_api::migration::{Inventory, SourceTable};
 use drover_connector_api::schema::Column;
 
-use super::Run;
+use super::{Follower, Run};
 use crate::ungated::Ungated;
 
 impl Run<'_> {
@@ -22,7 +23,7 @@ impl Run<'_> {
             (AlterationKind::DroppedTable, table) => {
                 format!("the source has dropped, renamed or moved the table {table}")
             }
-            (AlterationKind::DroppedColumn(column), table) => {
+            (AlterationKind::DroppedColumn(column) | AlterationKind::ReplacedColumn { name: column, .. }, table) => {
                 format!("the source has dropped or renamed the column {column} of {table}")
             }
         };
@@ -32,7 +33,7 @@ impl Run<'_> {
             let tables = std::slice::from_ref(&alteration.table);
             ends.masks.check_children(&ends.source, tables).await.map_err(|error| error.context(&what))?;
         }
-        let altered = async { self.run_scripts(self.scripts_for(alteration).await?).await };
+        let altered = async { self.follower.run_scripts(self.attempt, self.scripts_for(alteration).await?).await };
         altered.await.map_err(|error| {
             let advice = "The position is kept: mend that, and run the same command again";
             if error.is_retryable() {
@@ -68,7 +69,10 @@ impl Run<'_> {
             AlterationKind::DroppedColumn(name) if has_column(name) => {
                 return Err(Error::user("the target still has it; drop or rename it there too"));
             }
-            AlterationKind::DroppedColumn(_) => return Ok(Vec::new()),
+            AlterationKind::ReplacedColumn { name, renamed_to } if has_column(name) && !has_column(renamed_to) => {
+                return Err(Error::user(format!("the target still has it; rename it to {renamed_to} there too")));
+            }
+            AlterationKind::DroppedColumn(_) | AlterationKind::ReplacedColumn { .. } => return Ok(Vec::new()),
             AlterationKind::DroppedTable if has_rows => {
                 return Err(Error::user(
                     "the target still has it; drop it there, or give it a name that the source does not use",
@@ -105,15 +109,23 @@ impl Run<'_> {
         let tasks = inventory.before.iter().chain(&inventory.after).flat_map(|stage| &stage.tasks);
         tasks.filter_map(|work| Script::of(work.as_step()?).transpose()).collect()
     }
+}
 
-    pub(super) async fn run_scripts(self, mut scripts: Vec<Script>) -> Result<()> {
+impl Follower {
+    /// `table` is SQL.
+    pub(super) async fn target_has(&self, probe: &mut Probe<'_>, table: &str) -> Result<bool> {
+        let catalog = self.target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
+        Ok(!catalog.describe(probe, table).await?.columns.is_empty())
+    }
+
+    pub(super) async fn run_scripts(&self, attempt: &Attempt, mut scripts: Vec<Script>) -> Result<()> {
         scripts.retain(|script| !script.statements.is_empty());
         if scripts.is_empty() {
             return Ok(());
         }
-        let mut session = self.follower.target.sink()?.session().await?;
+        let mut session = self.target.sink()?.session().await?;
         for script in scripts {
-            session.step(self.attempt, &script.step("follow".to_owned())?, &[], &mut Ungated).await?;
+            session.step(attempt, &script.step("follow".to_owned())?, &[], &mut Ungated).await?;
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use super::reading::{Progress, Reading};
 use super::tables::Tables;
-use super::{Ending, Goal, Run};
+use super::{BatchGate, Ending, Goal, Run};
 
 /// Chunks of events that are read ahead.
 const READ_AHEAD: usize = 32;
@@ -38,6 +38,7 @@ impl Run<'_> {
     pub(super) async fn apply_from(self, position: &str) -> Result<Ending> {
         let progress = watch::Sender::new(Progress { position: position.to_owned(), ..Progress::default() });
         let mut prepared = 0;
+        self.gate.check().await?;
         loop {
             let (follower, position) = (self.follower, progress.borrow().position.clone());
             let mut reader = follower.log.open(&follower.ends.migration(), self.log_spec, &position).await?;
@@ -59,6 +60,7 @@ impl Run<'_> {
                 boundary: Some(position),
                 last_grant: Instant::now(),
                 has_open_grant: false,
+                unstamped_since: None,
             };
             let ending = tokio::select! {
                 ending = batches.apply() => ending?,
@@ -89,6 +91,8 @@ pub(super) struct Batches<'a> {
     last_grant: Instant,
     /// The coordinator has yet to hear that the last batch was committed.
     has_open_grant: bool,
+    /// When the first batch was committed that the target's stamp does not cover.
+    unstamped_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -291,9 +295,14 @@ impl Batches<'_> {
                 *progress = Progress { position: position.clone(), changes: progress.changes + changes, behind_since };
             });
             (self.last_grant, self.has_open_grant) = (Instant::now(), true);
+            self.unstamped_since.get_or_insert(self.last_grant);
         }
         let has_news = self.has_open_grant || self.progress.borrow().position != position;
-        if settle || has_news && self.last_grant.elapsed() >= IDLE_INTERVAL {
+        let settle = settle || has_news && self.last_grant.elapsed() >= IDLE_INTERVAL;
+        if self.unstamped_since.take_if(|since| settle || since.elapsed() >= IDLE_INTERVAL).is_some() {
+            gate.raise().await?;
+        }
+        if settle {
             gate.pass(None, &position, 0).await?;
             self.progress.send_modify(|progress| (progress.position, progress.behind_since) = (position, None));
             (self.last_grant, self.has_open_grant) = (Instant::now(), false);

@@ -1,14 +1,17 @@
 //! Ends the following: makes sure that the source is at rest, sets the target's counters, and releases the log.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use drover_common::{Error, Result, failpoint};
 use drover_connector_api::changes::{Counter, Event};
-use drover_connector_api::database::Script;
+use drover_connector_api::database::{Probe, Script};
+use drover_connector_api::migration::{SourceTable, bundle_label};
 use drover_connector_api::schema::Column;
 
 use super::batches::Batches;
-use super::{Ending, Goal, Run};
+use super::{BatchGate, Ending, Follower, Goal, Run};
+use crate::sync::with_rows;
 
 /// How long a source must take no write to count as at rest.
 const QUIET: Duration = Duration::from_secs(1);
@@ -39,8 +42,45 @@ impl Batches<'_> {
                  --cutover again"
             )));
         }
+        let tables = self.reader.lock().await.tables();
+        self.run.follower.refuse_lost_tables(&tables).await?;
         let counters = self.reader.lock().await.counters().await?;
         self.run.advance(&counters).await.map(|()| true)
+    }
+}
+
+impl Follower {
+    /// For a source at rest: refuses a table that was dropped or emptied in the target. No change of it need have shown that.
+    async fn refuse_lost_tables(&self, tables: &[SourceTable]) -> Result<()> {
+        let (source, mut session) = (&self.ends.source, self.target.session(&[])?);
+        let theirs: Vec<String> = tables.iter().map(|table| self.ends.target_table(table)).collect();
+        let mut lost = Vec::new();
+        match with_rows(&mut Probe::new(&mut session, 0), self.target.database.syntax(), &theirs).await {
+            Ok(filled) => {
+                let filled: HashSet<usize> = filled.into_iter().collect();
+                let empty: Vec<usize> = (0..tables.len()).filter(|place| !filled.contains(place)).collect();
+                let ours: Vec<String> = empty.iter().map(|place| tables[*place].from.clone()).collect();
+                let found =
+                    with_rows(&mut Probe::new(&mut source.session(&[])?, 0), source.database.syntax(), &ours).await?;
+                lost.extend(found.into_iter().map(|place| &theirs[empty[place]]));
+            }
+            Err(error) if error.is_retryable() => return Err(error),
+            // A table is missing, or its rows are hidden from this user.
+            Err(_) => {
+                let mut session = self.target.session(&[])?;
+                for table in &theirs {
+                    lost.extend((!self.target_has(&mut Probe::new(&mut session, 0), table).await?).then_some(table));
+                }
+            }
+        }
+        if lost.is_empty() {
+            return Ok(());
+        }
+        Err(Error::user(format!(
+            "{} was dropped or emptied in the target, and the log cannot bring it back. Use --release, and then migrate \
+             again with --overwrite",
+            bundle_label(lost)
+        )))
     }
 }
 
@@ -53,7 +93,8 @@ impl Run<'_> {
         };
         let scripts =
             counters.chunks(COUNTERS_PER_SCRIPT).map(|some| Script::new(some.iter().flat_map(statements).collect()));
-        self.run_scripts(scripts.collect()).await.map_err(|error| error.context("setting the target's counters"))
+        let advanced = self.follower.run_scripts(self.attempt, scripts.collect()).await;
+        advanced.map_err(|error| error.context("setting the target's counters"))
     }
 
     /// The stages since the last change may have taken long, so the source is looked at once more.
@@ -63,6 +104,7 @@ impl Run<'_> {
             return Err(Error::user("a cutover has begun, so no more changes can be applied. End it with --cutover"));
         }
         if position != RELEASED {
+            self.gate.check().await?;
             if self.is_written_after(position).await? {
                 return Err(Error::user(
                     "the source was written during the cutover, after the last change had been applied, so the target \
@@ -87,6 +129,7 @@ impl Run<'_> {
             }
             self.gate.pass(None, RELEASED, 0).await?;
         }
+        self.gate.remove().await;
         follower.log.release(&follower.ends.migration(), self.log_spec).await?;
         failpoint::reach("after-release");
         Ok(Ending::Done)

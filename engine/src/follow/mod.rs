@@ -15,8 +15,10 @@ mod cutover;
 mod division;
 mod footprint;
 mod hidden_columns;
+mod json_keys;
 mod plan;
 mod reading;
+mod stamp;
 mod tables;
 
 use async_trait::async_trait;
@@ -30,6 +32,7 @@ use drover_proto::Following;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::division::Division;
+use self::stamp::Stamper;
 use crate::migrate::Ends;
 
 const VERSION: u32 = 1;
@@ -88,6 +91,9 @@ struct StreamSpec {
     log: Spec,
     /// The position of the copy's snapshot.
     start: String,
+    /// See [`stamp`].
+    #[serde(default)]
+    stamp_table: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -119,7 +125,7 @@ pub enum Ending {
 struct Run<'a> {
     follower: &'a Follower,
     attempt: &'a Attempt,
-    gate: &'a dyn BatchGate,
+    gate: &'a Stamper<'a>,
     log_spec: &'a Spec,
 }
 
@@ -159,11 +165,12 @@ impl Follower {
         position: Option<&str>,
         gate: &dyn BatchGate,
     ) -> Result<Ending> {
-        let StreamSpec { version, duty, log, start } = stream.spec.decode()?;
+        let StreamSpec { version, duty, log, start, stamp_table } = stream.spec.decode()?;
         if version > VERSION {
             return Err(Error::user("this job was planned by a later release of Drover; go on with that release"));
         }
-        let (run, position) = (Run { follower: self, attempt, gate, log_spec: &log }, position.unwrap_or(&start));
+        let (gate, position) = Stamper::new((self, attempt), gate, stamp_table.as_deref(), position.unwrap_or(&start))?;
+        let run = Run { follower: self, attempt, gate: &gate, log_spec: &log };
         match duty {
             Duty::Apply => run.apply_from(position).await,
             Duty::Release => run.release_after(position).await,

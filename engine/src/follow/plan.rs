@@ -2,7 +2,7 @@
 
 use drover_common::Result;
 use drover_common::footprint::{Footprint, digest};
-use drover_common::work::{Spec, Stage, StageKind, Stream, Work};
+use drover_common::work::{Attempt, JobId, Spec, Stage, StageKind, Stream, Work};
 use drover_connector_api::Plan;
 use drover_connector_api::changes::LogStart;
 use drover_connector_api::migration::Inventory;
@@ -19,7 +19,7 @@ impl Follower {
         let migration = self.ends.migration();
         self.log.check(&migration).await?;
         let inventory = self.ends.schema.inventory(&migration).await?;
-        self.plan_from(LogStart { inventory, spec: Spec::new(&())?, position: String::new() }, channels).await
+        self.plan_from(LogStart { inventory, spec: Spec::new(&())?, position: String::new() }, None, channels).await
     }
 
     /// From here on, the source keeps its log.
@@ -27,6 +27,8 @@ impl Follower {
         let (migration, name) = (self.ends.migration(), log_name(footprint));
         if self.goal == Goal::Release {
             let released = self.log.release_all(&migration, &name, None).await?;
+            let attempt = Attempt { job: JobId(name.clone()), task: 0, number: 1 };
+            self.drop_stamp_table(&attempt, self.stamp_table(&name).as_deref()).await;
             let note = match released.is_empty() {
                 true => "the source kept nothing for this target and these patterns".to_owned(),
                 false => format!("removed from the source: {}", released.join(", ")),
@@ -38,7 +40,7 @@ impl Follower {
         let spec = start.spec.clone();
         // Earlier starts go only once the target is known to be free: one may belong to a follower on another machine.
         let planned = async {
-            let plan = self.plan_from(start, channels).await?;
+            let plan = self.plan_from(start, self.stamp_table(&name), channels).await?;
             self.log.release_all(&migration, &name, Some(&spec)).await.map(|_| plan)
         };
         let planned = planned.await;
@@ -50,7 +52,8 @@ impl Follower {
         planned
     }
 
-    async fn plan_from(&self, LogStart { inventory, spec, position }: LogStart, channels: u32) -> Result<Plan> {
+    async fn plan_from(&self, start: LogStart, stamp_table: Option<String>, channels: u32) -> Result<Plan> {
+        let LogStart { inventory, spec, position } = start;
         // The log's tables go by the source's names, which the plan may change.
         self.ends.masks.check(&self.ends.source, &inventory.tables).await?;
         if !self.ends.masks.is_empty() {
@@ -61,7 +64,8 @@ impl Follower {
         let mut held_back: Vec<Stage> = plan.after.extract_if(.., |stage| stage.kind == StageKind::Sequences).collect();
         held_back.extend(self.change_target.hold_back(&self.target, &mut plan.after).await?);
         let stream = |kind: StageKind, duty: Duty, label: &str| -> Result<Stage> {
-            let spec = Spec::new(&StreamSpec { version: VERSION, duty, log: spec.clone(), start: position.clone() })?;
+            let (log, start, stamp_table) = (spec.clone(), position.clone(), stamp_table.clone());
+            let spec = Spec::new(&StreamSpec { version: VERSION, duty, log, start, stamp_table })?;
             Ok(Stage { kind, tasks: vec![Work::Stream(Stream { label: label.to_owned(), spec })] })
         };
         plan.after.push(stream(StageKind::Follow, Duty::Apply, "following the log")?);

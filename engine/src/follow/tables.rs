@@ -10,10 +10,11 @@ use drover_connector_api::changes::{
 };
 use drover_connector_api::database::{Access, Probe};
 use drover_connector_api::schema::{Column, Type};
-use drover_connector_api::{Reader, Rejects, sizing};
+use drover_connector_api::{Reader, Rejects, convert, sizing};
 use tokio::sync::OnceCell;
 
 use super::compaction::{Compactor, RowShape, UpdateKind};
+use super::json_keys;
 use crate::mask::{self, Hasher, Masks};
 use crate::migrate::Ends;
 use crate::rounding::{self, Scales};
@@ -39,7 +40,8 @@ struct Table {
     pending: Option<Compactor>,
     /// Set if the target is another system, whose types were chosen to suit the rows of the first copy.
     other_system: Option<Access>,
-    scales: OnceCell<Scales>,
+    /// Its columns there, by the log's names. They are asked for only if a value may need that.
+    target_columns: OnceCell<HashMap<String, Column>>,
 }
 
 impl Tables {
@@ -68,8 +70,9 @@ impl Tables {
         let target = ChangedTable { sql: ends.target_table(table), key };
         let (masks, hasher) = (ends.masks.of_columns(table, columns.iter()), ends.masks.hasher.clone());
         let other_system = ends.target_database().filter(|_| !ends.is_within_one_system()).cloned();
-        let (pending, scales) = (None, OnceCell::new());
-        self.known.insert(id, Table { logged, target, names, shape, masks, hasher, pending, other_system, scales });
+        let (pending, target_columns) = (None, OnceCell::new());
+        self.known
+            .insert(id, Table { logged, target, names, shape, masks, hasher, pending, other_system, target_columns });
         Ok(())
     }
 
@@ -137,7 +140,12 @@ impl Table {
         if changes.deleted.is_none() && changes.inserted.is_none() && changes.updated.is_empty() {
             return Ok(());
         }
-        applier.apply(&self.target, changes, &mut self.rejects()).await
+        let mut rejects = self.rejects();
+        applier.apply(&self.target, changes, &mut rejects).await?;
+        for (what, count) in rejects.tallies() {
+            tracing::warn!("{}: {what}: {count}", self.logged.table.name);
+        }
+        Ok(())
     }
 
     fn rejects(&self) -> Rejects {
@@ -156,36 +164,43 @@ impl Table {
         let reader = self.logged.decoder.reader(places, rows).await?;
         // A mask depends on nothing but the value, so a masked key finds the row that the copy wrote.
         let masks = mask::resolve(&self.masks, &reader.layout().schema, &self.logged.table.schema.key)?;
-        let reader = self.refuse_rounding(mask::apply(reader, masks, self.hasher.as_ref())?).await?;
+        let reader = self.refuse_losses(mask::apply(reader, masks, self.hasher.as_ref())?).await?;
         Ok(Some(ChangedRows { columns, count, reader }))
     }
 
-    /// A later number may have more decimals than any that the first copy saw.
-    async fn refuse_rounding(&self, reader: Box<dyn Reader>) -> Result<Box<dyn Reader>> {
+    /// A later number may have more decimals than any that the first copy saw, and later JSON may repeat a key.
+    async fn refuse_losses(&self, reader: Box<dyn Reader>) -> Result<Box<dyn Reader>> {
         let Some(target) = &self.other_system else { return Ok(reader) };
-        let schema = reader.layout().schema;
-        let at_risk: Vec<&String> =
-            schema.fields().iter().filter(|field| may_be_rounded(field)).map(|field| field.name()).collect();
-        if at_risk.is_empty() {
-            return Ok(reader);
+        let (schema, mut scales, mut json) = (reader.layout().schema, Scales::new(), Vec::new());
+        let is_long_text = |field: &FieldRef| {
+            self.logged.table.schema.column(field.name()).is_some_and(|own| own.declared == "longtext")
+        };
+        for (place, field) in schema.fields().iter().enumerate() {
+            // MariaDB's JSON is such text.
+            let may_be_json = convert::holds_json(field) || is_long_text(field);
+            if !may_be_rounded(field) && !may_be_json {
+                continue;
+            }
+            let theirs = self.target_columns.get_or_try_init(|| self.describe_target(target)).await?;
+            match theirs.get(field.name()).map(|column| &column.type_) {
+                Some(Type::Decimal(Some((_, scale)))) if !may_be_json => {
+                    scales.insert(field.name().clone(), *scale);
+                }
+                Some(Type::Json) => json.push(place),
+                _ => {}
+            }
         }
-        let mut scales = self.scales.get_or_try_init(|| self.target_scales(target)).await?.clone();
-        scales.retain(|name, _| at_risk.contains(&name));
-        Ok(rounding::guard(reader, &scales))
+        Ok(json_keys::guard(rounding::guard(reader, &scales), json))
     }
 
-    async fn target_scales(&self, target: &Access) -> Result<Scales> {
+    async fn describe_target(&self, target: &Access) -> Result<HashMap<String, Column>> {
         let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
         let theirs = catalog.describe(&mut Probe::new(&mut target.session(&[])?, 0), &self.target.sql).await?.columns;
-        let scale = |(logged, name): (&Column, &String)| match theirs
-            .iter()
-            .find(|column| target.database.is_same_column(&column.name, name))?
-            .type_
-        {
-            Type::Decimal(Some((_, scale))) => Some((logged.name.clone(), scale)),
-            _ => None,
+        let counterpart = |(logged, name): (&Column, &String)| {
+            let found = theirs.iter().find(|column| target.database.is_same_column(&column.name, name))?;
+            Some((logged.name.clone(), found.clone()))
         };
-        Ok(self.logged.table.schema.columns.iter().zip(&self.names).filter_map(scale).collect())
+        Ok(self.logged.table.schema.columns.iter().zip(&self.names).filter_map(counterpart).collect())
     }
 }
 

@@ -134,6 +134,7 @@ impl MigrationMasks {
             AlterationKind::NewColumn(name)
             | AlterationKind::WiderColumn(name)
             | AlterationKind::PaddedColumn(name, _)
+            | AlterationKind::ReplacedColumn { name, .. }
             | AlterationKind::DroppedColumn(name) => rule.takes(table) && names_column(&rule.column, name),
         };
         self.rules.iter().find(is_upset).map_or(Ok(()), |rule| {

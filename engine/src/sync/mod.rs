@@ -46,6 +46,7 @@ use self::naming::Names;
 pub(crate) use self::part::{table_line, target_tables};
 use self::reading::ReadTable;
 use self::survey::Pair;
+pub(crate) use self::survey::with_rows;
 use crate::Route;
 use crate::assembly::Parts;
 use crate::end::Destination;

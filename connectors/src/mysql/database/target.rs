@@ -13,6 +13,7 @@ use super::staging::{self, Staging};
 use super::{Shown, TABLE_TYPES, connect, listing, rehearsal, rows, value};
 use crate::mysql::quote;
 use crate::mysql::server::Connection;
+use crate::mysql::server::durability_note;
 use crate::mysql::wire::optional;
 
 /// In characters.
@@ -142,6 +143,8 @@ impl TargetDatabase {
             .map(|(table, name)| format!("{table}.{name}"))
             .collect();
         inventory.notes.extend(notes_on("the target's own triggers are dropped with their tables", &triggers));
+        let flushing = rows(&mut connection, "SHOW VARIABLES LIKE 'innodb_flush_log_at_trx_commit'").await?;
+        inventory.notes.extend(flushing.first().and_then(|row| durability_note(&row.text(1))).map(str::to_owned));
         let staging = (overwrite && !replaced.is_empty()).then_some(Staging { replaced, taken_checks: old_checks });
         let schema = Schema { settings, sequences, tables, referring, programs, staging };
         rehearsal::rehearse(&mut connection, &schema).await?;

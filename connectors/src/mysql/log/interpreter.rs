@@ -8,6 +8,7 @@ use drover_common::{Error, Result, pattern};
 use drover_connector_api::changes::{Counter, Event, LoggedTable, TableId};
 use drover_connector_api::convert::Faults;
 use drover_connector_api::database::Script;
+use drover_connector_api::migration::SourceTable;
 use regex::Regex;
 
 use super::Origin;
@@ -174,6 +175,10 @@ impl Interpreter {
         let connection = &mut self.origin.connection;
         let charset = connection.server.charsets.of_collation(collation, &mut connection.client).await?;
         Ok(charset.decode(&BinaryArray::from_vec(vec![text]), "", &mut Faults::default()).value(0).to_owned())
+    }
+
+    pub fn source_tables(&self) -> Vec<SourceTable> {
+        self.definitions.tables.iter().map(|(name, definition)| definition.source_table(name)).collect()
     }
 
     /// A sequence is a counter without a column.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use drover_common::{Error, Result};
 use drover_connector_api::changes::{Backlog, Commit, Counter, Event, LogReader};
+use drover_connector_api::migration::SourceTable;
 use jiff::Timestamp;
 
 use super::definitions::Definitions;
@@ -219,6 +220,10 @@ impl LogReader for BinlogReader {
         let prepared = self.transactions.prepared.iter().filter(|(_, rows)| rows.size() > 0);
         let prepared = prepared.map(|(name, _)| format!("the prepared XA transaction {name}"));
         Ok(sessions.into_values().chain(prepared).collect())
+    }
+
+    fn tables(&self) -> Vec<SourceTable> {
+        self.interpreter.source_tables()
     }
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_common::Result;
 
-use crate::mysql::server::{Connection, Server};
+use crate::mysql::server::{Connection, Server, durability_note};
 use crate::mysql::wire::{Client, optional};
 
 /// Strict, with escapes, and with neither a zero date refused nor a zero key replaced. A job's `session` may allow
@@ -26,7 +26,7 @@ pub struct Link {
     pub loads_in_turn: bool,
     pub largest_statement: usize,
     /// Whether a commit is on disk when it returns.
-    pub is_durable: bool,
+    pub durability_note: Option<&'static str>,
     /// Whether the double 1.0 in a `JSON` column is shown so, and not as 1.
     pub keeps_point_zero: bool,
 }
@@ -67,7 +67,7 @@ impl Link {
             can_load: connection.address.allows_load && variable("local_infile") == "ON",
             loads_in_turn: variable("innodb_autoinc_lock_mode") == "1",
             largest_statement: variable("max_allowed_packet").parse().unwrap_or(1usize << 20) - PACKET_OVERHEAD,
-            is_durable: !["0", "2"].contains(&variable("innodb_flush_log_at_trx_commit")),
+            durability_note: durability_note(variable("innodb_flush_log_at_trx_commit")),
             keeps_point_zero: !variable("version").starts_with("5."),
             connection,
         })

@@ -200,7 +200,7 @@ impl Shared {
                 format!("a target is a view or has no transactions: rows go one at a time, and a split that is cut off {if_cut_off}")
             }),
             (!has_xa).then(|| format!("the target server keeps no XA transactions: a commit that is cut off {if_cut_off}")),
-            (!link.is_durable).then(|| "the target's innodb_flush_log_at_trx_commit is not 1: its crash can lose rows".into()),
+            link.durability_note.map(str::to_owned),
             (!link.can_load).then(|| "rows are written by INSERT; with local_infile on, LOAD DATA would be faster".into()),
         ];
         target.notes.extend(notes.into_iter().flatten());

@@ -75,7 +75,17 @@ fn is_same_column(old: &Column, new: &Column) -> bool {
 
 fn dropped_columns(old: &Table, new: &Table) -> Vec<AlterationKind> {
     let dropped = old.columns.iter().filter(|column| !new.columns.iter().any(|other| is_same_column(column, other)));
-    dropped.map(|column| AlterationKind::DroppedColumn(column.name.clone())).collect()
+    let removal = |column: &Column| match renamed_for_another(column, new) {
+        Some(renamed) => AlterationKind::ReplacedColumn { name: column.name.clone(), renamed_to: renamed.name.clone() },
+        None => AlterationKind::DroppedColumn(column.name.clone()),
+    };
+    dropped.map(removal).collect()
+}
+
+/// What a column is now, if it was renamed and another has taken its name.
+fn renamed_for_another<'a>(old: &Column, new: &'a Table) -> Option<&'a Column> {
+    let is_taken = new.columns.iter().any(|other| other.name == old.name && other.number != old.number);
+    new.column(old.number).filter(|_| is_taken)
 }
 
 fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind> {
@@ -84,7 +94,15 @@ fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind
     for column in new.columns.iter().filter(|column| !(column.is_inherited && scope.is_same_system)) {
         let type_of = |column: &Column| (column.type_oid, column.modifier, column.collation);
         match old.columns.iter().find(|other| is_same_column(other, column)) {
-            None => changes.push(AlterationKind::NewColumn(column.name.clone())),
+            None => {
+                changes.push(AlterationKind::NewColumn(column.name.clone()));
+                // Where two columns have traded names, nothing shows whether the target's have.
+                let is_namesake =
+                    |other: &&Column| other.name == column.name && renamed_for_another(other, new).is_some();
+                let differs =
+                    old.columns.iter().find(is_namesake).is_some_and(|other| type_of(other) != type_of(column));
+                changes.extend(differs.then(|| AlterationKind::WiderColumn(column.name.clone())));
+            }
             Some(earlier) if type_of(earlier) != type_of(column) => {
                 changes.push(AlterationKind::WiderColumn(column.name.clone()))
             }
@@ -99,7 +117,11 @@ fn has_unlogged_changes(old: &Table, new: &Table, scope: &Scope) -> bool {
     let is_text = |column: &Column| [Type::VARCHAR.oid(), Type::TEXT.oid()].contains(&column.type_oid);
     let is_kept = |column: &Column| {
         let later = new.column(column.number).filter(|later| is_same_column(column, later));
-        later.is_some_and(|later| later.type_oid == column.type_oid || is_text(column) && is_text(later))
+        let is_spelt_alike =
+            |later: &&Column| column.spellings.iter().all(|known| later.spellings.binary_search(known).is_ok());
+        later
+            .filter(is_spelt_alike)
+            .is_some_and(|later| later.type_oid == column.type_oid || is_text(column) && is_text(later))
     };
     let added: Vec<&Column> = new.columns.iter().filter(|column| column.number > old.last_column).collect();
     // `USING` and a volatile default rewrite a table. So do TRUNCATE and VACUUM FULL, but they touch no column.

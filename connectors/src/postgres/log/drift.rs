@@ -7,7 +7,7 @@ use drover_connector_api::migration::{Destination, Migration};
 
 use super::Start;
 use super::site::Site;
-use super::tables::{Scope, Tables};
+use super::tables::{Scope, Tables, types_within};
 use crate::postgres::literal;
 use crate::postgres::net::Connection;
 
@@ -32,9 +32,16 @@ const BESIDE_TABLES: &str = "SELECT format('the trigger %I of %s', tgname, tgrel
       FROM pg_policy WHERE polrelid IN (TABLE taken) \
     UNION ALL SELECT format('the row security of %s', oid::regclass), relforcerowsecurity::text \
       FROM pg_class WHERE oid IN (TABLE taken) AND relrowsecurity \
+    UNION ALL SELECT format('the order or the labels of the enum %s', enumtypid::regtype), \
+        string_agg(quote_literal(enumlabel), '' ORDER BY enumsortorder) \
+      FROM pg_enum WHERE enumtypid IN (SELECT type FROM within) GROUP BY enumtypid \
     UNION ALL SELECT format('the label %L of %s', enumlabel, enumtypid::regtype), '' FROM pg_enum \
-      WHERE enumtypid IN (SELECT unnest(ARRAY[t.oid, typelem, typbasetype]) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
-        WHERE attrelid IN (TABLE taken))";
+      WHERE enumtypid IN (SELECT type FROM within) \
+    UNION ALL SELECT format('the type %s', t.oid::regtype), concat(typnotnull, pg_get_expr(typdefaultbin, 0), \
+        (SELECT string_agg(pg_get_constraintdef(oid), '' ORDER BY conname) FROM pg_constraint WHERE contypid = t.oid AND contype = 'c'), \
+        (SELECT string_agg(concat(attname, format_type(atttypid, atttypmod)), '' ORDER BY attnum) FROM pg_attribute \
+          WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped)) \
+      FROM pg_type t WHERE typtype IN ('c', 'd') AND t.oid IN (SELECT type FROM within)";
 /// A sequence that counts up for a column of integers is set by the cutover. Any other is compared by its value.
 const OF_THE_DATABASE: &str = "SELECT format('the view %s', oid::regclass), pg_get_viewdef(oid) FROM pg_class \
       WHERE relkind IN ('v', 'm') AND relpersistence <> 't' AND oid >= 16384 \
@@ -44,6 +51,9 @@ const OF_THE_DATABASE: &str = "SELECT format('the view %s', oid::regclass), pg_g
           SELECT FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid \
           WHERE objid = seqrelid AND deptype IN ('a', 'i') AND atttypid = ANY ('{int2,int4,int8}'::regtype[])) THEN '' \
         WHEN has_sequence_privilege(seqrelid, 'select') THEN pg_sequence_last_value(seqrelid)::text END \
+      FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid WHERE relpersistence <> 't' \
+    UNION ALL SELECT format('the step, range or cycle of the sequence %s', seqrelid::regclass), \
+        concat_ws(' ', seqtypid, seqincrement, seqmin, seqmax, seqcycle) \
       FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid WHERE relpersistence <> 't'";
 
 /// In an open transaction, on either server.
@@ -55,11 +65,12 @@ pub async fn objects(connection: &mut Connection, tables: &Tables, scope: &Scope
     // Every name comes with its schema, whatever the search path. The rollback also lets go of the views' locks.
     let sql = format!(
         "SAVEPOINT drover; SET LOCAL search_path = ''; \
-         WITH taken AS (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
-           WHERE format('%I.%I', nspname, relname) IN (SELECT unnest(ARRAY[{}]::text[]))) \
+         WITH RECURSIVE taken AS (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+           WHERE format('%I.%I', nspname, relname) IN (SELECT unnest(ARRAY[{}]::text[]))), {} \
          SELECT name, left(md5(definition), 12) FROM ({}) AS objects(name, definition); \
          ROLLBACK TO drover; RELEASE drover",
         names.join(", "),
+        types_within("TABLE taken"),
         parts.join(" UNION ALL ")
     );
     let rows = connection.query(&sql).await?.rows;

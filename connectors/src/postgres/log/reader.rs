@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use drover_common::Result;
 use drover_connector_api::changes::{Backlog, Counter, Event, LogReader};
-use drover_connector_api::migration::Migration;
+use drover_connector_api::migration::{Migration, SourceTable};
 use jiff::Timestamp;
 
 use super::decoder::SourceCaster;
@@ -178,6 +178,10 @@ impl LogReader for Reader {
 
     async fn open_writers(&mut self) -> Result<Vec<String>> {
         self.tail.open_writers().await
+    }
+
+    fn tables(&self) -> Vec<SourceTable> {
+        self.tail.router.scope.owners(&self.tail.router.tables)
     }
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {

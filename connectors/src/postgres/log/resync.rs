@@ -118,7 +118,7 @@ struct Change<'a> {
 impl Change<'_> {
     async fn describe(self, connection: &mut Connection, survey: &mut Survey) -> Result<Alteration> {
         let Self { migration, scope, known, oid, kind } = self;
-        if matches!(kind, AlterationKind::DroppedTable | AlterationKind::DroppedColumn(_)) {
+        if kind.is_removal() {
             return Ok(Alteration { table: known[&oid].source_table(), kind, statements: Vec::new() });
         }
         let tables = &survey.tables;

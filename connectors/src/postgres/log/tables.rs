@@ -60,6 +60,9 @@ pub struct Column {
     pub is_inherited: bool,
     /// Its value in the rows from before it was added, unless that is NULL.
     pub filler: Option<String>,
+    /// A digest for each label of an enum and each composite type within its type. If one goes, its values read otherwise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spellings: Vec<String>,
 }
 
 impl Table {
@@ -158,6 +161,16 @@ impl Scope {
         std::iter::successors(Some(oid), parent).last().unwrap_or(oid)
     }
 
+    /// The tables that have one of their own in the target.
+    pub fn owners(&self, tables: &Tables) -> Vec<SourceTable> {
+        // In PostgreSQL, the target's table shows the rows of its heirs too.
+        let only = |table: &Table| if table.is_partitioned || self.is_same_system { "" } else { "ONLY " };
+        let owners = tables.iter().filter(|(oid, _)| self.owner(tables, **oid) == **oid);
+        owners
+            .map(|(_, table)| SourceTable { from: format!("{}{}", only(table), table.sql), ..table.source_table() })
+            .collect()
+    }
+
     pub async fn survey_now(&self, site: &Site, connection: &mut Connection, slot: &Slot) -> Result<Survey> {
         site.begin_reading(connection);
         let survey = self.survey(connection, slot).await;
@@ -174,7 +187,10 @@ impl Scope {
         };
         let mut tables: Tables = catalog.taken.iter().map(listed).collect();
         let answer = connection.query(&survey_query(&oid_array(tables.keys()), slot, connection)).await?;
-        let mut facts = Vec::new();
+        let (mut facts, mut spellings) = (Vec::new(), HashMap::<u32, Vec<String>>::new());
+        for row in answer.rows.iter().filter(|row| row.text(1) == "type") {
+            spellings.entry(row.number(2)).or_default().push(row.text(3).to_owned());
+        }
         for row in &answer.rows {
             let Some(table) = tables.get_mut(&row.number(0)) else { continue };
             match row.text(1) {
@@ -185,7 +201,7 @@ impl Scope {
                 }
                 "column" => {
                     table.stamp += row.number::<u64>(2);
-                    table.columns.extend((!row.flag(3)).then(|| column(row)));
+                    table.columns.extend((!row.flag(3)).then(|| column(row, &spellings)));
                 }
                 _ => table.key.push(row.number(2)),
             }
@@ -238,7 +254,7 @@ impl Scope {
     }
 }
 
-fn column(row: &Record) -> Column {
+fn column(row: &Record, spellings: &HashMap<u32, Vec<String>>) -> Column {
     Column {
         number: row.number(4),
         name: row.text(5).to_owned(),
@@ -249,11 +265,25 @@ fn column(row: &Record) -> Column {
         is_generated: row.flag(10),
         is_inherited: row.flag(11),
         filler: row.get(12).map(str::to_owned),
+        spellings: spellings.get(&row.number(6)).cloned().unwrap_or_default(),
     }
+}
+
+/// For `WITH RECURSIVE`: each type of a user that a column of the `tables` has, with itself and every type within it.
+pub fn types_within(tables: &str) -> String {
+    format!(
+        "within(outermost, type) AS ( \
+           SELECT atttypid, atttypid FROM pg_attribute WHERE attrelid IN ({tables}) AND atttypid >= 16384 \
+           UNION SELECT outermost, part FROM within JOIN pg_type t ON t.oid = type, LATERAL ( \
+             SELECT typelem UNION ALL SELECT typbasetype UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid \
+             UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid) AS parts(part) WHERE part >= 16384)"
+    )
 }
 
 fn survey_query(oids: &str, slot: &Slot, connection: &Connection) -> String {
     let is_generated = if connection.is_at_least(12) { "attgenerated <> ''" } else { "false" };
+    let within = types_within(&format!("SELECT unnest({oids})"));
+    // A label's `xmin` shows one that was renamed and renamed back.
     format!(
         "SELECT c.oid, 'table', (SELECT min(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid), md5(relpartbound::text), \
            relfilenode, relnatts, (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid \
@@ -270,6 +300,11 @@ fn survey_query(oids: &str, slot: &Slot, connection: &Connection) -> String {
            generate_series(0, indnkeyatts - 1) AS place \
          WHERE indrelid IN (SELECT unnest({oids})) AND indisvalid AND indimmediate AND NOT indisexclusion \
            AND CASE relreplident WHEN 'i' THEN indisreplident WHEN 'n' THEN false ELSE indisprimary END \
-         ORDER BY indrelid, place"
+         ORDER BY indrelid, place; \
+         WITH RECURSIVE {within} SELECT 0, 'type', outermost, left(md5(spelling), 8) FROM within, LATERAL ( \
+           SELECT concat(e.oid, ' ', e.xmin, ' ', enumlabel) FROM pg_enum e WHERE enumtypid = type \
+           UNION ALL SELECT string_agg(concat(attnum, ' ', atttypid), ' ' ORDER BY attnum) FROM pg_type t \
+             JOIN pg_attribute ON attrelid = typrelid WHERE t.oid = type AND attnum > 0) AS spellings(spelling) \
+         WHERE spelling IS NOT NULL ORDER BY 3, 4"
     )
 }

@@ -25,6 +25,9 @@ pub async fn run(keys: &WriterKeys<Address>, attempt: &Attempt, step: &Step, gat
         (connection, transaction, Receipt::default())
     } else if let Some(script) = Script::of(step)? {
         let connection = Connection::open(file(script.connection), Purpose::Create).await?;
+        if script.is_unrecorded {
+            return run_script(&connection, &script).await;
+        }
         let transaction = Transaction::begin(&connection, attempt).await?;
         if !script.is_separable {
             run_script(&connection, &script).await?;

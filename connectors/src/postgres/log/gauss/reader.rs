@@ -7,7 +7,7 @@ use bytes::Buf;
 use drover_common::{Error, Result};
 use drover_connector_api::changes::{Backlog, Counter, Event, LogReader};
 use drover_connector_api::database::Access;
-use drover_connector_api::migration::{Destination, Migration};
+use drover_connector_api::migration::{Destination, Migration, SourceTable};
 use jiff::Timestamp;
 
 use super::resync::{self, Resync};
@@ -225,6 +225,10 @@ impl LogReader for Reader {
 
     async fn open_writers(&mut self) -> Result<Vec<String>> {
         self.tail.open_writers().await
+    }
+
+    fn tables(&self) -> Vec<SourceTable> {
+        self.tail.router.scope.owners(&self.tail.router.tables)
     }
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {

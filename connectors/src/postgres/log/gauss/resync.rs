@@ -91,7 +91,7 @@ pub async fn run(
     differences.emptied.clone_from(&differences.copied);
     let describe = |(oid, kind): (u32, AlterationKind)| {
         let table = match &kind {
-            AlterationKind::DroppedTable | AlterationKind::DroppedColumn(_) => Some(known[&oid].source_table()),
+            kind if kind.is_removal() => Some(known[&oid].source_table()),
             kind => described.iter().find(|table| table.sql == tables[&oid].sql).map(|table| for_target(table, kind)),
         };
         let table = table.ok_or_else(|| Error::transient("the source's tables are being altered"))?;

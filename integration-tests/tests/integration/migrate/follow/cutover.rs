@@ -122,3 +122,19 @@ fn a_sync_file_that_follows_is_cut_over_by_migrate() {
     pair.run(&["--cutover", "--include", "t"]).succeeded();
     pair.assert_equal();
 }
+
+#[test]
+fn a_cutover_names_altered_sequences_and_types() {
+    let pair = Pair::copied(
+        "create domain amount as int; create type pair as (x int); create table t (id serial primary key, a amount, p pair)",
+    );
+    let changes = "alter sequence t_id_seq increment 10; alter domain amount add check (value > 0); alter type pair add attribute y int";
+    pair.write(&[changes]);
+    pair.run(&["--cutover"]).failed_with(&[
+        "the sequence public.t_id_seq",
+        "the type public.amount",
+        "the type public.pair",
+    ]);
+    pair.target.sql(changes);
+    pair.run(&["--cutover"]).succeeded();
+}

@@ -6,6 +6,7 @@ mod cluster;
 mod cutover;
 mod failover;
 mod faults;
+mod lost_targets;
 mod mixed_files;
 mod other_systems;
 mod schema;
@@ -137,8 +138,10 @@ impl Pair {
 /// Every table's rows, as the server prints them.
 fn contents(database: &Database) -> String {
     let database = database.as_superuser();
-    let tables = database
-        .sql("select oid::regclass from pg_class where relkind = 'r' and oid >= 16384 and relpersistence <> 't'");
+    let tables = database.sql(
+        "select oid::regclass from pg_class \
+         where relkind = 'r' and oid >= 16384 and relpersistence <> 't' and relname !~ '^drover_follower_'",
+    );
     let mut tables: Vec<&str> = tables.lines().collect();
     tables.sort_unstable();
     let rows = |table: &&str| {

@@ -144,3 +144,30 @@ fn a_new_table_that_is_being_written_when_it_is_found_loses_no_later_change_on_a
     }
     pair.wait_until_equal(&mut follower);
 }
+
+#[test]
+fn rows_whose_enum_labels_were_renamed_are_copied_again() {
+    let pair = Pair::copied(
+        "create type state as enum ('a', 'b'); create table t (id int primary key, v state);
+         create table lists (id int primary key, v state[]); insert into t values (1, 'a'); insert into lists values (1, '{a,b}')",
+    );
+    let rename = |from: &str, to: &str| format!("alter type state rename value '{from}' to '{to}'");
+    pair.assert_follows(&[&rename("a", "z"), &rename("b", "a"), &rename("z", "b")]);
+    pair.write(&[&rename("b", "old"), "alter type state add value 'b'"]);
+    pair.run(&["--catch-up"]).failed_with(&["old"]);
+    pair.target.sql("alter type state add value 'old'");
+    pair.assert_follows(&[]);
+    pair.run(&["--cutover"]).failed_with(&["the order or the labels of the enum public.state"]);
+}
+
+#[test]
+fn a_column_may_take_the_name_of_one_that_was_renamed() {
+    let pair = Pair::copied(
+        "create table t (id int primary key, price int, exact numeric); insert into t values (1, 1, 1.25)",
+    );
+    let renames = "alter table t rename price to old; alter table t rename exact to price";
+    pair.write(&[renames, "insert into t values (2, 2, 2.5)"]);
+    pair.run(&["--catch-up"]).failed_with(&["rename it to old there too"]);
+    pair.target.sql(renames);
+    pair.assert_follows(&["update t set price = 3.75 where id = 1"]);
+}

@@ -32,7 +32,8 @@ fn new_columns_wider_types_and_new_tables_are_followed(flavor: Flavor) {
     ));
     pair.follows("update items set stock = 1; update twin set k = 'y'; delete from picked where id = 1");
     let types = "select group_concat(table_name, column_name, column_type, is_nullable, coalesce(collation_name, '')
-        order by table_name, ordinal_position) from information_schema.columns where table_schema = database()";
+        order by table_name, ordinal_position) from information_schema.columns where table_schema = database()
+        and table_name not like 'drover_follower_%'";
     assert_eq!(pair.source.sql(types), pair.target.sql(types));
 }
 
@@ -119,5 +120,5 @@ fn tables_that_are_left_out_may_change_freely() {
     );
     pair.source.sql("insert into items (id) values (2)");
     pair.catch_up().succeeded();
-    assert_eq!(pair.target.sql("show tables; select count(*) from items"), "items\n2");
+    assert_eq!(pair.target.sql("show tables like 'tmp%'; select count(*) from items"), "2");
 }

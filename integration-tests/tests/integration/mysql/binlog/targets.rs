@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use drover_integration_tests::process::output_of;
 use drover_integration_tests::row_log::{self, url};
-use drover_integration_tests::servers::mysql::Flavor;
+use drover_integration_tests::servers::mysql::{Flavor, Mysql};
 use drover_integration_tests::servers::postgres::Postgres;
 use drover_integration_tests::{Drover, tool};
 
@@ -121,4 +121,40 @@ fn rows_of_indexed_tables_are_replaced_in_place_exactly(flavor: Flavor) {
     pair.source.sql("update pets set weight = 0");
     pair.catch_up().failed_with(&["lacks a row that the source has changed"]);
     assert_eq!(pair.target.sql("select count(*) from pets where weight = 0"), "0");
+}
+
+#[test]
+fn a_target_that_loses_commits_in_a_crash_is_named_and_not_cut_over() {
+    let mut server =
+        Mysql::start(Flavor::MariaDb, "UTC", &["innodb_flush_log_at_trx_commit=0", "innodb_flush_log_at_timeout=600"]);
+    let pair = Pair {
+        target: server.database(),
+        ..Pair::on(row_log::shared(Flavor::MariaDb), "create table t (id int primary key)")
+    };
+    assert!(pair.catch_up().succeeded().stderr.contains("its crash can lose rows"));
+    pair.target.sql("flush engine logs");
+    pair.follows("insert into t values (1)");
+    server.crash();
+    let cutover = pair.run("--cutover");
+    // The server may have flushed its log all the same.
+    if !cutover.stderr.contains("not as this job left it") {
+        cutover.succeeded();
+        assert_eq!(pair.target.sql("select id from t"), "1");
+    }
+}
+
+#[test]
+fn later_json_that_repeats_a_key_stops_the_follower_and_zero_dates_are_told_of() {
+    let source = row_log::shared(Flavor::MariaDb).database().as_user(row_log::FOLLOWER);
+    source.sql("create table t (id int primary key, j json, day date); insert into t values (1, '{}', null)");
+    let (target, user) = (Postgres::shared().database(), Drover::default());
+    let catch_up = || user.call(&["migrate", &url(&source), &target.url(), "--catch-up"]);
+    catch_up().succeeded();
+    source.sql("set sql_mode = ''; insert into t values (2, null, '0000-00-00')");
+    assert!(catch_up().succeeded().stderr.contains("zero date"));
+    source.sql(r#"insert into t values (3, '{"a":1,"a":2}', null)"#);
+    catch_up().failed_with(&["repeats a key"]);
+    target.sql("alter table t alter j type text");
+    catch_up().succeeded();
+    assert_eq!(target.sql("select j from t where id = 3"), r#"{"a":1,"a":2}"#);
 }
