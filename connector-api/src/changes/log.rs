@@ -81,6 +81,11 @@ pub trait LogReader: Send {
 
     /// The columns that the source numbers, as they stand now.
     async fn counters(&mut self) -> Result<Vec<Counter>>;
+
+    /// Whether the target may get a counter only once `ChangeLog::drift` has named it. They are then set once more.
+    fn has_late_counters(&self) -> bool {
+        false
+    }
 }
 
 /// The reader's own number for a table.
@@ -160,12 +165,19 @@ pub enum AlterationKind {
     WiderColumn(String),
     /// The same for a column of bytes, whose values have all been filled with zeros to this length.
     PaddedColumn(String, u32),
+    /// Labels of an enum in its type were renamed. The statements fail until the target has the source's labels.
+    RelabelledColumn(String),
     /// It is gone, or has another name. The job stops while the target has it with rows.
     DroppedTable,
     /// The same. The job stops while the target has it.
     DroppedColumn(String),
-    /// It has another name, and another column has its old one. The job stops until the target has the new name too.
-    ReplacedColumn { name: String, renamed_to: String },
+    /// It has another name, and another column has its old one. The job stops until the target has both, in their order.
+    ReplacedColumn {
+        name: String,
+        renamed_to: String,
+        /// Whether it comes before the other.
+        is_first: bool,
+    },
 }
 
 impl AlterationKind {

@@ -27,6 +27,9 @@ pub struct Script {
     /// Each statement stands alone: the others are kept if it fails, and what exists is passed over in a later run.
     #[serde(default)]
     pub is_separable: bool,
+    /// It was planned long before it runs. A statement for a table, column or sequence that is gone is passed over.
+    #[serde(default)]
+    pub may_be_outdated: bool,
     /// Nobody will ask whether it was committed, so a target that records its commits keeps no record of it.
     #[serde(default)]
     pub is_unrecorded: bool,
@@ -35,6 +38,8 @@ pub struct Script {
 impl Script {
     /// For one script. Each may take a few of the server's locks until its transaction ends.
     pub const MOST_TABLES: usize = 50;
+    /// Joins the parts of `ask_source` that can also be asked one by one.
+    pub const UNION: &str = "\nUNION ALL ";
 
     pub fn new(statements: Vec<String>) -> Self {
         Self { statements, ..Self::default() }

@@ -20,6 +20,9 @@ impl Run<'_> {
             (AlterationKind::WiderColumn(column) | AlterationKind::PaddedColumn(column, _), table) => {
                 format!("widening the column {column} of {table}")
             }
+            (AlterationKind::RelabelledColumn(column), table) => {
+                format!("the source has altered the type of the column {column} of {table}")
+            }
             (AlterationKind::DroppedTable, table) => {
                 format!("the source has dropped, renamed or moved the table {table}")
             }
@@ -53,10 +56,11 @@ impl Run<'_> {
         let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
         let mut probe = Probe::new(&mut session, 0);
         let present = catalog.describe(&mut probe, &sql).await?.columns;
-        let has_column = |name: &String| {
+        let place_of = |name: &String| {
             let name = ends.target_column(&table, &Column { name: name.clone(), ..Column::default() });
-            present.iter().any(|column| target.database.is_same_column(&column.name, &name))
+            present.iter().position(|column| target.database.is_same_column(&column.name, &name))
         };
+        let has_column = |name: &String| place_of(name).is_some();
         let is_whole_table = matches!(kind, AlterationKind::NewTable | AlterationKind::DroppedTable);
         let first_row = target.database.syntax().first_rows(&format!("SELECT 1 FROM {sql}"), 1);
         let has_rows = is_whole_table && !present.is_empty() && probe.value(first_row).await?.is_some();
@@ -67,10 +71,18 @@ impl Run<'_> {
             AlterationKind::NewColumn(name) => (name, true),
             AlterationKind::WiderColumn(name) | AlterationKind::PaddedColumn(name, _) => (name, false),
             AlterationKind::DroppedColumn(name) if has_column(name) => {
-                return Err(Error::user("the target still has it; drop or rename it there too"));
+                return Err(Error::user(
+                    "the target still has it; drop or rename it there too, and leave adding any new one of that name to Drover",
+                ));
             }
-            AlterationKind::ReplacedColumn { name, renamed_to } if has_column(name) && !has_column(renamed_to) => {
-                return Err(Error::user(format!("the target still has it; rename it to {renamed_to} there too")));
+            AlterationKind::RelabelledColumn(_) => return Ok(vec![Script::new(statements)]),
+            AlterationKind::ReplacedColumn { name, renamed_to, is_first }
+                if place_of(name)
+                    .is_some_and(|other| place_of(renamed_to).is_none_or(|own| (own < other) != *is_first)) =>
+            {
+                return Err(Error::user(format!(
+                    "the target still has it; rename it to {renamed_to} there too, or drop it"
+                )));
             }
             AlterationKind::DroppedColumn(_) | AlterationKind::ReplacedColumn { .. } => return Ok(Vec::new()),
             AlterationKind::DroppedTable if has_rows => {

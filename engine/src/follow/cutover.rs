@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use drover_common::{Error, Result, failpoint};
-use drover_connector_api::changes::{Counter, Event};
+use drover_connector_api::changes::{Counter, Event, LogReader};
 use drover_connector_api::database::{Probe, Script};
 use drover_connector_api::migration::{SourceTable, bundle_label};
 use drover_connector_api::schema::Column;
@@ -105,17 +105,25 @@ impl Run<'_> {
         }
         if position != RELEASED {
             self.gate.check().await?;
-            if self.is_written_after(position).await? {
+            let mut reader = follower.log.open(&follower.ends.migration(), self.log_spec, position).await?;
+            if is_written_after(reader.as_mut(), position).await? {
                 return Err(Error::user(
                     "the source was written during the cutover, after the last change had been applied, so the target \
                      lacks those writes. --verify-only lists them. Make them in the target and use --release; or use \
                      --release, and migrate again with --overwrite",
                 ));
             }
+            if reader.has_late_counters() {
+                self.advance(&reader.counters().await?).await?;
+            }
+            drop(reader);
             let drift = follower.log.drift(&follower.ends.migration(), self.log_spec).await?;
             if !drift.is_empty() {
                 let advice = match follower.ends.is_within_one_system() {
-                    true => "Make them there and run --cutover again, or do without them by --release",
+                    true => {
+                        "Keep the application stopped, make them there and run --cutover again; or do without them by \
+                         --release"
+                    }
                     false => {
                         "Drover cannot see them in another system, so make those that you need there, and then end with \
                          --release. The rest of the cutover is done"
@@ -134,20 +142,19 @@ impl Run<'_> {
         failpoint::reach("after-release");
         Ok(Ending::Done)
     }
+}
 
-    async fn is_written_after(self, position: &str) -> Result<bool> {
-        let mut reader = self.follower.log.open(&self.follower.ends.migration(), self.log_spec, position).await?;
-        reader.mark_end().await?;
-        loop {
-            for event in reader.next().await? {
-                match event {
-                    Event::Commit(commit) if commit.is_at_mark => return Ok(false),
-                    Event::Commit(_) | Event::Table(..) => {}
-                    Event::Restart => return Err(Error::transient("the source's tables are being altered")),
-                    _ => return Ok(true),
-                }
+async fn is_written_after(reader: &mut dyn LogReader, position: &str) -> Result<bool> {
+    reader.mark_end().await?;
+    loop {
+        for event in reader.next().await? {
+            match event {
+                Event::Commit(commit) if commit.is_at_mark => return Ok(false),
+                Event::Commit(_) | Event::Table(..) => {}
+                Event::Restart => return Err(Error::transient("the source's tables are being altered")),
+                _ => return Ok(true),
             }
-            reader.confirm(position).await?;
         }
+        reader.confirm(position).await?;
     }
 }

@@ -172,7 +172,11 @@ impl Follower {
         let (gate, position) = Stamper::new((self, attempt), gate, stamp_table.as_deref(), position.unwrap_or(&start))?;
         let run = Run { follower: self, attempt, gate: &gate, log_spec: &log };
         match duty {
-            Duty::Apply => run.apply_from(position).await,
+            Duty::Apply => match run.apply_from(position).await {
+                // A missing table or row may only be the first sign.
+                Err(error) if !error.is_retryable() => Err(gate.refusal().await.ok().flatten().unwrap_or(error)),
+                ending => ending,
+            },
             Duty::Release => run.release_after(position).await,
         }
     }

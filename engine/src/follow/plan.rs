@@ -5,6 +5,7 @@ use drover_common::footprint::{Footprint, digest};
 use drover_common::work::{Attempt, JobId, Spec, Stage, StageKind, Stream, Work};
 use drover_connector_api::Plan;
 use drover_connector_api::changes::LogStart;
+use drover_connector_api::database::Script;
 use drover_connector_api::migration::Inventory;
 
 use super::{Duty, Follower, Goal, StreamSpec, VERSION};
@@ -63,6 +64,13 @@ impl Follower {
         let mut plan = self.ends.plan_from(Inventory { is_followed: true, ..inventory }, channels).await?;
         let mut held_back: Vec<Stage> = plan.after.extract_if(.., |stage| stage.kind == StageKind::Sequences).collect();
         held_back.extend(self.change_target.hold_back(&self.target, &mut plan.after).await?);
+        for work in held_back.iter_mut().flat_map(|stage| &mut stage.tasks) {
+            if let Work::Step(step) = work
+                && let Some(script) = Script::of(step)?
+            {
+                *step = Script { may_be_outdated: true, is_separable: true, ..script }.step(step.label.clone())?;
+            }
+        }
         let stream = |kind: StageKind, duty: Duty, label: &str| -> Result<Stage> {
             let (log, start, stamp_table) = (spec.clone(), position.clone(), stamp_table.clone());
             let spec = Spec::new(&StreamSpec { version: VERSION, duty, log, start, stamp_table })?;

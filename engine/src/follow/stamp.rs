@@ -14,7 +14,7 @@ use drover_connector_api::migration::FOLLOWER_TABLE_PREFIX;
 use drover_proto::Following;
 use jiff::Timestamp;
 
-use super::{BatchGate, Follower};
+use super::{BatchGate, Follower, Goal};
 
 /// What stands between a log's position and the stamp. No position has a line end.
 const SEPARATOR: &str = "\nstamp ";
@@ -62,11 +62,16 @@ impl<'a> Stamper<'a> {
 
     /// Fails if the target has gone back. The first attempt makes the table.
     pub async fn check(&self) -> Result<()> {
-        let Some(table) = self.table else { return Ok(()) };
-        let stored = self.stamp.load(Ordering::Relaxed);
-        if stored == 0 {
-            return self.create(table).await;
+        match self.table {
+            Some(table) if self.stamp.load(Ordering::Relaxed) == 0 => self.create(table).await,
+            _ => self.refusal().await?.map_or(Ok(()), Err),
         }
+    }
+
+    /// `Some` if the target has gone back.
+    pub async fn refusal(&self) -> Result<Option<Error>> {
+        let stored = self.stamp.load(Ordering::Relaxed);
+        let Some(table) = self.table.filter(|_| stored > 0) else { return Ok(None) };
         let mut session = self.follower.target.session(&[])?;
         let mut probe = Probe::new(&mut session, 0);
         let mut found = None;
@@ -74,14 +79,13 @@ impl<'a> Stamper<'a> {
             found =
                 probe.value(format!("SELECT stamp FROM {table}")).await?.and_then(|stamp| stamp.parse::<i64>().ok());
         }
-        if found < Some(stored) {
-            return Err(Error::user(format!(
+        Ok((found < Some(stored)).then(|| {
+            Error::user(format!(
                 "the target is not as this job left it, by its table {table}: it was dropped, or restored from a \
                  backup, or has lost commits in a crash or a failover. Use --release, and then migrate again with \
                  --overwrite"
-            )));
-        }
-        Ok(())
+            ))
+        }))
     }
 
     async fn create(&self, table: &str) -> Result<()> {
@@ -104,6 +108,10 @@ impl<'a> Stamper<'a> {
     pub async fn raise(&self) -> Result<()> {
         let last = self.stamp.load(Ordering::Relaxed);
         let Some(table) = self.table.filter(|_| last > 0) else { return Ok(()) };
+        // Any other run ends soon, and the next one checks.
+        if self.follower.goal == Goal::Forever {
+            self.check().await?;
+        }
         let stamp = Timestamp::now().as_millisecond().max(last + 1);
         // One that has gone back meanwhile stays so, for the next attempt to find.
         let update = format!("UPDATE {table} SET stamp = {stamp} WHERE id = 1 AND stamp BETWEEN {last} AND {stamp}");

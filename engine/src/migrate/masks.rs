@@ -131,6 +131,7 @@ impl MigrationMasks {
         let is_upset = |rule: &&Rule| match kind {
             AlterationKind::NewTable => rule.has_wildcard() && !rule.takes(table) && has_column(rule),
             AlterationKind::DroppedTable => rule.table.is_some() && !rule.has_wildcard() && rule.takes(table),
+            AlterationKind::RelabelledColumn(_) => false,
             AlterationKind::NewColumn(name)
             | AlterationKind::WiderColumn(name)
             | AlterationKind::PaddedColumn(name, _)

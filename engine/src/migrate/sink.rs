@@ -38,6 +38,22 @@ struct Session {
     target: Box<dyn SinkSession>,
 }
 
+async fn ask(source: &Access, question: &str) -> Result<Vec<String>> {
+    Probe::new(&mut source.session(&[])?, 0).column(question.to_owned()).await
+}
+
+/// Passes over the sequences that were dropped since the plan.
+async fn ask_each(source: &Access, question: &str) -> Result<Vec<String>> {
+    let mut answers = Vec::new();
+    for part in question.split(Script::UNION) {
+        match ask(source, part).await {
+            Err(error) if !error.is_retryable() => tracing::warn!("a sequence is passed over: {error}"),
+            answer => answers.extend(answer?),
+        }
+    }
+    Ok(answers)
+}
+
 #[async_trait]
 impl SinkSession for Session {
     async fn begin<'a>(&'a mut self, request: WriteRequest<'a>) -> Result<Box<dyn Writer + 'a>> {
@@ -49,8 +65,12 @@ impl SinkSession for Session {
         if let Some(mut script) = Script::of(&step)?
             && let Some(question) = script.ask_source.take()
         {
-            let mut session = self.source.source()?.session(&[]).await?;
-            script.statements.extend(Probe::new(session.as_mut(), 0).column(question).await?);
+            script.statements.extend(match ask(&self.source, &question).await {
+                Err(error) if script.may_be_outdated && !error.is_retryable() => {
+                    ask_each(&self.source, &question).await?
+                }
+                answers => answers?,
+            });
             step = script.step(step.label)?;
         }
         self.target.step(attempt, &step, receipts, gate).await

@@ -41,6 +41,10 @@ pub(super) async fn run(sink: &Shared, attempt: &Attempt, script: &Script, gate:
     let (is_repeat, mut failures) = (attempt.number > 1, Vec::new());
     for sql in &script.statements {
         let Err(failure) = client.query(sql).await else { continue };
+        if script.may_be_outdated && failure.code() == Some(NO_SUCH_TABLE) {
+            tracing::warn!("passed over, since the schema has changed: {}", failure.at(Script::excerpt(sql)));
+            continue;
+        }
         let parts = if script.is_separable { single_additions(sql) } else { Vec::new() };
         if parts.is_empty() {
             failures.extend(unless_done_before(failure, sql, is_repeat));

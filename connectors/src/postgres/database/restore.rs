@@ -241,7 +241,7 @@ async fn sequences(
         format!("SELECT format({statement}, {}, last_value, is_called) FROM {name}", literal(&in_target))
     };
     let script = |rows: &[Record]| {
-        let question = rows.iter().map(|row| read(row.text(0))).collect::<Vec<_>>().join("\nUNION ALL ");
+        let question = rows.iter().map(|row| read(row.text(0))).collect::<Vec<_>>().join(Script::UNION);
         Script { ask_source: Some(question), is_qualified: true, ..Script::default() }
     };
     Ok(sequences.chunks(SEQUENCES_PER_STEP).map(script).collect())

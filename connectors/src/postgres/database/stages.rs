@@ -106,7 +106,7 @@ pub fn finish(
     let (mut indexes, mut keys) = (BTreeMap::<u32, Vec<String>>::new(), BTreeMap::<u32, Vec<String>>::new());
     let mut checks: BTreeMap<u32, Vec<String>> =
         tables.iter().map(|(oid, table)| (*oid, vec![format!("ANALYZE {}", table.sql)])).collect();
-    let (mut early, mut late) = (Vec::new(), Vec::new());
+    let (mut of_parents, mut early, mut late) = (Vec::new(), Vec::new(), Vec::new());
     for entry in post {
         let table = entry.needs.iter().find_map(|id| stored.get(id));
         let foreign_key = unchecked(&entry).and_then(|(table, add, check)| Some((by_name.get(table)?, add, check)));
@@ -114,6 +114,7 @@ pub fn finish(
             ("INDEX", Some(oid), _) => indexes.entry(*oid).or_default().push(entry.sql),
             ("CONSTRAINT", Some(oid), _) => keys.entry(*oid).or_default().push(entry.sql),
             _ if !late.is_empty() || entry.is(&LATE) => late.push(entry.sql),
+            ("INDEX" | "CONSTRAINT" | "INDEX ATTACH", ..) if early.is_empty() => of_parents.push(entry.sql),
             (_, _, Some((oid, add, check))) if is_large(oid) => {
                 early.push(add);
                 checks.entry(*oid).or_default().push(check);
@@ -138,6 +139,8 @@ pub fn finish(
         StageKind::Indexes,
         scripts(keys.into_iter().collect()).chain(scripts(large_indexes)),
     )?);
+    // A follower may hold the foreign keys back, and a partition that comes meanwhile must find its parent's indexes.
+    stages.extend(series(StageKind::Constraints, of_parents.into_iter())?);
     stages.extend(series(StageKind::Constraints, early.into_iter())?);
     stages.extend(Script::stage(StageKind::Statistics, scripts(checks.into_iter().collect()))?);
     let roots = catalog.taken.values().filter(|table| table.is_partitioned && table.parent == 0);

@@ -1,5 +1,7 @@
 //! What a cutover asks of the source: who still writes, and how far its sequences have come.
 
+use std::collections::BTreeSet;
+
 use drover_common::Result;
 use drover_connector_api::changes::Counter;
 
@@ -27,11 +29,11 @@ pub async fn counters(
     site: &Site,
     connection: &mut Connection,
     router: &Router,
-    at_start: &Tables,
+    (at_start, first_sequences): (&Tables, Option<&BTreeSet<u32>>),
 ) -> Result<Vec<Counter>> {
     let Router { tables, scope, .. } = router;
     let sql = format!(
-        "SELECT DISTINCT attrelid, attnum, attname, seqrelid::regclass, seqincrement FROM ( \
+        "SELECT DISTINCT attrelid, attnum, attname, seqrelid::regclass, seqincrement, seqrelid FROM ( \
            SELECT refobjid, refobjsubid, objid FROM pg_depend \
            WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype IN ('a', 'i') \
            UNION ALL SELECT adrelid, adnum, refobjid FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid \
@@ -41,7 +43,9 @@ pub async fn counters(
         oid_array(tables.iter().filter(|(_, table)| !table.is_partition()).map(|(oid, _)| oid))
     );
     let is_planned = |row: &Record| {
-        scope.is_same_system && at_start.get(&row.number(0)).is_some_and(|table| table.column(row.number(1)).is_some())
+        scope.is_same_system
+            && first_sequences.is_none_or(|known| known.contains(&row.number(5)))
+            && at_start.get(&row.number(0)).is_some_and(|table| table.column(row.number(1)).is_some())
     };
     let mut fed = site.read(connection, &sql).await?.rows;
     fed.retain(|row| !is_planned(row));

@@ -73,10 +73,18 @@ fn is_same_column(old: &Column, new: &Column) -> bool {
     (old.number, &old.name, old.is_generated) == (new.number, &new.name, new.is_generated)
 }
 
+fn is_spelt_alike(old: &Column, new: &Column) -> bool {
+    old.spellings.iter().all(|known| new.spellings.binary_search(known).is_ok())
+}
+
 fn dropped_columns(old: &Table, new: &Table) -> Vec<AlterationKind> {
     let dropped = old.columns.iter().filter(|column| !new.columns.iter().any(|other| is_same_column(column, other)));
     let removal = |column: &Column| match renamed_for_another(column, new) {
-        Some(renamed) => AlterationKind::ReplacedColumn { name: column.name.clone(), renamed_to: renamed.name.clone() },
+        Some(renamed) => AlterationKind::ReplacedColumn {
+            name: column.name.clone(),
+            renamed_to: renamed.name.clone(),
+            is_first: new.columns.iter().any(|other| other.name == column.name && other.number > renamed.number),
+        },
         None => AlterationKind::DroppedColumn(column.name.clone()),
     };
     dropped.map(removal).collect()
@@ -96,7 +104,7 @@ fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind
         match old.columns.iter().find(|other| is_same_column(other, column)) {
             None => {
                 changes.push(AlterationKind::NewColumn(column.name.clone()));
-                // Where two columns have traded names, nothing shows whether the target's have.
+                // The target's column of that name may still have the type of the one that was renamed.
                 let is_namesake =
                     |other: &&Column| other.name == column.name && renamed_for_another(other, new).is_some();
                 let differs =
@@ -105,6 +113,10 @@ fn column_changes(old: &Table, new: &Table, scope: &Scope) -> Vec<AlterationKind
             }
             Some(earlier) if type_of(earlier) != type_of(column) => {
                 changes.push(AlterationKind::WiderColumn(column.name.clone()))
+            }
+            // If the rows were copied first, renaming the labels in the target would then change them.
+            Some(earlier) if scope.is_same_system && !is_spelt_alike(earlier, column) => {
+                changes.push(AlterationKind::RelabelledColumn(column.name.clone()))
             }
             Some(_) => {}
         }
@@ -117,10 +129,8 @@ fn has_unlogged_changes(old: &Table, new: &Table, scope: &Scope) -> bool {
     let is_text = |column: &Column| [Type::VARCHAR.oid(), Type::TEXT.oid()].contains(&column.type_oid);
     let is_kept = |column: &Column| {
         let later = new.column(column.number).filter(|later| is_same_column(column, later));
-        let is_spelt_alike =
-            |later: &&Column| column.spellings.iter().all(|known| later.spellings.binary_search(known).is_ok());
         later
-            .filter(is_spelt_alike)
+            .filter(|later| is_spelt_alike(column, later))
             .is_some_and(|later| later.type_oid == column.type_oid || is_text(column) && is_text(later))
     };
     let added: Vec<&Column> = new.columns.iter().filter(|column| column.number > old.last_column).collect();

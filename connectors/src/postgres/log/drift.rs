@@ -47,7 +47,7 @@ const OF_THE_DATABASE: &str = "SELECT format('the view %s', oid::regclass), pg_g
       WHERE relkind IN ('v', 'm') AND relpersistence <> 't' AND oid >= 16384 \
     UNION ALL SELECT format('the routine %s', p.oid::regprocedure), prosrc FROM pg_proc p \
       JOIN pg_namespace n ON n.oid = pronamespace WHERE p.oid >= 16384 AND nspname !~ '^pg_' \
-    UNION ALL SELECT format('the sequence %s', seqrelid::regclass), CASE WHEN seqincrement > 0 AND EXISTS ( \
+    UNION ALL SELECT format('the sequence %s, or its value,', seqrelid::regclass), CASE WHEN seqincrement > 0 AND EXISTS ( \
           SELECT FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid \
           WHERE objid = seqrelid AND deptype IN ('a', 'i') AND atttypid = ANY ('{int2,int4,int8}'::regtype[])) THEN '' \
         WHEN has_sequence_privilege(seqrelid, 'select') THEN pg_sequence_last_value(seqrelid)::text END \

@@ -22,6 +22,7 @@ mod stream;
 mod tables;
 mod tail;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -49,6 +50,9 @@ struct Start {
     /// As the slot's snapshot has them.
     tables: Tables,
     objects: drift::Objects,
+    /// The oids of all that there were then. Earlier releases stored none.
+    #[serde(default)]
+    sequences: Option<BTreeSet<u32>>,
 }
 
 #[async_trait]
@@ -112,11 +116,13 @@ async fn start(site: &Site, connection: &mut Connection, migration: &Migration<'
     survey.refuse_problems()?;
     survey.refuse_unpublished()?;
     let objects = drift::objects(whole.connection(), &survey.tables, &scope).await?;
+    let sequences = whole.connection().query("SELECT seqrelid FROM pg_sequence").await?.rows;
+    let sequences = Some(sequences.iter().map(|row| row.number(0)).collect());
     let mut inventory = inventory_under(whole, migration, true).await?;
     if !matches!(migration.destination, Destination::SameSystem(_)) {
         tables::name_for_target(&mut survey.tables, &inventory.tables);
     }
     inventory.notes.push(format!("the first copy made the slot {slot} in the source; --cutover or --release drops it"));
-    let spec = Spec::new(&Start { slot: slot.clone(), tables: survey.tables, objects })?;
+    let spec = Spec::new(&Start { slot: slot.clone(), tables: survey.tables, objects, sequences })?;
     Ok(LogStart { inventory, spec, position: Position::at(lsn, timeline).text()? })
 }

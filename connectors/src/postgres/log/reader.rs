@@ -1,5 +1,6 @@
 //! Reads a slot from a position on.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,7 @@ pub struct Reader {
     tail: Tail,
     /// As the slot's snapshot has them.
     first_tables: Tables,
+    first_sequences: Option<BTreeSet<u32>>,
     /// The commit of the transaction that is being read.
     transaction: Option<Lsn>,
     next_look: Instant,
@@ -63,7 +65,14 @@ impl Reader {
         tail.stream = stream;
         tail.put_first(alterations, copies);
         let next_look = Instant::now() + LOOK_INTERVAL;
-        Ok(Self { tail, first_tables: start.tables, transaction: None, next_look, is_outdated: false })
+        Ok(Self {
+            tail,
+            first_tables: start.tables,
+            first_sequences: start.sequences,
+            transaction: None,
+            next_look,
+            is_outdated: false,
+        })
     }
 
     async fn look(&mut self) -> Result<()> {
@@ -186,6 +195,10 @@ impl LogReader for Reader {
 
     async fn counters(&mut self) -> Result<Vec<Counter>> {
         let Tail { site, connection, router, .. } = &mut self.tail;
-        cutover::counters(site, connection, router, &self.first_tables).await
+        cutover::counters(site, connection, router, (&self.first_tables, self.first_sequences.as_ref())).await
+    }
+
+    fn has_late_counters(&self) -> bool {
+        self.tail.router.scope.is_same_system
     }
 }

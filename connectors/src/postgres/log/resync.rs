@@ -13,7 +13,8 @@ use super::site::Site;
 use super::slot::Slot;
 use super::tables::{self, Scope, Survey, Tables};
 use crate::postgres::database::evolution;
-use crate::postgres::net::Connection;
+use crate::postgres::literal;
+use crate::postgres::net::{Connection, Record};
 use crate::postgres::source::Whole;
 
 /// The source's catalog, as a follower looks at it.
@@ -147,10 +148,29 @@ impl Change<'_> {
                     _ => evolution::retype_column(connection, (oid, &table.sql), name).await?,
                 }
             }
+            AlterationKind::RelabelledColumn(_) => label_checks(connection, oid).await?,
             _ => evolution::create_table(connection, &survey.catalog.taken[&oid], migration.keep_owners).await?,
         };
         Ok(Alteration { table: described, kind, statements })
     }
+}
+
+/// Statements that fail in a target whose enums have other labels than those of a table's columns, or in another order.
+async fn label_checks(connection: &mut Connection, table: u32) -> Result<Vec<String>> {
+    const LABELS: &str = "SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum";
+    let sql = format!(
+        "WITH RECURSIVE {} SELECT format('%I.%I', nspname, typname), ({LABELS} WHERE enumtypid = t.oid) FROM pg_type t \
+         JOIN pg_namespace n ON n.oid = typnamespace WHERE typtype = 'e' AND t.oid IN (SELECT type FROM within)",
+        tables::types_within(&table.to_string())
+    );
+    let check = |row: &Record| {
+        let (name, labels) = (row.text(0), row.text(1));
+        let problem = format!("rename the labels of {name} in the target too, so that they are {labels}");
+        let (name, labels, problem) = (literal(name), literal(labels), literal(&problem));
+        let is_other = format!("({LABELS} WHERE enumtypid = to_regtype({name})) <> {labels}");
+        format!("DO {}", literal(&format!("BEGIN IF {is_other} THEN RAISE USING MESSAGE = {problem}; END IF; END")))
+    };
+    Ok(connection.query(&sql).await?.rows.iter().map(check).collect())
 }
 
 /// A partitioned table has no rows, so only its partitions know what theirs were given.

@@ -60,7 +60,7 @@ pub struct Column {
     pub is_inherited: bool,
     /// Its value in the rows from before it was added, unless that is NULL.
     pub filler: Option<String>,
-    /// A digest for each label of an enum and each composite type within its type. If one goes, its values read otherwise.
+    /// Sorted: a digest for each label of an enum and each composite type within its type. If one goes, its values read otherwise.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spellings: Vec<String>,
 }
@@ -191,6 +191,7 @@ impl Scope {
         for row in answer.rows.iter().filter(|row| row.text(1) == "type") {
             spellings.entry(row.number(2)).or_default().push(row.text(3).to_owned());
         }
+        spellings.values_mut().for_each(|digests| digests.sort_unstable());
         for row in &answer.rows {
             let Some(table) = tables.get_mut(&row.number(0)) else { continue };
             match row.text(1) {
@@ -305,6 +306,6 @@ fn survey_query(oids: &str, slot: &Slot, connection: &Connection) -> String {
            SELECT concat(e.oid, ' ', e.xmin, ' ', enumlabel) FROM pg_enum e WHERE enumtypid = type \
            UNION ALL SELECT string_agg(concat(attnum, ' ', atttypid), ' ' ORDER BY attnum) FROM pg_type t \
              JOIN pg_attribute ON attrelid = typrelid WHERE t.oid = type AND attnum > 0) AS spellings(spelling) \
-         WHERE spelling IS NOT NULL ORDER BY 3, 4"
+         WHERE spelling IS NOT NULL"
     )
 }

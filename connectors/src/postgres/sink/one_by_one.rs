@@ -8,20 +8,23 @@ use crate::postgres::{identifier, literal};
 
 /// A relation, another object, or a table's primary key is there already.
 const EXISTS: [&str; 4] = ["42P07", "42710", "42723", "42P16"];
+const UNDEFINED_COLUMN: &str = "42703";
 const FOREIGN_KEY_VIOLATION: &str = "23503";
 const MOST_NAMED_KEYS: usize = 10;
 
 /// In an open transaction. Returns the failures, which are undone. `is_repeat` passes over what an earlier run has made.
-pub(super) async fn run(connection: &mut Connection, statements: &[String], is_repeat: bool) -> Result<Vec<Error>> {
+pub(super) async fn run(connection: &mut Connection, script: &Script, is_repeat: bool) -> Result<Vec<Error>> {
     let mut failures = Vec::new();
-    for sql in statements {
+    for sql in &script.statements {
         connection.query("SAVEPOINT drover").await?;
         match connection.query(sql).await {
             Ok(_) => {}
             Err(fault) if fault.is_retryable() => return Err(fault.at(Script::excerpt(sql))),
             Err(fault) => {
                 connection.query("ROLLBACK TO SAVEPOINT drover").await?;
-                if !(is_repeat && EXISTS.contains(&fault.code())) {
+                if script.may_be_outdated && (fault.is_missing_table() || fault.code() == UNDEFINED_COLUMN) {
+                    tracing::warn!("passed over, since the schema has changed: {}", fault.at(Script::excerpt(sql)));
+                } else if !(is_repeat && EXISTS.contains(&fault.code())) {
                     let orphans = orphans(connection, &fault).await.unwrap_or_default();
                     connection.query("ROLLBACK TO SAVEPOINT drover").await?;
                     let error = fault.at(Script::excerpt(sql));

@@ -44,7 +44,7 @@ pub(super) async fn run(
         connection.roll_back();
         commit::begin(connection, settings, attempt);
         connection.query(SORT_MEMORY).await?;
-        let failures = one_by_one::run(connection, &script.statements, attempt.number > 1).await?;
+        let failures = one_by_one::run(connection, script, attempt.number > 1).await?;
         if !failures.is_empty() {
             // With a grant, the step would count as done if its worker died before it reported the failures.
             connection.commit().await?;

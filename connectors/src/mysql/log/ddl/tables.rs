@@ -2,6 +2,7 @@
 
 use drover_connector_api::changes::{Alteration, AlterationKind};
 use drover_connector_api::migration::SourceTable;
+use drover_connector_api::schema::Column;
 use drover_connector_api::schema::Index;
 
 use super::column::{self, Parsed};
@@ -213,7 +214,9 @@ impl Context<'_> {
                 if widening::keeps_values(&old, &parsed.column)
                     && !(parsed.says_null && definition.key.contains(&name)) =>
             {
-                ("MODIFY", AlterationKind::WiderColumn(name), parsed.neutral())
+                let is_listed = parsed.column.type_name() == "enum" && !parsed.column.has_doubtful_labels;
+                let labels = if is_listed { parsed.column.labels.clone() } else { Vec::new() };
+                ("MODIFY", AlterationKind::WiderColumn(name), Column { labels, ..parsed.neutral() })
             }
             Some(_) => return Err(Stop::ChangesColumn(name, "may change its values")),
             None => {

@@ -41,9 +41,11 @@ pub async fn column_statements(access: &Access, table: &str, column: &Column, is
             literal(if column.labels.is_empty() { LENGTH_CHECK } else { LABELS_CHECK })
         );
         actions = target::column(destination.target.connection(), &outgrown).await?;
+        // One that the copy left without a list may hold other values.
+        let labels = if actions.is_empty() { Vec::new() } else { column.labels.clone() };
         actions.push(format!("ALTER COLUMN {name} TYPE {}", writer.type_of(column)));
         actions.extend(column.is_nullable.then(|| format!("ALTER COLUMN {name} DROP NOT NULL")));
-        let limits = writer.limits(schema, &Column { is_unsigned: false, ..column.clone() });
+        let limits = writer.limits(schema, &Column { is_unsigned: false, labels, ..column.clone() });
         actions.extend((!limits.is_empty()).then(|| format!("ADD CHECK ({})", limits.join(" AND "))));
     }
     Ok(server.preparation.iter().cloned().chain([format!("ALTER TABLE {table} {}", actions.join(", "))]).collect())

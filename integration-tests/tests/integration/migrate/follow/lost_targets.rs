@@ -52,3 +52,15 @@ fn a_followers_target_is_migrated_without_its_stamp() {
     assert_eq!(next.target.sql(STAMP_TABLE), "");
     next.assert_equal();
 }
+
+#[test]
+fn a_running_follower_stops_once_its_target_has_gone_back() {
+    let pair = Pair::copied(ONE_TABLE);
+    let mut follower = pair.follow();
+    pair.write(&["insert into t values (3, 'c')"]);
+    pair.wait_until_equal(&mut follower);
+    pair.target.sql(&format!("update {} set stamp = 1", pair.target.sql(STAMP_TABLE)));
+    pair.write(&["insert into t values (4, 'd')"]);
+    assert_eq!(follower.wait_for_exit().code(), Some(1));
+    assert!(follower.log().contains("not as this job left it"), "{}", follower.log());
+}

@@ -152,12 +152,25 @@ fn rows_whose_enum_labels_were_renamed_are_copied_again() {
          create table lists (id int primary key, v state[]); insert into t values (1, 'a'); insert into lists values (1, '{a,b}')",
     );
     let rename = |from: &str, to: &str| format!("alter type state rename value '{from}' to '{to}'");
-    pair.assert_follows(&[&rename("a", "z"), &rename("b", "a"), &rename("z", "b")]);
-    pair.write(&[&rename("b", "old"), "alter type state add value 'b'"]);
-    pair.run(&["--catch-up"]).failed_with(&["old"]);
-    pair.target.sql("alter type state add value 'old'");
+    let swap = [rename("a", "z"), rename("b", "a"), rename("z", "b")].join("; ");
+    for change in [swap, format!("{}; alter type state add value 'b'", rename("b", "old"))] {
+        pair.write(&[&change, "update t set v = 'b'"]);
+        pair.run(&["--catch-up"]).failed_with(&["rename the labels of public.state in the target too"]);
+        pair.target.sql(&change);
+        pair.assert_follows(&[]);
+    }
+    pair.run(&["--cutover"]).succeeded();
+}
+
+#[test]
+fn columns_that_trade_names_stop_the_job_until_they_have_in_the_target_too() {
+    let pair = Pair::copied("create table t (id int primary key, a text, b text); insert into t values (1, 'a', 'b')");
+    let swap = "alter table t rename a to z; alter table t rename b to a; alter table t rename z to b";
+    pair.write(&[swap]);
+    pair.run(&["--catch-up"]).failed_with(&["rename it to b there too"]);
+    pair.target.sql(swap);
     pair.assert_follows(&[]);
-    pair.run(&["--cutover"]).failed_with(&["the order or the labels of the enum public.state"]);
+    assert_eq!(pair.target.sql("select a, b from t"), "b|a");
 }
 
 #[test]

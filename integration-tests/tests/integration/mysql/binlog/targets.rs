@@ -158,3 +158,23 @@ fn later_json_that_repeats_a_key_stops_the_follower_and_zero_dates_are_told_of()
     catch_up().succeeded();
     assert_eq!(target.sql("select j from t where id = 3"), r#"{"a":1,"a":2}"#);
 }
+
+#[test]
+fn postgres_takes_a_new_label_and_a_cutover_without_a_dropped_table() {
+    let source = row_log::shared(Flavor::Mysql).database().as_user(row_log::FOLLOWER);
+    source.sql(
+        "create table t (id int primary key, e enum('a', 'b'));
+         create table gone (id int auto_increment primary key, t int, foreign key (t) references t (id))",
+    );
+    let (target, user) = (Postgres::shared().owned_database(), Drover::default());
+    let migrate = |goal| user.call(&["migrate", &url(&source), &target.url(), goal]).succeeded();
+    migrate("--catch-up");
+    source.sql("alter table t modify e enum('a', 'b', 'c'); insert into t values (1, 'c'); drop table gone");
+    migrate("--cutover");
+    assert_eq!(target.sql("table t"), "1|c");
+    assert!(
+        target
+            .sql("select pg_get_constraintdef(oid) from pg_constraint where conrelid = 't'::regclass")
+            .contains("'c'")
+    );
+}
