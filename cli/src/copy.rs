@@ -62,7 +62,7 @@ pub struct Copying {
     /// What an overwrite does with the partitions that get no rows
     #[arg(long, value_parser = PossibleValuesParser::new(OtherPartitions::CHOICES.map(|(name, _)| name)))]
     other_partitions: Option<String>,
-    /// The text of NULL in the files, such as '\N'. An empty one reads every line of bare delimiters as a row
+    /// The text of NULL in the source's files, or else in the target's, such as '\N'. An empty one reads every line of bare delimiters as a row
     #[arg(long, value_name = "TEXT")]
     null: Option<String>,
     /// The format of the target's files, or of the source's if only that is files [default: by the extension]
@@ -143,13 +143,15 @@ fn end(side: &str, text: &str, datasources: &Datasources, passwords: &mut BTreeM
 impl Copying {
     fn job(&self, mut source: Value, mut target: Value) -> Result<Map<String, Value>> {
         let (from_files, to_files) = (source.get("path").is_some(), target.get("path").is_some());
-        for (flag, key, value) in [("--format", "fileType", &self.format), ("--null", "nullFormat", &self.null)] {
-            match (value, from_files, to_files) {
-                (None, ..) => {}
-                (Some(value), _, true) => target[key] = json!(value),
-                (Some(value), true, _) => source[key] = json!(value),
-                _ => return Err(Error::user(format!("{flag} is for files, but both ends are databases"))),
-            }
+        if !from_files && !to_files && (self.format.is_some() || self.null.is_some()) {
+            let flag = if self.format.is_some() { "--format" } else { "--null" };
+            return Err(Error::user(format!("{flag} is for files, but both ends are databases")));
+        }
+        if let Some(format) = &self.format {
+            (if to_files { &mut target } else { &mut source })["fileType"] = json!(format);
+        }
+        if let Some(text) = &self.null {
+            (if from_files { &mut source } else { &mut target })["nullFormat"] = json!(text);
         }
         let names = self.names(from_files, to_files)?;
         let is_one_table = matches!(&names[..], [name] if !name.contains(['*', '?']));

@@ -61,8 +61,8 @@ pub struct Footprint {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Concealment {
-    /// Masked or excluded.
-    pub hidden: BTreeSet<String>,
+    /// Masked or excluded, each with its place.
+    pub hidden: BTreeMap<String, usize>,
     pub shown: BTreeSet<String>,
 }
 
@@ -73,6 +73,16 @@ pub struct LastWrite {
     pub rehashed: BTreeSet<String>,
     /// `None` if it hid no column, or read another table.
     pub concealment: Option<Concealment>,
+    pub stranger: Option<Stranger>,
+}
+
+/// A last writer that had another filter, column or mode, so that no watermark of the job tells what the target has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stranger {
+    /// It added rows of the same table.
+    Added,
+    /// It removed rows, as an overwrite does.
+    Replaced,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +127,7 @@ pub struct Shape {
 
 impl Concealment {
     pub fn has(&self, column: &str) -> bool {
-        self.hidden.contains(column) || self.shown.contains(column)
+        self.hidden.contains_key(column) || self.shown.contains(column)
     }
 }
 
@@ -176,7 +186,23 @@ impl Footprint {
         let has_same_source =
             sources.is_some_and(|(one, other)| one.location.likeness(&other.location) != Likeness::Different);
         let concealment = at_place(&self.concealed, own).filter(|_| has_same_source).cloned();
-        LastWrite { rehashed: self.rehashed_columns(own, later, theirs), concealment }
+        let is_alike = has_same_source && sources.is_some_and(|(one, other)| one.filter == other.filter);
+        let stranger = match overlap(&self.erased, &self.targets[own..=own], Server::is_same) {
+            _ if is_alike => None,
+            Some(_) => Some(Stranger::Replaced),
+            None => (has_same_source && self.incremental.is_some()).then_some(Stranger::Added),
+        };
+        LastWrite { rehashed: self.rehashed_columns(own, later, theirs), concealment, stranger }
+    }
+
+    /// A column that a `later` job masks or excludes, and whose values this one may copy as they are.
+    pub fn shows_what_is_hidden_by<'a>(&self, later: &'a Self) -> Option<&'a String> {
+        later.concealed.iter().find_map(|(theirs, now)| {
+            let own =
+                self.targets.iter().position(|target| target.likeness(&later.targets[*theirs]) == Likeness::Same)?;
+            let then = at_place(&self.concealed, own);
+            now.hidden.keys().find(|name| then.is_none_or(|then| then.shown.contains(*name)))
+        })
     }
 
     /// Those whose values the `later` job would hash otherwise, or that only one of the two hashes.

@@ -137,7 +137,7 @@ impl Route {
     }
 
     fn way_to_start_over(&self) -> &'static str {
-        match self.incremental {
+        match self.watermark_claim() {
             Some(_) => "remove the rows it wrote and give its plan up with `drover watermark set` or `reset`",
             None => "remove the rows it wrote and run the job from the start",
         }

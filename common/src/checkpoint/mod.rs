@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::footprint::Stranger;
 use crate::{Error, Result};
 
 /// A checkpoint's value: JSON that only the code that plans the job understands.
@@ -71,4 +72,6 @@ pub struct StartingPoint {
     pub stored_names: Option<BTreeMap<String, String>>,
     /// What the checkpoint has followed so far.
     pub tracked: Arc<[tracking::Tracked]>,
+    /// By the job's own names: the positions whose target another kind of run wrote last.
+    pub strangers: BTreeMap<String, Stranger>,
 }

@@ -94,10 +94,17 @@ fn as_stored(footprint: &Footprint, stored: &[Tracked]) -> Vec<Tracked> {
     let is_named = footprint.incremental.as_ref().is_some_and(|increment| increment.is_named);
     let mut ours = tracked_by(footprint);
     // A job that names its checkpoint keeps a table's position even if its filter or target has changed.
+    // So does a sync file, for each of its targets.
+    let is_sync_file = footprint.hashed.is_some();
     let known_as = |one: &Tracked| {
         let is_it = |other: &&Tracked| one.likeness(other) == Likeness::Same;
-        let is_its_table =
-            |other: &&Tracked| is_named && one.source.location.likeness(&other.source.location) == Likeness::Same;
+        let has_its_target = |other: &Tracked| {
+            one.target.iter().zip(&other.target).any(|(one, other)| one.likeness(other) == Likeness::Same)
+        };
+        let is_its_table = |other: &&Tracked| {
+            (is_named || is_sync_file && has_its_target(other))
+                && one.source.location.likeness(&other.source.location) == Likeness::Same
+        };
         let mut tables = stored.iter().filter(is_its_table);
         let only_one = tables.next().filter(|_| tables.next().is_none());
         stored.iter().find(is_it).or(only_one).map(|other| other.position.clone())

@@ -65,7 +65,10 @@ impl Coordinator {
                     let moved = with_table_moved(record, &table, value.as_deref());
                     Some(moved.map_err(|error| error.context(format!("the watermark {replaced}")))?)
                 }
-                Some(_) => whole,
+                Some(record) => match (&value, record.current.decode::<incremental::Watermark>()) {
+                    (Some(value), Ok(watermark)) => Some(Checkpoint::new(&watermark.moved_to(value)?)?),
+                    _ => whole,
+                },
                 None if incremental::is_name(&replaced) && whole.is_some() && table.is_empty() => whole,
                 None => return Err(Error::user(format!("there is no watermark {replaced}"))),
             };

@@ -53,5 +53,6 @@ fn as_own(stored: &Watermark, start: &StartingPoint) -> Watermark {
         let name_among_others = (stored.tables.len() > 1).then(|| name.clone());
         Some((own.clone(), Position { name_among_others, ..stored.tables.get(name)?.clone() }))
     };
-    Watermark { start: stored.start.clone(), tables: names.iter().filter_map(as_own).collect() }
+    let tables = names.iter().filter_map(as_own).collect();
+    Watermark { start: stored.start.clone(), tables, strangers: start.strangers.clone() }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_common::checkpoint::{Checkpoint, CheckpointClaim, StartingPoint, tracking};
-use drover_common::footprint::Footprint;
+use drover_common::footprint::{Footprint, LastWrite};
 use drover_common::location::{Server, overlap};
 use drover_common::work::JobId;
 use drover_common::{Error, Result};
@@ -44,7 +44,11 @@ impl Scheduler {
         let (claim, footprint) = (self.claim(id)?.clone(), self.jobs.get(id)?.footprint.as_deref());
         let record = self.checkpoints.get(&claim.name).cloned().unwrap_or_default();
         let stored_names = footprint.and_then(|footprint| tracking::stored_names(footprint, &record.tracked));
-        Some(StartingPoint { claim, checkpoint: record.current, stored_names, tracked: record.tracked })
+        let positions =
+            footprint.and_then(|footprint| footprint.incremental.as_ref()).map(|increment| &increment.positions);
+        let stranger = |(place, last): (usize, LastWrite)| Some((positions?.get(place)?.clone(), last.stranger?));
+        let strangers = self.last_writes(id).into_iter().filter_map(stranger).collect();
+        Some(StartingPoint { claim, checkpoint: record.current, stored_names, tracked: record.tracked, strangers })
     }
 
     /// Replaces a checkpoint, or removes it. A plan that was left unfinished is given up.
@@ -143,6 +147,15 @@ impl Scheduler {
             self.put_checkpoint(name, Some(record));
             return Ok(Readiness::Ready);
         }
+        let footprints = earlier.footprint.zip(self.jobs[id].footprint.as_ref());
+        let changed = footprints.filter(|(theirs, ours)| !theirs.changed_options(ours).is_empty());
+        if let Some(column) = changed.and_then(|(theirs, ours)| theirs.shows_what_is_hidden_by(ours)) {
+            return Err(Error::user(format!(
+                "the earlier run {} is unfinished, and would copy {column} as it is. Finish it with the file as it was, \
+                 or give it up with `drover watermark reset {name}`",
+                earlier.record.id
+            )));
+        }
         let (unfinished, earlier) = (earlier.record, earlier.record.id.clone());
         let resumed = if self.jobs[id].has_resumed_earlier || !unfinished.status.has_ended() {
             Err(Error::user(unfinished.error.as_deref().unwrap_or("it was cancelled")))
@@ -152,7 +165,10 @@ impl Scheduler {
         } else {
             return Ok(Readiness::AfterLoading(earlier));
         };
-        let context = format!("the earlier run {earlier} has copied part of its rows, and must finish first");
+        let context = format!(
+            "the earlier run {earlier} has copied part of its rows, and must finish first, unless `drover watermark \
+             reset` or `set` gives it up"
+        );
         resumed.map(|()| Readiness::AfterEarlierRun).map_err(|error| error.context(context))
     }
 

@@ -61,7 +61,10 @@ impl Scheduler {
         let footprint = self.jobs.get(id).and_then(|job| job.footprint.as_deref());
         let Some(own) = footprint.filter(|own| own.hashed.is_some()) else { return BTreeMap::new() };
         let history = self.history();
-        if !history.runs.iter().any(Run::has_concealed) && !own.options.contains_key(MASK_SECRET) {
+        if !history.runs.iter().any(Run::has_concealed)
+            && !own.options.contains_key(MASK_SECRET)
+            && own.incremental.is_none()
+        {
             return BTreeMap::new();
         }
         let (last, mut found) = (history.last_writes(), BTreeMap::new());

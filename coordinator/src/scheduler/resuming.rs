@@ -62,6 +62,12 @@ impl Scheduler {
 
     pub(super) fn redefine(&mut self, id: &JobId, definition: Sealed, footprint: Arc<Footprint>, limits: Limits) {
         self.changes.push(Change::Definition(id.clone(), definition.clone()));
+        // Its plan still reads the columns that the tables had then.
+        let planned = self.jobs[id].footprint.as_ref().filter(|_| self.jobs[id].record.plan.is_some());
+        let footprint = match planned.filter(|planned| !planned.concealed.is_empty()) {
+            Some(planned) => Footprint { concealed: planned.concealed.clone(), ..Footprint::clone(&footprint) }.into(),
+            None => footprint,
+        };
         self.put_footprint(id, footprint);
         let job = self.job_mut(id);
         (job.definition, job.record.limits) = (definition, limits);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use drover_common::footprint::Stranger;
 use drover_common::{Error, Result};
 use drover_connector_api::database::cursor::is_value;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -14,11 +15,23 @@ pub struct Watermark {
     /// Set by a user. In a table that has no position yet, the rows above it are new.
     pub start: Option<String>,
     pub tables: BTreeMap<String, Position>,
+    /// For the run that is being planned: see `StartingPoint::strangers`.
+    #[serde(skip)]
+    pub strangers: BTreeMap<String, Stranger>,
 }
 
 impl Watermark {
     pub fn starting_after(value: &str) -> Result<Self> {
-        Ok(Self { start: Some(checked(value)?), tables: BTreeMap::new() })
+        Ok(Self { start: Some(checked(value)?), ..Self::default() })
+    }
+
+    /// The same in place of this one. A sync file's tables keep how they were copied, which no value changes.
+    pub fn moved_to(mut self, value: &str) -> Result<Self> {
+        self.tables.retain(|_, position| !position.copied_as.is_empty());
+        for table in Vec::from_iter(self.tables.keys().cloned()) {
+            self.restart_table(&table, Some(value))?;
+        }
+        Ok(Self { tables: self.tables, ..Self::starting_after(value)? })
     }
 
     /// Has one table start after `value`, or at its beginning. The others stay where they are.
@@ -28,7 +41,8 @@ impl Watermark {
             return Err(Error::user(format!("it has no table {table}; its tables are: {}", tables.join(", "))));
         };
         let (column, highest) = (position.column.clone(), value.map(checked).transpose()?);
-        *position = Position { column, highest, is_set_by_user: true, ..Position::default() };
+        let copied_as = if highest.is_some() { position.copied_as.clone() } else { String::new() };
+        *position = Position { column, highest, copied_as, is_set_by_user: true, ..Position::default() };
         Ok(())
     }
 
@@ -81,7 +95,7 @@ pub struct Position {
     pub witnesses: Option<Witnesses>,
     /// In a job of many tables: a digest of the table's columns, masks, filter and target.
     pub copied_as: String,
-    /// No run has left it. It has only `column`, and as `highest` the value that was set.
+    /// No run has left it. It has only `column`, `copied_as`, and as `highest` the value that was set.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_set_by_user: bool,
     /// Its name in the stored watermark, if that has other tables too. Advice must move none of those.

@@ -55,15 +55,20 @@ impl Shared {
         Ok(tables.filter(|(_, columns)| !columns.hidden.is_empty()).collect())
     }
 
-    /// Refuses a table that has lost a hidden column, and gained one that would be shown.
+    /// Refuses a table whose hidden column is gone or displaced, and that has gained one which would be shown.
     pub async fn refuse_renamed_columns(&self, last_writes: &BTreeMap<usize, LastWrite>) -> Result<()> {
         let problem = |(place, table): (usize, &ReadTable)| {
             let (then, now) = (last_writes.get(&place)?.concealment.as_ref()?, concealment(table));
-            let gone = then.hidden.iter().find(|name| !now.has(name))?;
-            let new = now.shown.iter().find(|name| !then.has(name))?;
+            let is_new = |name: &String| now.shown.contains(name) && !then.has(name);
+            let (old, new) = then.hidden.iter().find_map(|(old, place)| {
+                // A new column of the old name hides the renaming, but not that the old place has another name.
+                let in_its_place = table.all_columns.get(*place).map(|name| name.to_lowercase()).filter(is_new);
+                let any = || now.shown.iter().find(|name| is_new(name)).filter(|_| !now.has(old)).cloned();
+                Some((old, in_its_place.or_else(any)?))
+            })?;
             let problem = format!(
-                "{} has lost {gone}, which was masked or excluded, and gained {new}, which is neither. It may have been \
-                 renamed, so mask or exclude {new}. If it is another column, exclude it for one run",
+                "{} may have renamed {old}, which was masked or excluded, to {new}, which is neither. So \
+                 mask or exclude {new}. If it is another column, exclude it for one run",
                 table.choice.name
             );
             Some(Error::user(problem).context(&table.choice.place))
@@ -85,11 +90,15 @@ pub fn hides_columns(table: &ReadTable) -> bool {
 }
 
 fn concealment(table: &ReadTable) -> Concealment {
-    let names = |shown: bool| {
-        let columns = table.all_columns.iter().filter(|name| is_shown(table, name) == shown);
-        columns.map(|name| name.to_lowercase()).collect()
-    };
-    Concealment { hidden: names(false), shown: names(true) }
+    let mut columns = Concealment::default();
+    for (place, name) in table.all_columns.iter().enumerate() {
+        if is_shown(table, name) {
+            columns.shown.insert(name.to_lowercase());
+        } else {
+            columns.hidden.insert(name.to_lowercase(), place);
+        }
+    }
+    columns
 }
 
 fn is_shown(table: &ReadTable, column: &str) -> bool {

@@ -1,7 +1,7 @@
 //! The incremental tables of a job. They share one watermark, in which each has a position.
 
 use drover_common::checkpoint::CheckpointClaim;
-use drover_common::footprint::digest;
+use drover_common::footprint::{Stranger, digest};
 use drover_common::job::sync::{Mask, Mode, SyncTables};
 use drover_common::{Error, Job, Result};
 use drover_connector_api::schema::Type;
@@ -99,11 +99,14 @@ impl Shared {
             parts.map(|part| digest([part.to_string()]))
         };
         let now = digests(|hasher, longest| format!("{} {}", hasher.check_value(), Hasher::text_length(longest)));
-        let (stored, start) = watermark.position_and_start(&choice.name);
+        let (position, start) = watermark.position_and_start(&choice.name);
+        let stored = watermark.tables.get(&choice.name);
+        let is_set = stored.is_some_and(|stored| stored.is_set_by_user);
         // A value that was set for all tables is for their next run only, and not for one that is new or emptied later.
-        let start = start
-            .filter(|_| watermark.tables.is_empty() || stored.is_none() && watermark.tables.contains_key(&choice.name));
-        let mut notes = Vec::new();
+        let start = start.filter(|_| is_set || watermark.tables.is_empty());
+        // Rows that cannot be read again are as the user says.
+        let stored = stored.filter(|stored| !is_set || target_merges && !stored.copied_as.is_empty());
+        let stranger = watermark.strangers.get(&choice.name).copied().filter(|_| start.is_none());
         let alike_parts = |digests: &[String; 3]| {
             let parts = stored.into_iter().flat_map(|stored| stored.copied_as.split('.')).zip(digests);
             parts.take_while(|(stored, digest)| stored == digest).count()
@@ -133,27 +136,44 @@ impl Shared {
                 )));
             }
         }
-        let has_start = start.is_some() || choice.options.incremental.contains_key("start");
         let why_anew = stored.and_then(|stored| match () {
             () if !is_same => Some("its columns, masks, filter or target have changed"),
-            () if is_empty && stored.highest.is_some() => Some("its target is empty"),
+            () if is_empty && stored.highest.is_some() && !is_set => Some("its target is empty"),
+            () if stranger == Some(Stranger::Replaced) => {
+                Some("a run of another mode or filter has replaced rows of its target")
+            }
             () => None,
         });
-        notes.extend(why_anew.map(|why| format!("{} is read from its start again, since {why}", choice.name)));
-        let position = stored.filter(|_| why_anew.is_none());
-        if position.is_none() && has_rows && !target_merges && (stored.is_some() || !has_start) {
-            return Err(Error::user(match why_anew {
-                Some(why) => format!("{why}, and without a key its rows would come twice. Empty {target}"),
-                None => format!(
+        let mut notes =
+            Vec::from_iter(why_anew.map(|why| format!("{} is read from its start again, since {why}", choice.name)));
+        let (position, start) = if why_anew.is_none() { (position, start) } else { (None, None) };
+        let own_start = choice.options.incremental.get("start").and_then(Value::as_str);
+        if position.is_none() && start.is_none() && has_rows && !target_merges {
+            let table = stored.and_then(|stored| stored.name_among_others.as_ref());
+            let flag = table.map(|table| format!(" --table '{table}'")).unwrap_or_default();
+            let setting = format!(
+                "Empty it, or give the value up to which it is complete: drover watermark set {name}{flag} VALUE"
+            );
+            let key = if self.receiver.database().is_some() { ", name a `key`," } else { "" };
+            let problem = match (why_anew, stranger) {
+                (Some(why), _) => {
+                    Some(format!("{why}, and without a key its rows would come twice in {target}. {setting}"))
+                }
+                (None, _) if own_start.is_none() => Some(format!(
                     "{target} has rows that no watermark accounts for, and without a key they would come twice. Empty \
-                     it, name a `key`, or give the value up to which it is complete as `start`"
-                ),
-            }));
+                     it{key} or give the value up to which it is complete as `start`"
+                )),
+                (None, Some(Stranger::Added)) => Some(format!(
+                    "a run with another filter or column wrote {target} last, so it may have rows above `start`. {setting}"
+                )),
+                (None, _) => None,
+            };
+            problem.map_or(Ok(()), |problem| Err(Error::user(problem)))?;
         }
         let tables = self.choices().await?.iter().filter(|choice| choice.mode() == Mode::Incremental).count();
         let run = TableRun { name, position, start, target_merges, tables };
         let (mut plan, mut moved) = self.incremental(table, pair)?.plan_table(run, request).await?;
-        let from = position.map_or(start, |position| position.highest.as_deref()).unwrap_or("its start");
+        let from = position.map_or(start.or(own_start), |position| position.highest.as_deref()).unwrap_or("its start");
         let to = moved.highest.as_deref().unwrap_or(from);
         notes.push(format!("watermark {name}: {} is read from {from} to {to}", choice.name));
         plan.notes.splice(..0, notes);

@@ -15,6 +15,7 @@ use super::ends::Receiver;
 use super::reading::ReadTable;
 use super::splits::Move;
 use super::survey::{Pair, with_rows};
+use super::twins::LEAST_TELLING_LETTERS;
 use super::{Shared, SyncJob};
 use crate::mask::Hasher;
 
@@ -52,7 +53,7 @@ impl SyncJob {
 }
 
 /// The source's names for the columns by which rows are merged. A mirror removes the rows that it does not find.
-fn merging_key<'a>(table: &'a ReadTable, pair: &'a Pair) -> Vec<&'a String> {
+pub fn merging_key<'a>(table: &'a ReadTable, pair: &'a Pair) -> Vec<&'a String> {
     let theirs = pair.found.as_ref().map_or(&[][..], |found| &found.schema.key[..]);
     let both = pair.read.iter().zip(&pair.written);
     let shared: Vec<&String> = both.filter(|(_, written)| theirs.contains(written)).map(|(read, _)| read).collect();
@@ -61,6 +62,19 @@ fn merging_key<'a>(table: &'a ReadTable, pair: &'a Pair) -> Vec<&'a String> {
         Mode::Upsert | Mode::Incremental => table.schema().key.iter().collect(),
         _ => Vec::new(),
     }
+}
+
+/// A merge would take two rows with one hash for the same row.
+pub fn short_hashed_key(table: &ReadTable, pair: &Pair) -> Option<String> {
+    let hashes = hashes_of(table);
+    merging_key(table, pair).into_iter().find_map(|name| {
+        let letters =
+            hashes.get(&name.to_lowercase()).copied()?.filter(|letters| *letters < LEAST_TELLING_LETTERS as usize)?;
+        Some(format!(
+            "its key has {name}, whose hashes of {letters} letters may repeat, so rows could be lost. Use the mode \
+             overwrite or mirror, which stop if they do"
+        ))
+    })
 }
 
 pub fn hashes_of(table: &ReadTable) -> Hashes {

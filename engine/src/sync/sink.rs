@@ -21,6 +21,7 @@ use super::files::FileEnd;
 use super::hidden_columns::hides_columns;
 use super::order::Order;
 use super::reading::ReadTable;
+use super::rehashing::merging_key;
 use super::survey::{Pair, refuse_to_erase};
 use super::widening::{Verdict, compare};
 use crate::inspection::type_of;
@@ -44,9 +45,11 @@ pub fn exact_texts(table: &ReadTable, pair: &Pair) -> Vec<String> {
         let column = table.schema().column(name);
         column.is_some_and(|column| matches!(column.type_, Type::Text(_)) && !column.ignores_case && !column.is_padded)
     };
-    let mut key = if merges_on(table, pair) == Some(Vec::new()) { table.schema().key.clone() } else { Vec::new() };
-    key.retain(is_exact);
-    pair.written_as(&key)
+    if merges_on(table, pair) != Some(Vec::new()) {
+        return Vec::new();
+    }
+    let key = merging_key(table, pair).into_iter().filter(|name| is_exact(name));
+    pair.written_as(&key.cloned().collect::<Vec<_>>())
 }
 
 /// A writer of these tables, or else of those that its splits name.

@@ -13,6 +13,7 @@ use super::changes::needs_key;
 use super::ends::{Origin, TargetDatabase};
 use super::naming::TargetName;
 use super::reading::{ReadTable, find_column, is_excluded};
+use super::rehashing::short_hashed_key;
 use super::widening::{Verdict, compare};
 use super::{Shared, times};
 use crate::mask::names_column;
@@ -84,6 +85,7 @@ impl Shared {
                 pair.problems.extend(other_key(table, pair, &found).into_iter().chain(lost_mask(table, pair)));
                 pair.found = Some(found);
             }
+            tables.iter().zip(&mut pairs).for_each(|(table, pair)| pair.problems.extend(short_hashed_key(table, pair)));
             let asks = |table: &ReadTable, pair: &Pair| {
                 pair.found.is_some() && matches!(table.choice.mode(), Mode::None | Mode::Incremental)
             };
@@ -168,8 +170,8 @@ fn lost_mask(table: &ReadTable, pair: &Pair) -> Option<String> {
     let has_mask = |column: &&Column| table.choice.options.masks.keys().any(|name| names_column(name, &column.name));
     let (gone, new) = (pair.orphans.iter().find(has_mask)?, pair.changes.added.iter().find(|new| !has_mask(new))?);
     Some(format!(
-        "the masked column {} is gone from the source, and {} is new there and has no mask. Mask that, or drop the old \
-         one in the target",
+        "the masked column {} is gone from the source, and {} is new there and has no mask. Mask that. If it is \
+         another column, exclude it for one run, and then add it to the target",
         gone.name, new.name
     ))
 }

@@ -21,7 +21,7 @@ const SAMPLE_ROWS: u64 = 10_000;
 /// Two secrets give about one number of each range the same hash, and there are fewer ranges than this.
 const ENOUGH_UNMOVED_ROWS: usize = 100;
 /// A shorter hash of text may be in the sample by chance.
-const LEAST_TELLING_LETTERS: u32 = 12;
+pub const LEAST_TELLING_LETTERS: u32 = 12;
 
 /// The hashes of a row's key, and of its unmasked values.
 #[derive(Clone, Copy, Default)]

@@ -69,7 +69,7 @@ pub fn emptying_refused() -> Error {
 /// `file` lies in one of them.
 pub fn other_partitions_refused(file: &str) -> Error {
     Error::user(format!(
-        "the source has no rows for some partitions, such as {}, so nothing was changed. Their rows may have moved \
+        "the source has no rows for some partitions, such as {}, so this table is left as it is. Their rows may have moved \
          or been deleted, or be history that only the target has. Set otherPartitions to remove or to keep",
         super::find::folder_of(file)
     ))

@@ -118,12 +118,29 @@ impl Folder {
     pub async fn publish(&self, job: &JobId, manifest: Manifest) -> Result<()> {
         self.reveal(job, &manifest.reveal).await?;
         let mut calls = Calls::to(&self.to.location);
-        for name in manifest.remove {
-            let (store, path) = (self.store.clone(), self.path(&name));
+        for name in &manifest.remove {
+            let (store, path) = (self.store.clone(), self.path(name));
             calls.add(async move { store.remove(&path).await }).await?;
         }
         calls.finish().await?;
+        self.remove_emptied_partitions(&manifest).await?;
         self.discard(job).await;
+        Ok(())
+    }
+
+    /// Their names are values too, which a mask may now hide.
+    async fn remove_emptied_partitions(&self, manifest: &Manifest) -> Result<()> {
+        fn folders(name: &str) -> impl Iterator<Item = &str> {
+            name.match_indices('/').map(|(end, _)| &name[..end])
+        }
+        let filled: BTreeSet<&str> = manifest.reveal.iter().flat_map(|file| folders(&file.name)).collect();
+        let emptied: BTreeSet<&str> = manifest.remove.iter().flat_map(|name| folders(name)).collect();
+        // From the inside out.
+        for folder in emptied.iter().rev().filter(|folder| !filled.contains(*folder)) {
+            if self.store.list(&self.path(folder)).await?.is_empty() {
+                self.store.discard_folder(&self.path(folder)).await?;
+            }
+        }
         Ok(())
     }
 

@@ -124,6 +124,7 @@ fn keys_that_only_the_targets_collation_takes_for_one_are_not_merged() {
             assert_eq!([run.count("rowsWritten"), run.count("rowsDirty")], [2, 3], "{flavor:?}");
             assert_eq!(target.sql("select code, n from t order by n"), "e|1\nx|5");
         }
+        sync.run("tables: {t: {mode: upsert, query: table t}}").failed_with(&["spelt otherwise"]);
         sync.run("tables: {t: {mode: upsert, key: code}}").succeeded();
     }
 }

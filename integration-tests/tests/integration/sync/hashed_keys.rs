@@ -11,7 +11,7 @@ use drover_integration_tests::{Cluster, Finished};
 use super::{MASK_KEY, Sync, finish};
 
 const OTHER_KEY: &str = "another secret, long enough";
-const USERS: &str = "create table users (login varchar(8) primary key, email text, n int);
+const USERS: &str = "create table users (login varchar(12) primary key, email text, n int);
     insert into users values ('ann', 'ann@secret.example', 1), ('bob', 'bob@secret.example', 2)";
 const UPSERT: &str = "tables: {users: {mode: upsert, mask: {login: hash}}}";
 const REFUSAL: [&str; 2] = ["masks of its key (login)", "twice"];
@@ -57,7 +57,7 @@ fn a_merge_stops_before_any_change_once_its_keys_hashes_differ() {
         target.sql("truncate users");
         under_other_key(&sync, &job).succeeded();
         under_other_key(&sync, &job).succeeded();
-        source.sql("alter table users alter login type varchar(12)");
+        source.sql("alter table users alter login type varchar(14)");
         under_other_key(&sync, &job).failed_with(&REFUSAL);
         assert_eq!(target.sql("select count(*) from users"), "2", "{job}");
     }

@@ -24,9 +24,8 @@ fn after_first_run() -> (Database, Database, Sync) {
 #[test]
 fn a_table_without_a_key_goes_on_when_it_gains_or_loses_a_column() {
     let (postgres, mysql) = (Database::with(TABLES), Flavor::MariaDb.with(TABLES));
-    let sources: [(String, &dyn Fn(&str) -> String); 2] =
-        [(postgres.url(), &|sql| postgres.sql(sql)), (mysql_url(&mysql), &|sql| mysql.sql(sql))];
-    for (url, change) in sources {
+    for url in [postgres.url(), mysql_url(&mysql)] {
+        let change = |sql: &str| if url.starts_with("mysql") { mysql.sql(sql) } else { postgres.sql(sql) };
         let target = Postgres::shared().database();
         let sync = Sync::between(&url, &target.url());
         sync.run(JOB).succeeded();
@@ -81,4 +80,59 @@ fn a_retyped_column_reaches_the_old_rows() {
     assert_eq!(written(&sync.run(&job).succeeded(), "orders"), 5000);
     assert_eq!(target.checksum("orders"), source.checksum("orders"));
     assert_eq!(sync.run(&job).succeeded().count("rowsWritten"), 0);
+}
+
+#[test]
+fn a_value_that_was_set_hides_no_new_mask_and_leaves_each_table_its_name() {
+    let (_source, target, sync) = after_first_run();
+    sync.user.call(&["watermark", "set", "w", "2"]).succeeded();
+    sync.user.call(&["watermark", "set", "w", "2024-01-02", "--table", "log"]).succeeded();
+    sync.run(&JOB.replace("column: id", "column: id, mask: {cents: null}")).succeeded();
+    assert_eq!(target.sql("select count(*), count(cents), (select count(*) from log) from orders"), "2|0|4");
+}
+
+#[test]
+fn a_table_keeps_one_position_whatever_its_filter() {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    let job =
+        |filter: &str| JOB.replace("watermark: w\n", "").replace("column: id", &format!("column: id, where: {filter}"));
+    for filter in ["id > 0", "id > 1"] {
+        sync.run(&job(filter)).succeeded();
+    }
+    sync.user.call(&["watermark", "reset", "sync.yaml", "--table", "orders"]).succeeded();
+    assert_eq!(sync.run(&job("id > 1")).succeeded().count("rowsWritten"), 1);
+}
+
+#[test]
+fn a_watermark_is_void_once_another_run_has_replaced_rows_of_its_target() {
+    let (source, target) = (Database::with(TABLES), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    for filter in ["id > 0", "id > 1", "id > 0"] {
+        sync.run(&format!("tables: {{orders: {{mode: incremental, column: id, deletes: true, where: {filter}}}}}"))
+            .succeeded();
+    }
+    assert_eq!(target.checksum("orders"), source.checksum("orders"));
+
+    for target in [target.url(), "{path: lake/}".to_owned()] {
+        let source = Database::with("create table keyless (id int); insert into keyless values (1)");
+        let (sync, job) =
+            (Sync::between(&source.url(), &target), "watermark: w\ntables: {keyless: {mode: incremental, column: id}}");
+        sync.run(job).succeeded();
+        source.sql("insert into keyless values (2)");
+        sync.run("tables: {keyless: {mode: overwrite}}").succeeded();
+        source.sql("insert into keyless values (3)");
+        sync.run(job).failed_with(&["has replaced rows", "drover watermark set w VALUE"]);
+        sync.user.call(&["watermark", "set", "w", "2"]).succeeded();
+        assert_eq!([0, 1].map(|_| sync.run(job).succeeded().count("rowsWritten")), [1, 0]);
+    }
+}
+
+#[test]
+fn a_start_that_was_left_in_the_file_doubles_no_row_under_another_filter() {
+    let source = Database::with("create table t (id int); insert into t values (1), (2)");
+    let sync = Sync::between(&source.url(), &Postgres::shared().database().url());
+    sync.run("tables: {t: {mode: incremental, column: id, start: 1}}").succeeded();
+    sync.run("tables: {t: {mode: incremental, column: id, start: 1, where: id > 0}}")
+        .failed_with(&["rows above `start`"]);
 }

@@ -124,6 +124,7 @@ fn an_overwrite_of_a_whole_table_leaves_no_stale_partition_unasked() {
             assert_eq!(rows(), "1new 1paid 2paid", "{format}");
         }
         run("otherPartitions: remove").succeeded();
+        assert!(format == "delta" || !sync.user.home.join("lake/t/state=new").exists());
         run("").succeeded();
         source.sql("delete from t");
         run("otherPartitions: remove").failed_with(&["allowShrink"]);

@@ -146,11 +146,11 @@ fn a_renamed_column_does_not_escape_a_shared_exclusion() {
         sync.run(&job("email")).succeeded();
         source.sql("alter table people add note text; alter table visits rename email to address");
         for _ in 0..2 {
-            sync.run(&job("email")).failed_with(&["visits has lost email", "mask or exclude address"]);
+            sync.run(&job("email")).failed_with(&["visits may have renamed email", "mask or exclude address"]);
         }
         sync.run(&job("email, address")).succeeded();
         source.sql("alter table visits drop address, add seen date");
-        sync.run(&job("email")).failed_with(&["visits has lost address", "exclude it for one run"]);
+        sync.run(&job("email")).failed_with(&["visits may have renamed address", "exclude it for one run"]);
         sync.run(&job("email, seen")).succeeded();
         sync.run(&job("email")).succeeded();
     }
@@ -168,4 +168,42 @@ fn the_report_names_an_excluded_column_whose_values_stay_in_the_target() {
         "{}",
         run.stderr
     );
+}
+
+#[test]
+fn a_new_column_of_the_old_name_does_not_hide_a_renaming() {
+    let (source, target) = (Database::with(PEOPLE), Postgres::shared().database());
+    let (sync, job) =
+        (Sync::between(&source.url(), &target.url()), "tables: {visits: {mode: append, mask: {email: hash}}}");
+    sync.run(job).succeeded();
+    source.sql("alter table visits rename email to mail; alter table visits add email text");
+    sync.run(job).failed_with(&["may have renamed email", "mask or exclude mail"]);
+}
+
+#[test]
+fn an_unfinished_run_lets_no_hidden_column_through() {
+    let source =
+        Database::with("create table a (id int primary key, email text, n int); create table b (like a including all)");
+    let target = Postgres::shared().database();
+    let sync = Sync::between(&source.url(), &target.url());
+    let job = |excluded: &str| {
+        format!("channels: 1\ndefaults: {{mode: incremental, column: id, exclude: [{excluded}]}}\ntables: [a, b]")
+    };
+    sync.run(&job("email")).succeeded();
+    target.sql("alter table b add constraint small check (n < 5)");
+    source.sql("insert into a values (1, 'secret', 1), (2, 'secret', 1); insert into b values (1, 'secret', 9)");
+    sync.run(&job("email")).failed_with(&["small"]);
+    target.sql("alter table b drop constraint small");
+    sync.run(&job("email, n")).failed_with(&["is unfinished, and would copy n as it is"]);
+    source.sql("alter table b rename email to mail");
+    sync.run(&job("email")).failed_with(&["b may have renamed email"]);
+    assert_eq!(target.sql("table b"), "1|9");
+}
+
+#[test]
+fn rows_are_not_merged_on_a_hash_that_may_repeat() {
+    let (source, target) = (Database::with("create table t (code char(5) primary key)"), Postgres::shared().database());
+    let sync = Sync::between(&source.url(), &target.url());
+    sync.run("tables: {t: {mode: upsert, mask: {code: hash}}}").failed_with(&["hashes of 5 letters may repeat"]);
+    sync.run("tables: {t: {mode: mirror, mask: {code: hash}}}").succeeded();
 }
