@@ -8,7 +8,7 @@ use drover_connector_api::database::cursor::{DAY, Kind, SECOND, Value};
 
 use super::column::{Column, Edge, NEVER};
 use super::transactions::wait_out;
-use super::watermark::Position;
+use super::watermark::{Position, watermark_arguments};
 use super::window::{Window, WindowPlanner, number};
 
 const DEFAULT_LAG: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ impl WindowPlanner<'_, '_> {
             return Err(Error::user(format!(
                 "{rows} rows have the value {value}, of which {copied} were copied: too many to tell which are new. \
                  Copy the others with a job of their own, then run: drover watermark set {} '{value}'",
-                self.arguments_for(window)
+                watermark_arguments(self.name, Some(&window.position))
             )));
         }
         Ok(())

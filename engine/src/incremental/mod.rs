@@ -44,6 +44,7 @@ use self::relation::Relation;
 use self::session::PausingSession;
 use self::sieve::SievedReader;
 use self::splits::SplitSpec;
+pub(crate) use self::watermark::watermark_arguments;
 pub use self::watermark::{Position, Watermark};
 use self::window::WindowPlanner;
 use crate::end::{self, ReaderEnd, WriterEnd};

@@ -55,6 +55,14 @@ impl Watermark {
     }
 }
 
+/// What names a position of the watermark `name`, and no other, to `drover watermark`.
+pub fn watermark_arguments(name: &str, position: Option<&Position>) -> String {
+    match position.and_then(|position| position.name_among_others.as_ref()) {
+        Some(table) => format!("{name} --table '{}'", table.replace('\'', r"'\''")),
+        None => name.to_owned(),
+    }
+}
+
 fn checked(value: &str) -> Result<String> {
     match is_value(value) {
         true => Ok(value.trim().to_owned()),

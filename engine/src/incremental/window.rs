@@ -19,7 +19,7 @@ use super::options::Options;
 use super::relation::Relation;
 use super::session::PausingSession;
 use super::sieve::Identity;
-use super::watermark::{Fingerprints, Position};
+use super::watermark::{Fingerprints, Position, watermark_arguments};
 
 /// With more rows within the lag, a run waits for it to pass.
 const USUAL_REMEMBERED: u64 = 4000;
@@ -185,17 +185,9 @@ impl<'a> WindowPlanner<'a, '_> {
         window.identity.whole_row && !self.target_merges
     }
 
-    /// What names this table's position, and no other's, to `drover watermark`.
-    pub fn arguments_for(&self, window: &Window) -> String {
-        match &window.position.name_among_others {
-            Some(table) => format!("{} --table '{}'", self.name, table.replace('\'', r"'\''")),
-            None => self.name.to_owned(),
-        }
-    }
-
     /// Advice for a job whose remembered rows are of no use any more.
     pub fn how_to_go_on(&self, window: &Window) -> String {
-        let (name, kind) = (self.arguments_for(window), window.column.kind);
+        let (name, kind) = (watermark_arguments(self.name, Some(&window.position)), window.column.kind);
         match window.highest_seen.filter(|highest| !window.is_ahead(*highest)) {
             Some(highest) => format!("to go on after them, run: drover watermark set {name} '{}'", kind.show(highest)),
             None => format!(

@@ -10,7 +10,7 @@ use drover_connector_api::database::cursor::{Kind, Value};
 
 use super::column::{ALWAYS, any};
 use super::sieve::Identity;
-use super::watermark::Witnesses;
+use super::watermark::{Witnesses, watermark_arguments};
 use super::window::{Window, WindowPlanner};
 
 /// At each end of a table.
@@ -65,7 +65,7 @@ impl WindowPlanner<'_, '_> {
                  to false",
                 unchanged.len(),
                 column.sql,
-                self.arguments_for(window)
+                watermark_arguments(self.name, Some(&window.position))
             )));
         }
         fingerprints.retain(|id, _| Kind::Number.parse(id).is_some_and(|id| id <= low_end || id >= high_end));

@@ -7,6 +7,7 @@
 mod changes;
 mod choice;
 mod comparisons;
+mod continuation;
 mod ends;
 mod files;
 mod hidden_columns;
