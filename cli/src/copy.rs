@@ -53,6 +53,9 @@ pub struct Copying {
     /// Replace a column's values: COLUMN=hash, COLUMN=null or COLUMN=value:TEXT
     #[arg(long = "mask", value_name = "COLUMN=MASK", value_parser = column_and_mask)]
     masks: Vec<(String, Value)>,
+    /// New columns that are no masked or excluded ones under another name
+    #[arg(long, value_name = "COLUMN,...", value_delimiter = ',')]
+    harmless: Vec<String>,
     /// Let a table lose more than half of its rows
     #[arg(long)]
     allow_shrink: bool,
@@ -167,6 +170,7 @@ impl Copying {
             "key": self.key,
             "exclude": self.exclude,
             "mask": self.masks.iter().cloned().collect::<Map<_, _>>(),
+            "harmless": self.harmless,
             "allowShrink": self.allow_shrink.then_some(true),
             "partitionBy": self.partition_by,
             "otherPartitions": self.other_partitions,

@@ -49,6 +49,9 @@ pub struct Footprint {
     /// The same for those whose source has masked or excluded columns.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub concealed: Vec<(usize, Concealment)>,
+    /// For a sync file's job: the places among `targets` of the incremental tables that it found empty or gone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub found_empty: Vec<usize>,
     /// For a sync file's other job: the followed tables that the target has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub followed: Vec<Location>,
@@ -61,8 +64,8 @@ pub struct Footprint {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Concealment {
-    /// Masked or excluded, each with its place.
-    pub hidden: BTreeMap<String, usize>,
+    /// Masked or excluded, each with its place and its declared type.
+    pub hidden: BTreeMap<String, (usize, String)>,
     pub shown: BTreeSet<String>,
 }
 
@@ -73,16 +76,6 @@ pub struct LastWrite {
     pub rehashed: BTreeSet<String>,
     /// `None` if it hid no column, or read another table.
     pub concealment: Option<Concealment>,
-    pub stranger: Option<Stranger>,
-}
-
-/// A last writer that had another filter, column or mode, so that no watermark of the job tells what the target has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stranger {
-    /// It added rows of the same table.
-    Added,
-    /// It removed rows, as an overwrite does.
-    Replaced,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,13 +179,19 @@ impl Footprint {
         let has_same_source =
             sources.is_some_and(|(one, other)| one.location.likeness(&other.location) != Likeness::Different);
         let concealment = at_place(&self.concealed, own).filter(|_| has_same_source).cloned();
-        let is_alike = has_same_source && sources.is_some_and(|(one, other)| one.filter == other.filter);
-        let stranger = match overlap(&self.erased, &self.targets[own..=own], Server::is_same) {
-            _ if is_alike => None,
-            Some(_) => Some(Stranger::Replaced),
-            None => (has_same_source && self.incremental.is_some()).then_some(Stranger::Added),
-        };
-        LastWrite { rehashed: self.rehashed_columns(own, later, theirs), concealment, stranger }
+        LastWrite { rehashed: self.rehashed_columns(own, later, theirs), concealment }
+    }
+
+    /// Whether it read the same rows for one of its targets, and by the same column, as `other` does for one of its own.
+    pub fn reads_alike(&self, own: usize, other: &Self, theirs: usize) -> bool {
+        let sources = self.sources.get(own).zip(other.sources.get(theirs));
+        sources.is_some_and(|(one, other)| one.likeness(other) != Likeness::Different)
+    }
+
+    /// Whether rows that other jobs had put into this target may be gone since this one.
+    pub fn has_replaced_rows_of(&self, target: usize) -> bool {
+        self.found_empty.contains(&target)
+            || overlap(&self.erased, &self.targets[target..=target], Server::is_same).is_some()
     }
 
     /// A column that a `later` job masks or excludes, and whose values this one may copy as they are.

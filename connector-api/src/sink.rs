@@ -36,8 +36,7 @@ pub trait Sink: Send + Sync {
     /// running the task again is safe. May be called many times, from any worker.
     async fn resolve(&self, attempt: &Attempt, receipt: Option<&Receipt>) -> Result<Outcome>;
 
-    /// Whether the one table that it writes has rows, for a sink that is no database's and whose check does not say so
-    /// in [`Target::has_rows`]. `None` if it cannot tell.
+    /// Whether the one table that it writes has rows, for a sink that is no database's. `None` if it cannot tell.
     async fn has_rows(&self) -> Result<Option<bool>> {
         Ok(None)
     }

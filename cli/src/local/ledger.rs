@@ -161,7 +161,14 @@ pub async fn summarize(store: &LocalStore) -> Result<Summary> {
     let run_ids = history.runs.iter().take(MOST_NAMED_RUNS).map(|run| run.id.clone()).collect();
     let mut seen = std::collections::BTreeSet::new();
     history.runs.retain(|run| {
-        seen.insert((run.fingerprint.clone(), run.has_written, run.must_start_over, run.erased_at.is_some()))
+        let found_empty = run.footprint.as_ref().map(|footprint| footprint.found_empty.clone());
+        seen.insert((
+            run.fingerprint.clone(),
+            run.has_written,
+            run.must_start_over,
+            run.erased_at.is_some(),
+            found_empty,
+        ))
     });
     history.runs.truncate(MOST_SUMMARIZED_RUNS);
     let summary = Summary { history, holder: None, run_ids };

@@ -5,7 +5,7 @@
 
 pub mod tracking;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,7 +13,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::footprint::Stranger;
 use crate::{Error, Result};
 
 /// A checkpoint's value: JSON that only the code that plans the job understands.
@@ -72,6 +71,6 @@ pub struct StartingPoint {
     pub stored_names: Option<BTreeMap<String, String>>,
     /// What the checkpoint has followed so far.
     pub tracked: Arc<[tracking::Tracked]>,
-    /// By the job's own names: the positions whose target another kind of run wrote last.
-    pub strangers: BTreeMap<String, Stranger>,
+    /// By the job's own names: the positions whose rows may have left the target since they last moved.
+    pub outdated: BTreeSet<String>,
 }

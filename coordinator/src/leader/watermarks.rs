@@ -54,5 +54,5 @@ fn as_own(stored: &Watermark, start: &StartingPoint) -> Watermark {
         Some((own.clone(), Position { name_among_others, ..stored.tables.get(name)?.clone() }))
     };
     let tables = names.iter().filter_map(as_own).collect();
-    Watermark { start: stored.start.clone(), tables, strangers: start.strangers.clone() }
+    Watermark { start: stored.start.clone(), tables, outdated: start.outdated.clone() }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_common::checkpoint::{Checkpoint, CheckpointClaim, StartingPoint, tracking};
-use drover_common::footprint::{Footprint, LastWrite};
+use drover_common::footprint::Footprint;
 use drover_common::location::{Server, overlap};
 use drover_common::work::JobId;
 use drover_common::{Error, Result};
@@ -44,11 +44,8 @@ impl Scheduler {
         let (claim, footprint) = (self.claim(id)?.clone(), self.jobs.get(id)?.footprint.as_deref());
         let record = self.checkpoints.get(&claim.name).cloned().unwrap_or_default();
         let stored_names = footprint.and_then(|footprint| tracking::stored_names(footprint, &record.tracked));
-        let positions =
-            footprint.and_then(|footprint| footprint.incremental.as_ref()).map(|increment| &increment.positions);
-        let stranger = |(place, last): (usize, LastWrite)| Some((positions?.get(place)?.clone(), last.stranger?));
-        let strangers = self.last_writes(id).into_iter().filter_map(stranger).collect();
-        Some(StartingPoint { claim, checkpoint: record.current, stored_names, tracked: record.tracked, strangers })
+        let outdated = footprint.map(|footprint| self.outdated_positions(footprint)).unwrap_or_default();
+        Some(StartingPoint { claim, checkpoint: record.current, stored_names, tracked: record.tracked, outdated })
     }
 
     /// Replaces a checkpoint, or removes it. A plan that was left unfinished is given up.

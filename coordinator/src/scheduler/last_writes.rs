@@ -1,9 +1,10 @@
-//! Which run wrote each table of a sync file last. Its footprint says which columns were hidden or hashed.
+//! Which runs wrote each table of a sync file last. Their footprints say which columns were hidden or hashed, and
+//! whether rows were replaced.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use drover_common::footprint::{Footprint, LastWrite, MASK_SECRET};
-use drover_common::location::Likeness;
+use drover_common::location::{Likeness, Location};
 use drover_common::work::JobId;
 use jiff::{SignedDuration, Timestamp};
 
@@ -19,6 +20,12 @@ struct Write<'a> {
     target: usize,
 }
 
+impl<'a> Write<'a> {
+    fn location(&self) -> &'a Location {
+        &self.footprint.targets[self.target]
+    }
+}
+
 impl Run {
     pub fn has_concealed(&self) -> bool {
         // Earlier releases stored only the hashed columns.
@@ -27,21 +34,26 @@ impl Run {
 }
 
 impl History {
-    /// By the tables' paths: one for each server.
-    fn last_writes(&self) -> HashMap<&[String], Vec<Write<'_>>> {
+    /// What the runs of sync files have written, the latest first.
+    fn writes(&self) -> impl Iterator<Item = Write<'_>> {
         let mut runs: Vec<&Run> = self.runs.iter().filter(|run| run.has_written && !run.must_start_over).collect();
         runs.sort_by_key(|run| std::cmp::Reverse(run.last_active()));
+        let tells = |own: &&Footprint| {
+            !own.written.is_empty() && (own.hashed.is_some() || own.options.contains_key(MASK_SECRET))
+        };
+        let told = runs.into_iter().filter_map(move |run| Some((run, run.footprint.as_deref().filter(tells)?)));
+        told.flat_map(|(run, footprint)| {
+            (0..footprint.targets.len()).map(move |target| Write { run, footprint, target })
+        })
+    }
+
+    /// By the tables' paths: one for each server.
+    fn last_writes(&self) -> HashMap<&[String], Vec<Write<'_>>> {
         let mut last = HashMap::<&[String], Vec<Write>>::new();
-        for run in runs {
-            let tells = |own: &&Footprint| {
-                !own.written.is_empty() && (own.hashed.is_some() || own.options.contains_key(MASK_SECRET))
-            };
-            let Some(footprint) = run.footprint.as_deref().filter(tells) else { continue };
-            for (target, location) in footprint.targets.iter().enumerate() {
-                let writes = last.entry(&location.path).or_default();
-                if writes.iter().all(|later| !later.footprint.targets[later.target].server.is_same(&location.server)) {
-                    writes.push(Write { run, footprint, target });
-                }
+        for write in self.writes() {
+            let writes = last.entry(&write.location().path).or_default();
+            if writes.iter().all(|later| !later.location().server.is_same(&write.location().server)) {
+                writes.push(write);
             }
         }
         last
@@ -56,22 +68,37 @@ impl History {
 }
 
 impl Scheduler {
+    /// Those of a sync file's incremental tables whose target another run has replaced rows of, or found empty, since
+    /// their own last run.
+    pub(super) fn outdated_positions(&self, own: &Footprint) -> BTreeSet<String> {
+        let Some(increment) = own.incremental.as_ref().filter(|_| own.hashed.is_some()) else { return BTreeSet::new() };
+        let targets = own.targets.iter().take(increment.positions.len()).enumerate();
+        let mut open: HashMap<&[String], usize> = targets.map(|(place, target)| (&target.path[..], place)).collect();
+        let (history, mut outdated) = (self.history(), BTreeSet::new());
+        for write in history.writes() {
+            let is_it = |place: &usize| own.targets[*place].likeness(write.location()) == Likeness::Same;
+            let Some(place) = open.get(&write.location().path[..]).copied().filter(is_it) else { continue };
+            if write.footprint.reads_alike(write.target, own, place) {
+                open.remove(&own.targets[place].path[..]);
+            } else if write.footprint.has_replaced_rows_of(write.target) {
+                outdated.insert(increment.positions[place].clone());
+            }
+        }
+        outdated
+    }
+
     /// The places of a job's targets whose last writer is known.
     pub fn last_writes(&self, id: &JobId) -> BTreeMap<usize, LastWrite> {
         let footprint = self.jobs.get(id).and_then(|job| job.footprint.as_deref());
         let Some(own) = footprint.filter(|own| own.hashed.is_some()) else { return BTreeMap::new() };
         let history = self.history();
-        if !history.runs.iter().any(Run::has_concealed)
-            && !own.options.contains_key(MASK_SECRET)
-            && own.incremental.is_none()
-        {
+        if !history.runs.iter().any(Run::has_concealed) && !own.options.contains_key(MASK_SECRET) {
             return BTreeMap::new();
         }
         let (last, mut found) = (history.last_writes(), BTreeMap::new());
         for (place, location) in own.targets.iter().enumerate() {
             // A server that was moved or upgraded still has its rows.
-            let may_be_it =
-                |write: &&Write| write.footprint.targets[write.target].likeness(location) != Likeness::Different;
+            let may_be_it = |write: &&Write| write.location().likeness(location) != Likeness::Different;
             let Some(write) = last.get(&location.path[..]).and_then(|writes| writes.iter().find(may_be_it)) else {
                 continue;
             };

@@ -62,10 +62,14 @@ impl Scheduler {
 
     pub(super) fn redefine(&mut self, id: &JobId, definition: Sealed, footprint: Arc<Footprint>, limits: Limits) {
         self.changes.push(Change::Definition(id.clone(), definition.clone()));
-        // Its plan still reads the columns that the tables had then.
+        // Its plan is still of the tables as they were then.
         let planned = self.jobs[id].footprint.as_ref().filter(|_| self.jobs[id].record.plan.is_some());
-        let footprint = match planned.filter(|planned| !planned.concealed.is_empty()) {
-            Some(planned) => Footprint { concealed: planned.concealed.clone(), ..Footprint::clone(&footprint) }.into(),
+        let footprint = match planned.filter(|planned| !planned.concealed.is_empty() || !planned.found_empty.is_empty())
+        {
+            Some(planned) => {
+                let (concealed, found_empty) = (planned.concealed.clone(), planned.found_empty.clone());
+                Footprint { concealed, found_empty, ..Footprint::clone(&footprint) }.into()
+            }
             None => footprint,
         };
         self.put_footprint(id, footprint);

@@ -16,6 +16,7 @@ use crate::sync::with_rows;
 /// How long a source must take no write to count as at rest.
 const QUIET: Duration = Duration::from_secs(1);
 const MOST_NAMED_WRITERS: usize = 5;
+const MOST_NAMED_CHANGES: usize = 20;
 const COUNTERS_PER_SCRIPT: usize = 200;
 /// In place of a position: the log has been read to its end, and may be gone.
 const RELEASED: &str = "released";
@@ -117,7 +118,11 @@ impl Run<'_> {
                 self.advance(&reader.counters().await?).await?;
             }
             drop(reader);
-            let drift = follower.log.drift(&follower.ends.migration(), self.log_spec).await?;
+            let mut drift = follower.log.drift(&follower.ends.migration(), self.log_spec).await?;
+            if drift.len() > MOST_NAMED_CHANGES {
+                let more = drift.drain(MOST_NAMED_CHANGES..).count();
+                drift.push(format!("and {more} more"));
+            }
             if !drift.is_empty() {
                 let advice = match follower.ends.is_within_one_system() {
                     true => {

@@ -1,10 +1,9 @@
 //! How far a job has come. This is stored for ever: add fields with a default, and rename none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use drover_common::footprint::Stranger;
 use drover_common::{Error, Result};
 use drover_connector_api::database::cursor::is_value;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -15,9 +14,9 @@ pub struct Watermark {
     /// Set by a user. In a table that has no position yet, the rows above it are new.
     pub start: Option<String>,
     pub tables: BTreeMap<String, Position>,
-    /// For the run that is being planned: see `StartingPoint::strangers`.
+    /// For the run that is being planned: see `StartingPoint::outdated`.
     #[serde(skip)]
-    pub strangers: BTreeMap<String, Stranger>,
+    pub outdated: BTreeSet<String>,
 }
 
 impl Watermark {

@@ -1,6 +1,6 @@
 //! Whether an incremental table goes on from its position, is read from its start again, or can do neither safely.
 
-use drover_common::footprint::{Stranger, digest};
+use drover_common::footprint::digest;
 use drover_common::job::sync::Mask;
 use drover_common::{Error, Result};
 use drover_connector_api::schema::Type;
@@ -62,7 +62,6 @@ impl Shared {
         let start = start.filter(|_| is_set || watermark.tables.is_empty());
         // Rows that cannot be read again are as the user says.
         let last = stored.filter(|stored| !is_set || merges && !stored.copied_as.is_empty());
-        let stranger = watermark.strangers.get(shown).copied().filter(|_| start.is_none());
         let has_copied = last.is_some_and(|last| last.highest.is_some());
         let (copied_as, change) = self.compare_with_last_run((table, pair), last)?;
         let why_anew = match change {
@@ -81,44 +80,27 @@ impl Shared {
             }
             Some(_) => Some("its columns, masks, filter or target have changed"),
             None if has_copied && is_empty && !is_set => Some("its target is empty"),
-            None if last.is_some() && stranger == Some(Stranger::Replaced) => {
-                Some("a run of another mode or filter has replaced rows of its target")
+            None if has_copied && !is_set && watermark.outdated.contains(shown) => {
+                Some("another run has replaced rows of its target, or found it empty")
             }
             None => None,
         };
         let (position, start) = if why_anew.is_none() { (position, start) } else { (None, None) };
-        if position.is_none() && start.is_none() && has_rows && !merges {
-            let arguments = watermark_arguments(name, stored);
-            self.refuse_to_double((table, pair), &arguments, why_anew, stranger)?;
+        let would_double = position.is_none() && start.is_none() && has_rows && !merges;
+        match why_anew {
+            Some(why) if would_double => Err(Error::user(format!(
+                "{why}, and {target} cannot merge rows that would come twice. Give the value up to which it has this \
+                 table's rows: drover watermark set {} VALUE. Or empty it, if it has no others",
+                watermark_arguments(name, stored)
+            ))),
+            None if would_double && own_start(table).is_none() => Err(Error::user(format!(
+                "{target} has rows that no watermark accounts for, and cannot merge any that would come twice. Give \
+                 the value up to which it has this table's rows as `start`, or one below all if it has none. Or empty \
+                 it, if it has no others{}",
+                if self.receiver.database().is_some() { ", or name a `key`" } else { "" }
+            ))),
+            _ => Ok(Continuation { position, start, why_anew, copied_as }),
         }
-        Ok(Continuation { position, start, why_anew, copied_as })
-    }
-
-    /// For a table without a key or a position, whose target has rows. Only the file's `start` can account for those.
-    fn refuse_to_double(
-        &self,
-        (table, pair): (&ReadTable, &Pair),
-        arguments: &str,
-        why_anew: Option<&str>,
-        stranger: Option<Stranger>,
-    ) -> Result<()> {
-        let target = &pair.target.shown;
-        let advice =
-            format!("Empty it, or give the value up to which it is complete: drover watermark set {arguments} VALUE");
-        let key = if self.receiver.database().is_some() { ", name a `key`," } else { "" };
-        Err(Error::user(match (why_anew, stranger) {
-            (Some(why), _) => format!("{why}, and without a key its rows would come twice in {target}. {advice}"),
-            (None, _) if own_start(table).is_none() => format!(
-                "{target} has rows that no watermark accounts for, and without a key they would come twice. Empty \
-                 it{key} or give the value up to which it is complete as `start`"
-            ),
-            (None, Some(Stranger::Added)) => {
-                format!(
-                    "a run with another filter or column wrote {target} last, so it may have rows above `start`. {advice}"
-                )
-            }
-            (None, _) => return Ok(()),
-        }))
     }
 
     /// Also returns this run's `Position::copied_as`: a digest for each kind of change, and one of the columns' types.

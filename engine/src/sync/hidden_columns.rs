@@ -9,6 +9,7 @@ use super::Shared;
 use super::reading::ReadTable;
 use super::survey::Pair;
 use crate::lineage::resembles;
+use crate::mask::names_column;
 
 const MOST_NAMED_PROBLEMS: usize = 10;
 
@@ -59,16 +60,19 @@ impl Shared {
     pub async fn refuse_renamed_columns(&self, last_writes: &BTreeMap<usize, LastWrite>) -> Result<()> {
         let problem = |(place, table): (usize, &ReadTable)| {
             let (then, now) = (last_writes.get(&place)?.concealment.as_ref()?, concealment(table));
-            let is_new = |name: &String| now.shown.contains(name) && !then.has(name);
-            let (old, new) = then.hidden.iter().find_map(|(old, place)| {
+            let is_new = |name: &String| now.shown.contains(name) && !then.has(name) && !is_harmless(table, name);
+            let (old, new) = then.hidden.iter().find_map(|(old, (place, declared))| {
                 // A new column of the old name hides the renaming, but not that the old place has another name.
-                let in_its_place = table.all_columns.get(*place).map(|name| name.to_lowercase()).filter(is_new);
+                let in_its_place = table.all_columns.get(*place).filter(|name| {
+                    declared.is_empty()
+                        || table.schema().column(name).is_some_and(|column| column.declared == *declared)
+                });
                 let any = || now.shown.iter().find(|name| is_new(name)).filter(|_| !now.has(old)).cloned();
-                Some((old, in_its_place.or_else(any)?))
+                Some((old, in_its_place.map(|name| name.to_lowercase()).filter(is_new).or_else(any)?))
             })?;
             let problem = format!(
-                "{} may have renamed {old}, which was masked or excluded, to {new}, which is neither. So \
-                 mask or exclude {new}. If it is another column, exclude it for one run",
+                "{} may have renamed {old}, which was masked or excluded, to {new}, which is neither. So mask or \
+                 exclude {new}, or list it in `harmless`",
                 table.choice.name
             );
             Some(Error::user(problem).context(&table.choice.place))
@@ -95,10 +99,15 @@ fn concealment(table: &ReadTable) -> Concealment {
         if is_shown(table, name) {
             columns.shown.insert(name.to_lowercase());
         } else {
-            columns.hidden.insert(name.to_lowercase(), place);
+            let declared = table.all_types.get(place).cloned().unwrap_or_default();
+            columns.hidden.insert(name.to_lowercase(), (place, declared));
         }
     }
     columns
+}
+
+pub fn is_harmless(table: &ReadTable, column: &str) -> bool {
+    table.choice.options.harmless.iter().any(|written| names_column(written, column))
 }
 
 fn is_shown(table: &ReadTable, column: &str) -> bool {

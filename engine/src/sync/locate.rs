@@ -3,6 +3,7 @@
 use drover_common::footprint::{Footprint, Increment, Purpose, digest};
 use drover_common::job::sync::Mode;
 use drover_common::{Error, Result};
+use drover_connector_api::database::Probe;
 use drover_connector_api::locate::{Arrival, Erasure, Extent, Timing};
 use drover_connector_api::sql::TargetTable;
 use drover_connector_api::{Reads, Writes};
@@ -11,7 +12,7 @@ use super::choice::Choice;
 use super::ends::{Origin, Receiver};
 use super::naming::TargetName;
 use super::sink::Writing;
-use super::{Shared, SyncJob, sink};
+use super::{Shared, SyncJob, sink, with_rows};
 
 impl Shared {
     pub async fn reads(&self) -> Result<Reads> {
@@ -29,6 +30,28 @@ impl Shared {
         // No two tables have one target.
         reads.repeats.clear();
         Ok(reads)
+    }
+
+    /// See `Footprint::found_empty`.
+    async fn empty_incremental_targets(&self) -> Result<Vec<usize>> {
+        let count = self.choices().await?.iter().filter(|choice| choice.mode() == Mode::Incremental).count();
+        let (targets, mut filled) = (&self.names().await?.targets[..count], Vec::new());
+        match &self.receiver {
+            Receiver::Database(target) if count > 0 => {
+                let places: Vec<usize> = (0..count).filter(|place| targets[*place].listed.is_some()).collect();
+                let tables: Vec<String> = places.iter().map(|place| targets[*place].address.clone()).collect();
+                let (mut session, syntax) = (target.access.session(&[])?, target.access.database.syntax());
+                let found = with_rows(&mut Probe::new(&mut session, 0), syntax, &tables).await?;
+                filled.extend(found.into_iter().map(|found| places[found]));
+            }
+            Receiver::Database(_) => {}
+            Receiver::Files(files) => {
+                for (place, target) in targets.iter().enumerate() {
+                    filled.extend((files.sink(&target.address)?.has_rows().await? != Some(false)).then_some(place));
+                }
+            }
+        }
+        Ok((0..count).filter(|place| !filled.contains(place)).collect())
     }
 
     pub async fn writes(&self) -> Result<Writes> {
@@ -90,6 +113,8 @@ impl SyncJob {
         if footprint.purpose == Purpose::Copy {
             footprint.hashed = Some(job.hashed().await?);
             footprint.concealed = job.concealed().await?;
+            // The check names whatever is wrong with a target.
+            footprint.found_empty = job.empty_incremental_targets().await.unwrap_or_default();
             let followed = &job.names().await?.followed;
             if let Some(target) = job.receiver.database().filter(|_| !followed.is_empty()) {
                 footprint.followed =

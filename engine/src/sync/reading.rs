@@ -26,6 +26,8 @@ pub struct ReadTable {
     pub table: Table,
     /// The names of all its columns.
     pub all_columns: Vec<String>,
+    /// Their declared types, if a catalog gives those.
+    pub all_types: Vec<String>,
     pub masks: Masks,
 }
 
@@ -203,5 +205,6 @@ fn read_table(choice: &Choice, mut description: Description, table: &Table) -> R
         choice.options.incremental.insert("column".to_owned(), column.as_str().into());
     }
     description.schema = TableSchema { columns, key, dialect: known.dialect, ..TableSchema::default() };
-    Ok(ReadTable { choice, description, table, all_columns, masks })
+    let all_types = known.columns.into_iter().map(|column| column.declared).collect();
+    Ok(ReadTable { choice, description, table, all_columns, all_types, masks })
 }

@@ -11,6 +11,7 @@ use drover_connector_api::sql::Syntax;
 
 use super::changes::needs_key;
 use super::ends::{Origin, TargetDatabase};
+use super::hidden_columns::is_harmless;
 use super::naming::TargetName;
 use super::reading::{ReadTable, find_column, is_excluded};
 use super::rehashing::short_hashed_key;
@@ -168,10 +169,11 @@ fn other_key(table: &ReadTable, pair: &Pair, found: &Description) -> Option<Stri
 /// A mask that is shared with other tables is not idle when one of them renames its column.
 fn lost_mask(table: &ReadTable, pair: &Pair) -> Option<String> {
     let has_mask = |column: &&Column| table.choice.options.masks.keys().any(|name| names_column(name, &column.name));
-    let (gone, new) = (pair.orphans.iter().find(has_mask)?, pair.changes.added.iter().find(|new| !has_mask(new))?);
+    let gone = pair.orphans.iter().find(has_mask)?;
+    let new = pair.changes.added.iter().find(|new| !has_mask(new) && !is_harmless(table, &new.name))?;
     Some(format!(
-        "the masked column {} is gone from the source, and {} is new there and has no mask. Mask that. If it is \
-         another column, exclude it for one run, and then add it to the target",
+        "the masked column {} is gone from the source, and {} is new there and has no mask. Mask that, or list it in \
+         `harmless`",
         gone.name, new.name
     ))
 }

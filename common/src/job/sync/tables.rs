@@ -86,6 +86,9 @@ pub struct TableOptions {
     /// Columns that are neither read nor written.
     pub exclude: Vec<String>,
     pub masks: BTreeMap<String, Mask>,
+    /// Columns that the user knows not to be hidden ones under a new name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub harmless: Vec<String>,
     /// The columns by which rows are matched, if not the primary key.
     pub key: Vec<String>,
     pub partition_by: Vec<String>,
@@ -151,6 +154,7 @@ impl TableOptions {
             query: params.text("query"),
             exclude: params.texts("exclude"),
             masks: Mask::read_all(params),
+            harmless: params.texts("harmless"),
             key: params.texts("key"),
             partition_by: params.texts("partitionBy"),
             other_partitions: params.choice("otherPartitions", &OtherPartitions::CHOICES),
@@ -179,6 +183,7 @@ impl TableOptions {
         }
         self.exclude.extend(later.exclude);
         self.masks.extend(later.masks);
+        self.harmless.extend(later.harmless);
         self.incremental.extend(later.incremental);
     }
 

@@ -143,6 +143,10 @@ impl Sink for FileSink {
         })
     }
 
+    async fn has_rows(&self) -> Result<Option<bool>> {
+        Folder::connect(&self.destination)?.check().await.map(Some)
+    }
+
     async fn session(&self) -> Result<Box<dyn SinkSession>> {
         Ok(Box::new(Session { sink: self.clone(), folder: Folder::connect(&self.destination)?, buffer: Vec::new() }))
     }

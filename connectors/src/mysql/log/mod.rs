@@ -12,6 +12,7 @@ mod compression;
 mod ddl;
 mod decoder;
 mod definitions;
+mod drift;
 mod dump;
 mod events;
 mod facts;
@@ -136,6 +137,14 @@ impl ChangeLog for Mysql {
     async fn open(&self, migration: &Migration<'_>, spec: &Spec, position: &str) -> Result<Box<dyn LogReader>> {
         let origin = Origin::connect(migration).await?;
         Ok(Box::new(reader::BinlogReader::open(origin, spec.decode()?, Position::decode(position)?).await?))
+    }
+
+    async fn drift(&self, migration: &Migration<'_>, spec: &Spec) -> Result<Vec<String>> {
+        match migration.destination {
+            // It has run the source's own statements.
+            Destination::SameSystem(_) => Ok(Vec::new()),
+            _ => drift::since(&spec.decode()?, &mut Origin::connect(migration).await?).await,
+        }
     }
 
     async fn release(&self, _: &Migration<'_>, _: &Spec) -> Result<()> {

@@ -11,8 +11,6 @@ use super::tables::{Scope, Tables, types_within};
 use crate::postgres::literal;
 use crate::postgres::net::Connection;
 
-const MOST_NAMED: usize = 20;
-
 /// A digest of each one's definition, by what people call it.
 pub type Objects = BTreeMap<String, String>;
 
@@ -111,10 +109,6 @@ pub async fn since(start: &Start, migration: &Migration<'_>) -> Result<Vec<Strin
             None => now.contains_key(name),
         };
         drift.extend(may_lack.then(|| format!("{name} {verb}")));
-    }
-    if drift.len() > MOST_NAMED {
-        let more = drift.drain(MOST_NAMED..).count();
-        drift.push(format!("and {more} more"));
     }
     Ok(drift)
 }

@@ -129,10 +129,26 @@ fn a_watermark_is_void_once_another_run_has_replaced_rows_of_its_target() {
 }
 
 #[test]
-fn a_start_that_was_left_in_the_file_doubles_no_row_under_another_filter() {
-    let source = Database::with("create table t (id int); insert into t values (1), (2)");
-    let sync = Sync::between(&source.url(), &Postgres::shared().database().url());
-    sync.run("tables: {t: {mode: incremental, column: id, start: 1}}").succeeded();
-    sync.run("tables: {t: {mode: incremental, column: id, start: 1, where: id > 0}}")
-        .failed_with(&["rows above `start`"]);
+fn each_of_two_files_that_load_one_table_learns_that_it_was_emptied() {
+    let target = Postgres::shared().database();
+    for (table, key, to) in [("keyed", "primary key", target.url()), ("keyless", "", "{path: lake/}".to_owned())] {
+        let source =
+            Database::with(&format!("create table {table} (id int {key}); insert into {table} values (1), (2)"));
+        let sync = Sync::between(&source.url(), &to);
+        let run = |rest: u32| {
+            sync.run(&format!(
+                "tables: {{{table}: {{mode: incremental, column: id, start: 0, where: id % 2 = {rest}}}}}"
+            ))
+        };
+        assert_eq!([0, 1, 0, 1].map(|rest| run(rest).succeeded().count("rowsWritten")), [1, 1, 0, 0]);
+        match table {
+            "keyed" => drop(target.sql("truncate keyed")),
+            _ => std::fs::remove_dir_all(sync.user.home.join("lake/keyless")).unwrap(),
+        }
+        assert_eq!([0, 0].map(|rest| run(rest).succeeded().count("rowsWritten")), [1, 0]);
+        match table {
+            "keyed" => assert_eq!([1, 0, 1].map(|rest| run(rest).succeeded().count("rowsWritten")), [1, 0, 0]),
+            _ => drop(run(1).failed_with(&["found it empty", "drover watermark set"])),
+        }
+    }
 }

@@ -150,8 +150,8 @@ fn a_renamed_column_does_not_escape_a_shared_exclusion() {
         }
         sync.run(&job("email, address")).succeeded();
         source.sql("alter table visits drop address, add seen date");
-        sync.run(&job("email")).failed_with(&["visits may have renamed address", "exclude it for one run"]);
-        sync.run(&job("email, seen")).succeeded();
+        sync.run(&job("email")).failed_with(&["visits may have renamed address", "list it in `harmless`"]);
+        sync.run(&job("email").replace("mode:", "harmless: seen, mode:")).succeeded();
         sync.run(&job("email")).succeeded();
     }
     assert_eq!(copy.sql("select to_json(visits) from visits"), r#"{"person":70001,"seen":null}"#);
@@ -178,6 +178,12 @@ fn a_new_column_of_the_old_name_does_not_hide_a_renaming() {
     sync.run(job).succeeded();
     source.sql("alter table visits rename email to mail; alter table visits add email text");
     sync.run(job).failed_with(&["may have renamed email", "mask or exclude mail"]);
+
+    let source = Flavor::MariaDb.with(PEOPLE);
+    let sync = Sync::between(&mysql_url(&source), &Postgres::shared().database().url());
+    sync.run(job).succeeded();
+    source.sql("alter table visits add amount int after person");
+    sync.run(job).succeeded();
 }
 
 #[test]

@@ -178,3 +178,24 @@ fn postgres_takes_a_new_label_and_a_cutover_without_a_dropped_table() {
             .contains("'c'")
     );
 }
+
+#[test]
+fn a_cutover_into_another_system_names_what_later_tables_and_columns_lack() {
+    for flavor in [Flavor::MariaDb, Flavor::Mysql57, Flavor::Mysql96] {
+        let source = row_log::shared(flavor).database().as_user(row_log::FOLLOWER);
+        source.sql("create table t (id int primary key, n int, key by_n (n))");
+        let (target, user) = (Postgres::shared().database(), Drover::default());
+        let migrate = |goal| user.call(&["migrate", &url(&source), &target.url(), goal]);
+        migrate("--catch-up").succeeded();
+        source.sql(
+            "create table later (id int primary key, t int, key by_t (t), constraint owner foreign key (t) references t (id));
+             alter table t add changed datetime null on update current_timestamp",
+        );
+        let cutover = migrate("--cutover").failed_with(&[
+            "index by_t of later",
+            "constraint owner of later",
+            "column changed of t",
+        ]);
+        assert!(!cutover.stderr.contains("by_n"), "{}", cutover.stderr);
+    }
+}
