@@ -74,17 +74,20 @@ impl Scheduler {
         let Some(increment) = own.incremental.as_ref().filter(|_| own.hashed.is_some()) else { return BTreeSet::new() };
         let targets = own.targets.iter().take(increment.positions.len()).enumerate();
         let mut open: HashMap<&[String], usize> = targets.map(|(place, target)| (&target.path[..], place)).collect();
-        let (history, mut outdated) = (self.history(), BTreeSet::new());
+        let (history, mut replaced_at) = (self.history(), BTreeMap::<usize, Timestamp>::new());
         for write in history.writes() {
             let is_it = |place: &usize| own.targets[*place].likeness(write.location()) == Likeness::Same;
             let Some(place) = open.get(&write.location().path[..]).copied().filter(is_it) else { continue };
             if write.footprint.reads_alike(write.target, own, place) {
                 open.remove(&own.targets[place].path[..]);
+                // Two first runs at the same time both find the table empty.
+                replaced_at.retain(|other, time| *other != place || *time > write.run.last_active());
             } else if write.footprint.has_replaced_rows_of(write.target) {
-                outdated.insert(increment.positions[place].clone());
+                let latest = replaced_at.entry(place).or_insert(write.run.started_at);
+                *latest = write.run.started_at.max(*latest);
             }
         }
-        outdated
+        replaced_at.into_keys().map(|place| increment.positions[place].clone()).collect()
     }
 
     /// The places of a job's targets whose last writer is known.

@@ -92,7 +92,8 @@ impl<'a> Stamper<'a> {
         let stamp = Timestamp::now().as_millisecond();
         let script = Script::new(vec![
             format!("CREATE TABLE IF NOT EXISTS {table} (id int PRIMARY KEY, stamp bigint)"),
-            format!("DELETE FROM {table} WHERE id = 1"),
+            // An attempt that was frozen must not lower it.
+            format!("DELETE FROM {table} WHERE id = 1 AND stamp <= {stamp}"),
             format!("INSERT INTO {table} VALUES (1, {stamp})"),
         ]);
         match self.follower.run_scripts(self.attempt, vec![script]).await {

@@ -1,5 +1,6 @@
 //! Incremental tables that share a watermark, while their columns change.
 
+use drover_integration_tests::process::{Daemon, Signal};
 use drover_integration_tests::servers::mysql::Flavor;
 use drover_integration_tests::servers::postgres::{Database, Postgres};
 
@@ -151,4 +152,21 @@ fn each_of_two_files_that_load_one_table_learns_that_it_was_emptied() {
             _ => drop(run(1).failed_with(&["found it empty", "drover watermark set"])),
         }
     }
+}
+
+#[test]
+fn two_first_runs_that_both_find_the_table_empty_do_not_stop_each_other() {
+    let source = Database::with("create table t (id int); insert into t values (1), (2)");
+    let target = Database::with("create table t (id int)");
+    let sync = Sync::between(&source.url(), &target.url());
+    let job = |rest: u32| format!("tables: {{t: {{mode: incremental, column: id, start: 0, where: id % 2 = {rest}}}}}");
+    let mut command = sync.command("run", &job(0));
+    let mut slow =
+        Daemon::start(command.env("DROVER_FAILPOINT", "after-plan=freeze"), &sync.user.home.join("slow.log"));
+    slow.wait_for_log("failpoint after-plan reached");
+    sync.run(&job(1)).succeeded();
+    slow.signal(Signal::CONT);
+    assert!(slow.wait_for_exit().success(), "{}", slow.log());
+    assert_eq!([1, 0].map(|rest| sync.run(&job(rest)).succeeded().count("rowsWritten")), [0, 0]);
+    assert_eq!(target.checksum("t"), source.checksum("t"));
 }
