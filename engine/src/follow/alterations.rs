@@ -9,6 +9,7 @@ use drover_connector_api::database::{Probe, Script};
 use drover_connector_api::migration::{Inventory, SourceTable};
 use drover_connector_api::schema::Column;
 
+use super::tables::columns_of;
 use super::{Follower, Run};
 use crate::ungated::Ungated;
 
@@ -53,9 +54,8 @@ impl Run<'_> {
     async fn scripts_for(self, Alteration { table, kind, statements }: Alteration) -> Result<Vec<Script>> {
         let (ends, target) = (&self.follower.ends, &self.follower.target);
         let (sql, mut session) = (ends.target_table(&table), target.session(&[])?);
-        let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
         let mut probe = Probe::new(&mut session, 0);
-        let present = catalog.describe(&mut probe, &sql).await?.columns;
+        let present = columns_of(target, &mut probe, &sql).await?;
         let place_of = |name: &String| {
             let name = ends.target_column(&table, &Column { name: name.clone(), ..Column::default() });
             present.iter().position(|column| target.database.is_same_column(&column.name, &name))
@@ -126,8 +126,7 @@ impl Run<'_> {
 impl Follower {
     /// `table` is SQL.
     pub(super) async fn target_has(&self, probe: &mut Probe<'_>, table: &str) -> Result<bool> {
-        let catalog = self.target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
-        Ok(!catalog.describe(probe, table).await?.columns.is_empty())
+        Ok(!columns_of(&self.target, probe, table).await?.is_empty())
     }
 
     pub(super) async fn run_scripts(&self, attempt: &Attempt, mut scripts: Vec<Script>) -> Result<()> {

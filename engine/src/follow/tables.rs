@@ -194,14 +194,19 @@ impl Table {
     }
 
     async fn describe_target(&self, target: &Access) -> Result<HashMap<String, Column>> {
-        let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
-        let theirs = catalog.describe(&mut Probe::new(&mut target.session(&[])?, 0), &self.target.sql).await?.columns;
+        let theirs = columns_of(target, &mut Probe::new(&mut target.session(&[])?, 0), &self.target.sql).await?;
         let counterpart = |(logged, name): (&Column, &String)| {
             let found = theirs.iter().find(|column| target.database.is_same_column(&column.name, name))?;
             Some((logged.name.clone(), found.clone()))
         };
         Ok(self.logged.table.schema.columns.iter().zip(&self.names).filter_map(counterpart).collect())
     }
+}
+
+/// None if the target has no such table. `table` is SQL.
+pub async fn columns_of(target: &Access, probe: &mut Probe<'_>, table: &str) -> Result<Vec<Column>> {
+    let catalog = target.connector.catalog.ok_or_else(|| Error::internal("a target without a catalog"))?;
+    Ok(catalog.describe(probe, table).await?.columns)
 }
 
 fn may_be_rounded(field: &FieldRef) -> bool {

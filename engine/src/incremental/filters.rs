@@ -3,9 +3,8 @@
 
 use drover_common::{Error, Result};
 
-use super::column::any;
 use super::sieve::Occurrences;
-use super::watermark::{Nulls, Position};
+use super::watermark::Position;
 use super::window::{Window, WindowPlanner};
 
 /// Of all tables of a job.
@@ -23,7 +22,7 @@ impl WindowPlanner<'_, '_> {
         earlier.retain(|earlier| earlier != selection);
         earlier.insert(0, old.selection.clone());
         earlier.truncate((MOST_EARLIER_FILTERS / self.tables) as usize);
-        if self.finds_a_remembered_row(window, old).await? {
+        if self.finds_a_remembered_row(window).await? {
             return Ok(());
         }
         window.has_other_rows = !old.seen.0.is_empty();
@@ -37,11 +36,9 @@ impl WindowPlanner<'_, '_> {
         Ok(())
     }
 
-    async fn finds_a_remembered_row(&mut self, window: &Window<'_>, old: &Position) -> Result<bool> {
-        let mut places = window.revisited.clone();
-        places.extend((old.nulls == Nulls::Remembered).then(|| window.column.is_null()));
+    async fn finds_a_remembered_row(&mut self, window: &Window<'_>) -> Result<bool> {
         let (mut seen, mut is_found) = (Occurrences::new(&window.seen), false);
-        self.each_row(&window.identity, &any(&places), |row| is_found |= seen.take(row.fingerprint)).await?;
+        self.each_row(&window.identity, &window.remembered(), |row| is_found |= seen.take(row.fingerprint)).await?;
         Ok(is_found)
     }
 }

@@ -4,18 +4,15 @@ use std::collections::BTreeMap;
 
 use drover_common::{Error, Result};
 
-use super::column::any;
-use super::watermark::{Fingerprints, Nulls};
+use super::watermark::Fingerprints;
 use super::window::{Window, WindowPlanner};
 
 impl WindowPlanner<'_, '_> {
     /// Finds the remembered rows again by how many have each value of the column. Fails if any such count has changed.
     pub async fn renew_fingerprints(&mut self, window: &mut Window<'_>) -> Result<()> {
         let remembered = &window.position.ties;
-        let mut places = window.revisited.clone();
-        places.extend((window.position.nulls == Nulls::Remembered).then(|| window.column.is_null()));
         let (mut found, mut fingerprints) = (BTreeMap::<String, u32>::new(), Vec::new());
-        self.each_row(&window.identity, &any(&places), |row| {
+        self.each_row(&window.identity, &window.remembered(), |row| {
             if remembered.contains_key(&row.value) {
                 fingerprints.push(row.fingerprint);
                 *found.entry(row.value).or_default() += 1;

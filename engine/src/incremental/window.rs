@@ -19,7 +19,7 @@ use super::options::Options;
 use super::relation::Relation;
 use super::session::PausingSession;
 use super::sieve::Identity;
-use super::watermark::{Fingerprints, Position, watermark_arguments};
+use super::watermark::{Fingerprints, Nulls, Position, watermark_arguments};
 
 /// With more rows within the lag, a run waits for it to pass.
 const USUAL_REMEMBERED: u64 = 4000;
@@ -60,6 +60,13 @@ impl Window<'_> {
     /// The rows that are copied without being listed, unless they are in `seen`.
     pub fn copied(&self) -> String {
         format!("({} AND {})", any(&self.counted), self.was_counted.as_deref().unwrap_or(ALWAYS))
+    }
+
+    /// Where the rows in `seen` lie, until those without a value have been placed.
+    pub fn remembered(&self) -> String {
+        let mut places = self.revisited.clone();
+        places.extend((self.position.nulls == Nulls::Remembered).then(|| self.column.is_null()));
+        any(&places)
     }
 
     /// The rows above an edge that are not far ahead.

@@ -12,8 +12,8 @@ use crate::rounding::Scales;
 pub fn scales(table: &ReadTable, pair: &Pair, target: &dyn Database) -> Scales {
     // Such a target's column may have more decimals than its type tells.
     let usual_time_decimals = Some(MICROSECONDS).filter(|_| !target.keeps_time_decimals(MICROSECONDS + 1));
-    let scale = |(read, written): (&String, &String)| {
-        let (ours, theirs) = (&table.schema().column(read)?.type_, &pair.found.as_ref()?.schema.column(written)?.type_);
+    let scale = |read: &String| {
+        let (ours, theirs) = (&table.schema().column(read)?.type_, &pair.found_for(read)?.type_);
         let is_text = table.is_untyped(read) || matches!(ours, Type::Text(_));
         let scale = match (ours, theirs) {
             (_, Type::Decimal(size)) if is_text => size.map_or(u32::MAX, |(_, scale)| scale),
@@ -27,5 +27,5 @@ pub fn scales(table: &ReadTable, pair: &Pair, target: &dyn Database) -> Scales {
         };
         Some((read.clone(), scale))
     };
-    pair.read.iter().zip(&pair.written).filter_map(scale).collect()
+    pair.read.iter().filter_map(scale).collect()
 }

@@ -24,7 +24,7 @@ pub fn at_risk<'a>(target: &dyn Database, table: &ReadTable, pair: &'a Pair) -> 
     let finest = finest.last().unwrap_or(decimals::MICROSECONDS);
     let at_risk = |(read, written): (&'a String, &'a String)| {
         let given = decimals::beyond_microseconds(table.table.schema.field_with_name(read).ok()?)?;
-        let declared = declared_decimals(&pair.found.as_ref()?.schema.column(written)?.type_)?;
+        let declared = declared_decimals(&pair.found_for(read)?.type_)?;
         // A coarser column is widened, unless its values need no more.
         let kept = declared.map_or(finest, |count| count.max(decimals::MICROSECONDS));
         (kept < given).then_some((read, written, kept))

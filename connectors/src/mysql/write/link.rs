@@ -25,7 +25,7 @@ pub struct Link {
     /// Whether loads into a table with an `AUTO_INCREMENT` column take turns.
     pub loads_in_turn: bool,
     pub largest_statement: usize,
-    /// Whether a commit is on disk when it returns.
+    /// Set if a commit may not be on disk when it returns.
     pub durability_note: Option<&'static str>,
     /// Whether the double 1.0 in a `JSON` column is shown so, and not as 1.
     pub keeps_point_zero: bool,
